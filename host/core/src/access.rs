@@ -1,0 +1,89 @@
+//! What a plugin may touch: its grants, within the limits that no grant lifts.
+
+use std::collections::BTreeSet;
+
+use crate::grants::{Need, Rule};
+use crate::manifest::Spec;
+use crate::names::Namespace;
+use crate::object::Id;
+
+/// The namespaces in which a kind is watched.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub enum Scope {
+    All,
+    Namespaces(BTreeSet<String>),
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Access {
+    rules: Vec<Rule>,
+    namespaces: Vec<String>,
+    host_namespace: Namespace,
+}
+
+impl Access {
+    pub fn new(spec: &Spec, host_namespace: &Namespace) -> Self {
+        let namespaces = match &spec.namespaces {
+            Some(namespaces) => namespaces.iter().map(Namespace::to_string).collect(),
+            None => vec!["*".into()],
+        };
+        Self { rules: spec.grants.clone(), namespaces, host_namespace: host_namespace.clone() }
+    }
+
+    pub fn rules(&self) -> &[Rule] {
+        &self.rules
+    }
+
+    /// Whether primaries in `namespace` are the plugin's. Cluster-scoped ones always are.
+    pub fn has_primaries_in(&self, namespace: &str) -> bool {
+        namespace.is_empty() || self.includes(&self.namespaces, namespace)
+    }
+
+    /// Whether `need` is granted on an object. One with no name yet is granted only by a rule for any name.
+    pub fn allows(&self, need: Need, id: &Id) -> bool {
+        let has_name =
+            |rule: &Rule| rule.resource_names.is_empty() || rule.resource_names.iter().any(|n| *n == *id.name);
+        !self.is_protected(need, id) && self.rules_in(need, &id.namespace).any(has_name)
+    }
+
+    /// Whether `need` is granted on any object in `namespace`.
+    pub fn allows_in(&self, need: Need, namespace: &str) -> bool {
+        self.rules_in(need, namespace).next().is_some()
+    }
+
+    /// Whether this would write something by which the host itself runs.
+    pub fn is_protected(&self, need: Need, id: &Id) -> bool {
+        let host = self.host_namespace.as_str();
+        need.verb.writes()
+            && match (need.group, need.plural) {
+                ("oarlock.dev", "plugins") => true,
+                ("coordination.k8s.io", "leases") | ("", "configmaps") => &*id.namespace == host,
+                ("", "namespaces") => &*id.name == host,
+                ("apiextensions.k8s.io", "customresourcedefinitions") => &*id.name == "plugins.oarlock.dev",
+                _ => false,
+            }
+    }
+
+    /// Where any of `needs` is granted.
+    pub fn scope<'a>(&self, needs: impl Iterator<Item = Need<'a>>) -> Scope {
+        let rules = needs.flat_map(|need| self.rules.iter().filter(move |rule| rule.covers(need)));
+        let names: BTreeSet<String> =
+            rules.flat_map(|rule| rule.namespaces.as_ref().unwrap_or(&self.namespaces)).cloned().collect();
+        if names.contains("*") { Scope::All } else { Scope::Namespaces(names) }
+    }
+
+    /// Like a RoleBinding, a rule that names its own namespaces gives nothing cluster-scoped.
+    fn rules_in(&self, need: Need, namespace: &str) -> impl Iterator<Item = &Rule> {
+        self.rules.iter().filter(move |rule| {
+            rule.covers(need)
+                && match &rule.namespaces {
+                    None => self.has_primaries_in(namespace),
+                    Some(own) => self.includes(own, namespace),
+                }
+        })
+    }
+
+    fn includes(&self, names: &[String], namespace: &str) -> bool {
+        names.iter().any(|name| name == namespace || (name == "*" && namespace != self.host_namespace.as_str()))
+    }
+}

@@ -1,0 +1,103 @@
+//! Turns a manifest and a module's descriptors into the units that should run.
+
+use serde_json::Value;
+
+use crate::claims::{Claim, Claims};
+use crate::descriptor::{ClassRule, Controller, Descriptor, KindUse};
+use crate::manifest::{ClassSpec, Limits, Manifest};
+use crate::names::{Key, Marks, UnitId};
+use crate::object::{Id, Object};
+
+/// A unit that a manifest asks for, before the module has described it.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Outline {
+    pub id: UnitId,
+    pub config: Value,
+    /// Where in the manifest the config comes from.
+    pub place: String,
+    default: bool,
+    limits: Limits,
+}
+
+/// All that a unit runs by, apart from the module's code and the grants.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Blueprint {
+    pub id: UnitId,
+    pub config: Value,
+    pub limits: Limits,
+    pub duties: Vec<Duty>,
+    pub kinds: Vec<KindUse>,
+}
+
+/// One controller, as one unit runs it.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Duty {
+    pub controller: Controller,
+    pub marks: Marks,
+    /// The classes whose objects it takes, with `""` for objects that name none.
+    classes: Vec<String>,
+}
+
+/// The units of a plugin, given what its module says with no config.
+pub fn outline(manifest: &Manifest, bare: &Descriptor) -> Result<Vec<Outline>, String> {
+    let spec = &manifest.spec;
+    let per_class = bare.controllers.iter().filter(|controller| controller.per_class.is_some()).count();
+    if per_class == 0 && !spec.classes.is_empty() {
+        return Err("spec.classes: the module has no controller that runs per class; remove spec.classes".into());
+    }
+    if per_class > 0 && spec.classes.is_empty() {
+        return Err("spec.classes: the module runs per class, and none is listed; add one, as in \
+                    `classes: [{name: public}]`"
+            .into());
+    }
+    let unit = |class: Option<&ClassSpec>, place: String| Outline {
+        id: UnitId { plugin: manifest.metadata.name.clone(), class: class.map(|class| class.name.clone()) },
+        config: spec.config_of(class),
+        place,
+        default: class.is_some_and(|class| class.default),
+        limits: spec.limits,
+    };
+    let has_others = per_class == 0 || per_class < bare.controllers.len();
+    let classes = spec.classes.iter().enumerate();
+    let classes =
+        classes.map(|(n, class)| unit(Some(class), format!("spec.classes[{n}].config (class \"{}\")", class.name)));
+    Ok(has_others.then(|| unit(None, "spec.config".into())).into_iter().chain(classes).collect())
+}
+
+impl Outline {
+    /// Completes the unit with what the module said for its config.
+    pub fn complete(self, descriptor: Descriptor) -> Result<Blueprint, String> {
+        let mut classes: Vec<String> = self.id.class.iter().map(ToString::to_string).collect();
+        classes.extend(self.default.then(String::new));
+        let duties: Vec<Duty> = (descriptor.controllers.into_iter())
+            .filter(|controller| controller.per_class.is_some() == self.id.class.is_some())
+            .map(|controller| Duty { marks: self.id.marks(&controller.name), classes: classes.clone(), controller })
+            .collect();
+        if duties.is_empty() {
+            return Err(format!("{}: the module has no controller to run with this config", self.place));
+        }
+        Ok(Blueprint { id: self.id, config: self.config, limits: self.limits, duties, kinds: descriptor.kinds })
+    }
+}
+
+impl Blueprint {
+    pub fn claims(&self) -> Claims {
+        let claims = self.duties.iter().filter_map(|duty| {
+            let kind = duty.controller.primary_kind()?.unversioned();
+            Some(duty.classes.iter().map(move |class| Claim { kind: kind.clone(), class: class.clone() }))
+        });
+        claims.flatten().collect()
+    }
+}
+
+impl Duty {
+    pub fn key(&self, id: Id) -> Key {
+        Key { controller: self.controller.name.clone(), id }
+    }
+
+    /// Whether an object of the primary kind is in this unit's class and the controller's selector.
+    pub fn takes(&self, object: &Object) -> bool {
+        let in_class = |rule: &ClassRule| self.classes.contains(&rule.class_of(object).unwrap_or_default());
+        self.controller.selector.matches(object) && self.controller.per_class.as_ref().is_none_or(in_class)
+    }
+}

@@ -1,0 +1,235 @@
+//! The calls that a module makes, their options and their errors.
+
+use serde::Deserialize;
+use serde::de::DeserializeOwned;
+
+use crate::field_path::FieldPath;
+use crate::kind::{Kind, Resource};
+use crate::names::{ManagerSuffix, Namespace};
+use crate::object::Id;
+use crate::selector::Selector;
+use crate::text::shorten;
+
+/// The most bytes of a call's options.
+const MOST_OPTIONS: usize = 16 * 1024;
+
+/// Why a call failed; `wit/reconcile.wit` says what each means.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Reason {
+    NotFound,
+    AlreadyExists,
+    Conflict,
+    FieldConflict,
+    NotOwned,
+    Forbidden,
+    Invalid,
+    NotServed,
+    Unavailable,
+    Other,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[error("{message}")]
+pub struct CallError {
+    pub reason: Reason,
+    /// The API server's HTTP status, or 0 if it gave none.
+    pub code: u16,
+    pub message: String,
+}
+
+impl Reason {
+    pub fn error(self, message: impl Into<String>) -> CallError {
+        CallError { reason: self, code: 0, message: message.into() }
+    }
+}
+
+impl CallError {
+    /// Reads a failure from the API server, whose body is usually a `Status`.
+    pub fn from_status(code: u16, body: &[u8]) -> Self {
+        let status: serde_json::Value = serde_json::from_slice(body).unwrap_or_default();
+        let causes = status["details"]["causes"].as_array();
+        let reason = match code {
+            404 => Reason::NotFound,
+            409 if status["reason"] == "AlreadyExists" => Reason::AlreadyExists,
+            409 if causes.into_iter().flatten().any(|cause| cause["reason"] == "FieldManagerConflict") => {
+                Reason::FieldConflict
+            }
+            409 => Reason::Conflict,
+            401 | 403 => Reason::Forbidden,
+            400 | 413 | 415 | 422 => Reason::Invalid,
+            429 | 500.. => Reason::Unavailable,
+            _ => Reason::Other,
+        };
+        let message = status["message"].as_str().map_or_else(|| format!("the API server answered {code}"), Into::into);
+        Self { reason, code, message }
+    }
+
+    pub fn conflict(kind: &Kind, id: &Id) -> Self {
+        Reason::Conflict.error(format!("{} {id} has changed since this reconcile saw it", kind.kind))
+    }
+
+    pub fn not_found(kind: &Kind, id: &Id) -> Self {
+        Reason::NotFound.error(format!("{} {id} does not exist", kind.kind))
+    }
+}
+
+/// One object, as a module names it.
+#[derive(Clone, Debug)]
+pub struct Target {
+    pub kind: Kind,
+    pub namespace: Option<String>,
+    pub name: String,
+}
+
+impl Target {
+    /// Checks the names, so that they can only ever be one path segment each. An empty name passes.
+    pub fn id(&self, resource: &Resource, key: &Id) -> Result<Id, CallError> {
+        let name = &self.name;
+        if name.len() > 253
+            || name == "."
+            || name == ".."
+            || name.contains(|c: char| "/%".contains(c) || c.is_control())
+        {
+            return Err(Reason::Invalid.error(format!("{:?} is not the name of an object", shorten(name, 300))));
+        }
+        match self.namespace.as_deref().unwrap_or(&key.namespace) {
+            _ if !resource.namespaced => Ok(Id::new("", name)),
+            "" => Err(Reason::Invalid.error(format!("{} {name:?} needs a namespace", self.kind.kind))),
+            namespace => {
+                namespace.parse::<Namespace>().map_err(|problem| Reason::Invalid.error(problem))?;
+                Ok(Id::new(namespace, name))
+            }
+        }
+    }
+}
+
+/// Reads a call's options.
+pub fn options<T: DeserializeOwned>(json: &str) -> Result<T, CallError> {
+    if json.len() > MOST_OPTIONS {
+        return Err(Reason::Invalid.error(format!("the call's options are over the limit of {MOST_OPTIONS} bytes")));
+    }
+    serde_json::from_str(json)
+        .map_err(|error| Reason::Invalid.error(format!("the call's options are invalid: {error}")))
+}
+
+/// The options of `get`.
+#[derive(Debug, Default, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
+#[serde(default, deny_unknown_fields, rename_all = "camelCase")]
+pub struct GetOptions {
+    pub from: Source,
+    /// Keep `metadata.managedFields` in the object.
+    pub managed_fields: bool,
+    /// Read this subresource, such as `scale`, from the API server.
+    pub subresource: String,
+}
+
+/// Where a read looks.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
+#[serde(rename_all = "camelCase")]
+pub enum Source {
+    /// The cache, or the API server for a kind of which only metadata is cached.
+    #[default]
+    Default,
+    /// The API server.
+    Live,
+    /// The cache, even if it holds only metadata.
+    Cache,
+}
+
+/// The options of `list`.
+#[derive(Debug, Default, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
+#[serde(default, deny_unknown_fields, rename_all = "camelCase")]
+pub struct ListOptions {
+    pub from: Source,
+    /// Keep `metadata.managedFields` in the objects.
+    pub managed_fields: bool,
+    /// Left out: the key's namespace, or all if it has none. `*`: all that are granted.
+    pub namespace: Option<String>,
+    pub selector: Selector,
+    /// Left out: no lookup.
+    pub by: Option<Lookup>,
+}
+
+/// Narrows a list through an index.
+#[derive(Debug, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
+#[serde(deny_unknown_fields, rename_all = "camelCase")]
+pub enum Lookup {
+    /// The objects with this value in a field that the module declared as an index.
+    Index { field: FieldPath, value: String },
+    /// The objects that have an owner with this uid.
+    Owner(String),
+}
+
+/// The options of `create`, `update`, `apply` and `patch`.
+#[derive(Clone, Debug, Default, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
+#[serde(default, deny_unknown_fields, rename_all = "camelCase")]
+pub struct WriteOptions {
+    /// Write this subresource, such as `status`.
+    pub subresource: String,
+    /// A suffix for the field manager, so that this apply keeps its own set of fields.
+    pub manager: Option<ManagerSuffix>,
+    /// Let the write land on a newer version than this reconcile saw. If it changes the object, it runs the key again.
+    pub unpinned: bool,
+    /// For `apply`: fail with `field-conflict` rather than take a field from another manager.
+    pub unforced: bool,
+    /// For `apply`: keep the object as a child of this key.
+    pub child: Option<ChildMode>,
+}
+
+/// Which existing objects an apply may make a child.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
+#[serde(rename_all = "camelCase")]
+pub enum ChildMode {
+    /// Only this primary's own.
+    Own,
+    /// Also one that has no controller.
+    Adopt,
+}
+
+/// The options of `delete`.
+#[derive(Clone, Debug, Default, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
+#[serde(default, deny_unknown_fields, rename_all = "camelCase")]
+pub struct DeleteOptions {
+    /// Delete the object even if it has changed since this reconcile saw it.
+    pub unpinned: bool,
+    /// Fail with `conflict` unless the object has this uid.
+    pub uid: Option<String>,
+    /// Fail with `conflict` unless the object has this version.
+    pub resource_version: Option<String>,
+    pub propagation: Propagation,
+    /// Left out: the kind's default.
+    pub grace_period_seconds: Option<u32>,
+}
+
+/// What becomes of the objects that a deleted one owns.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize, serde::Serialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
+pub enum Propagation {
+    #[default]
+    Background,
+    Foreground,
+    Orphan,
+}
+
+/// What became of a deleted object.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Deletion {
+    Gone,
+    Terminating,
+}
+
+/// How a module ended a reconcile.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Outcome {
+    Done,
+    Again(std::time::Duration),
+    Retry(String),
+    Stalled(String),
+}

@@ -1,0 +1,168 @@
+//! Stamps, and the rules for which objects are a key's children.
+
+use serde::{Deserialize, Serialize};
+use serde_json::{Value, json};
+
+use crate::blueprint::Duty;
+use crate::call::CallError;
+use crate::kind::Kind;
+use crate::names::Role;
+use crate::object::{Id, Manager, Object};
+use crate::write::map_at;
+
+/// The annotation by which a child names its unit and key. It is stored in clusters: fields may only be added.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Stamp {
+    unit: String,
+    controller: String,
+    /// The primary's kind, namespace, name and uid; all empty for a singleton.
+    kind: String,
+    namespace: String,
+    name: String,
+    uid: String,
+    /// Whether the child was given an owner reference.
+    owned: bool,
+    /// The child itself, so that a copy of the stamp on another object means nothing.
+    object: String,
+}
+
+impl Stamp {
+    pub const ANNOTATION: &str = "oarlock.dev/stamp";
+    pub const LABEL: &str = "oarlock.dev/unit";
+
+    pub(crate) fn read(annotation: &str, kind: &Kind, id: &Id) -> Option<Self> {
+        if annotation.is_empty() {
+            return None;
+        }
+        serde_json::from_str::<Self>(annotation).ok().filter(|stamp| stamp.object == object_name(kind, id))
+    }
+
+    pub fn key_id(&self) -> Id {
+        Id::new(&self.namespace, &self.name)
+    }
+
+    pub fn primary_uid(&self) -> &str {
+        &self.uid
+    }
+
+    /// An orphaning delete of the primary takes the owner reference off, and leaves the stamp.
+    fn is_freed(&self, child: &Object) -> bool {
+        self.owned && !child.owners.iter().any(|owner| *owner.uid == self.uid)
+    }
+
+    fn has_other_controller(&self, child: &Object) -> bool {
+        child.owners.iter().any(|owner| owner.controller && *owner.uid != self.uid)
+    }
+}
+
+fn object_name(kind: &Kind, id: &Id) -> String {
+    format!("{}/{id}", kind.unversioned())
+}
+
+/// Whether the garbage collector accepts `owner` as an owner of `child`.
+pub fn may_own(owner: &Id, child: &Id) -> bool {
+    owner.namespace.is_empty() || owner.namespace == child.namespace
+}
+
+/// What an existing object is to a key that applies it as a child.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Standing {
+    Own,
+    /// This primary's, but stamped by another unit or stripped of its owner reference. Taking it on a stale view of
+    /// the primary would undo a class move or an orphaning delete, so the primary must be confirmed first.
+    Reclaimable,
+    /// Nobody's; only adoption takes it.
+    Unowned,
+    /// Someone else's.
+    Foreign,
+}
+
+/// What a key must do about a stamped object that it no longer wants.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Leftover {
+    Delete,
+    /// Another unit has taken the child over: only this unit's fields go.
+    Withdraw,
+}
+
+impl Duty {
+    /// Adds the stamp to a child's `body`, and an owner reference where one is legal.
+    pub fn stamp(&self, primary: Option<&Object>, kind: &Kind, id: &Id, body: &mut Value) -> Result<(), CallError> {
+        let owner = primary.zip(self.controller.primary_kind()).filter(|(primary, _)| may_own(&primary.id, id));
+        let stamp = Stamp {
+            unit: self.marks.unit.clone(),
+            controller: self.marks.controller.to_string(),
+            kind: self.unversioned_kind(),
+            namespace: primary.map(|primary| primary.id.namespace.to_string()).unwrap_or_default(),
+            name: primary.map(|primary| primary.id.name.to_string()).unwrap_or_default(),
+            uid: primary.map(|primary| primary.uid.to_string()).unwrap_or_default(),
+            owned: owner.is_some(),
+            object: object_name(kind, id),
+        };
+        map_at(body, &["metadata", "labels"])?.insert(Stamp::LABEL.into(), stamp.unit.clone().into());
+        map_at(body, &["metadata", "annotations"])?.insert(Stamp::ANNOTATION.into(), json!(stamp).to_string().into());
+        if let Some((primary, kind)) = owner {
+            let metadata = map_at(body, &["metadata"])?;
+            let mut owners = metadata.get("ownerReferences").and_then(Value::as_array).cloned().unwrap_or_default();
+            owners.retain(|owner| owner["uid"] != *primary.uid);
+            owners.push(json!({
+                "apiVersion": kind.api_version, "kind": kind.kind, "name": primary.id.name, "uid": primary.uid,
+                "controller": true, "blockOwnerDeletion": true,
+            }));
+            metadata.insert("ownerReferences".into(), owners.into());
+        }
+        Ok(())
+    }
+
+    /// `primary` is none for a singleton.
+    pub fn standing(&self, primary: Option<&Object>, object: &Object) -> Standing {
+        let (id, uid) = primary.map_or((Id::default(), ""), |primary| (primary.id.clone(), &*primary.uid));
+        let controller = object.owners.iter().find(|owner| owner.controller);
+        let stamp = object.stamp.as_deref();
+        match stamp.filter(|stamp| stamp.key_id() == id && self.is_for_same_primaries(stamp)) {
+            Some(stamp) if !stamp.has_other_controller(object) => match (stamp.uid == uid, stamp.is_freed(object)) {
+                (true, false) if self.made(stamp) => Standing::Own,
+                (false, true) => Standing::Unowned,
+                _ => Standing::Reclaimable,
+            },
+            _ if controller.is_some_and(|owner| &*owner.uid == uid) => Standing::Reclaimable,
+            _ if controller.is_some() || stamp.is_some_and(|stamp| !stamp.is_freed(object)) => Standing::Foreign,
+            _ => Standing::Unowned,
+        }
+    }
+
+    /// What this controller still has to clean up in `object`, for the key that its stamp names.
+    pub fn leftover(&self, object: &Object) -> Option<Leftover> {
+        let stamp = object.stamp.as_deref().filter(|stamp| self.is_for_same_primaries(stamp))?;
+        if object.terminating || stamp.is_freed(object) || stamp.has_other_controller(object) {
+            None
+        } else if self.made(stamp) {
+            Some(Leftover::Delete)
+        } else {
+            self.applied(Role::Child, object).next().map(|_| Leftover::Withdraw)
+        }
+    }
+
+    /// The key of this controller that `object` is a leftover of, unless that key wants it.
+    pub fn parent_of(&self, object: &Object) -> Option<Id> {
+        self.leftover(object).and(object.stamp.as_ref()).map(|stamp| stamp.key_id())
+    }
+
+    /// This controller's applies to `object` in one role.
+    pub fn applied<'a>(&self, role: Role, object: &'a Object) -> impl Iterator<Item = &'a Manager> {
+        object.managers.iter().filter(move |entry| entry.applied() && self.marks.is_manager(role, &entry.manager))
+    }
+
+    fn made(&self, stamp: &Stamp) -> bool {
+        stamp.unit == self.marks.unit && stamp.controller == self.marks.controller.as_str()
+    }
+
+    /// Singletons have no primary to share, so each is its own.
+    fn is_for_same_primaries(&self, stamp: &Stamp) -> bool {
+        stamp.kind == self.unversioned_kind() && (!stamp.kind.is_empty() || self.made(stamp))
+    }
+
+    fn unversioned_kind(&self) -> String {
+        self.controller.primary_kind().map(|kind| kind.unversioned()).unwrap_or_default()
+    }
+}

@@ -1,0 +1,48 @@
+//! Which objects a list asks for.
+
+use std::sync::Arc;
+
+use crate::field_path::FieldPath;
+use crate::object::Object;
+use crate::selector::Selector;
+
+/// A way to find objects by something other than their name.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub enum Index {
+    /// By the uid of an owner.
+    Owner,
+    /// By the namespace and name of the key that a stamp names.
+    Stamp,
+    Field(FieldPath),
+}
+
+impl Index {
+    pub fn values(&self, object: &Object) -> Vec<String> {
+        match self {
+            Self::Owner => object.owners.iter().map(|owner| owner.uid.to_string()).collect(),
+            Self::Stamp => object.stamp.iter().map(|stamp| stamp.key_id().to_string()).collect(),
+            Self::Field(path) => path.values(object.json()),
+        }
+    }
+}
+
+/// The default matches every object.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
+pub struct Filter {
+    pub namespace: Option<Arc<str>>,
+    pub selector: Selector,
+    pub index: Option<(Index, String)>,
+}
+
+impl Filter {
+    pub fn matches(&self, object: &Object) -> bool {
+        self.matches_outside_index(object)
+            && self.index.as_ref().is_none_or(|(index, value)| index.values(object).contains(value))
+    }
+
+    /// For an object that the index has already found.
+    pub(crate) fn matches_outside_index(&self, object: &Object) -> bool {
+        self.namespace.as_ref().is_none_or(|namespace| *namespace == object.id.namespace)
+            && self.selector.matches(object)
+    }
+}

@@ -1,0 +1,104 @@
+//! Kinds, the resources that serve them, and their URLs.
+
+use std::fmt;
+
+use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
+
+use crate::names::{is_dns_label, is_dns_name};
+use crate::object::Id;
+
+/// A kind at one version.
+#[derive(Clone, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
+pub struct Kind {
+    pub api_version: String,
+    pub kind: String,
+}
+
+impl Kind {
+    pub fn new(api_version: &str, kind: &str) -> Self {
+        Self { api_version: api_version.into(), kind: kind.into() }
+    }
+
+    pub fn group(&self) -> &str {
+        self.api_version.split_once('/').map_or("", |(group, _)| group)
+    }
+
+    /// The kind at any version, as `Deployment.apps` or `ConfigMap`.
+    pub fn unversioned(&self) -> String {
+        qualified(&self.kind, self.group())
+    }
+
+    pub fn is_secret(&self) -> bool {
+        self.api_version == "v1" && self.kind == "Secret"
+    }
+
+    pub fn is_valid(&self) -> bool {
+        let (group, version) = self.api_version.split_once('/').unwrap_or(("core", &self.api_version));
+        is_dns_name(group) && is_dns_label(version) && is_dns_label(&self.kind.to_ascii_lowercase())
+    }
+
+    /// The resource name that English suggests, for when no cluster can be asked.
+    pub fn likely_plural(&self) -> String {
+        let word = self.kind.to_ascii_lowercase();
+        match word.strip_suffix('y') {
+            Some(stem) if !stem.ends_with(['a', 'e', 'i', 'o', 'u']) => format!("{stem}ies"),
+            _ if word == "endpoints" => word,
+            _ if ["s", "x", "z", "ch", "sh"].iter().any(|end| word.ends_with(end)) => format!("{word}es"),
+            _ => format!("{word}s"),
+        }
+    }
+
+    /// The path under which the API server lists this version's resources.
+    pub fn discovery_path(&self) -> String {
+        let root = if self.group().is_empty() { "api" } else { "apis" };
+        format!("/{root}/{}", self.api_version)
+    }
+}
+
+impl fmt::Display for Kind {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{} ({})", self.kind, self.api_version)
+    }
+}
+
+/// `name.group`, or just `name` in the core group.
+pub(crate) fn qualified(name: &str, group: &str) -> String {
+    if group.is_empty() { name.to_owned() } else { format!("{name}.{group}") }
+}
+
+/// A kind as a cluster serves it.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct Resource {
+    pub kind: Kind,
+    pub plural: String,
+    pub namespaced: bool,
+}
+
+impl Resource {
+    /// Whether both hold the same objects, at whatever version.
+    pub fn is_same(&self, other: &Self) -> bool {
+        self.plural == other.plural && self.kind.group() == other.kind.group()
+    }
+
+    /// The path of the objects in `namespace`, or of all if it is empty.
+    pub fn collection_path(&self, namespace: &str) -> String {
+        let root = self.kind.discovery_path();
+        if namespace.is_empty() {
+            format!("{root}/{}", self.plural)
+        } else {
+            format!("{root}/namespaces/{}/{}", encode(namespace), self.plural)
+        }
+    }
+
+    /// The path of one object, or of its subresource unless that is empty.
+    pub fn object_path(&self, id: &Id, subresource: &str) -> String {
+        let path = format!("{}/{}", self.collection_path(&id.namespace), encode(&id.name));
+        if subresource.is_empty() { path } else { format!("{path}/{}", encode(subresource)) }
+    }
+}
+
+/// `text` as one path segment or query value.
+pub fn encode(text: &str) -> impl fmt::Display {
+    const RESERVED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'.').remove(b'_');
+    utf8_percent_encode(text, RESERVED)
+}

@@ -1,0 +1,145 @@
+//! What a leading unit knows of its keys: the queue, the read sets, and which changes are its own echoes.
+
+use std::collections::{BTreeMap, HashMap, HashSet};
+use std::time::Duration;
+
+use crate::Moment;
+use crate::kind::Kind;
+use crate::names::{Fingerprint, Key};
+use crate::object::{Id, Version};
+use crate::queue::{Ending, Lane, Queue};
+use crate::reads::{Read, ReadSets};
+use crate::settling::Wrote;
+use crate::store::Change;
+
+/// A reconcile has one write under way at a time, so past a few unexplained changes some must be foreign.
+const MOST_UNEXPLAINED: usize = 8;
+
+/// What a key carries from one reconcile to the next.
+#[derive(Clone, Debug, Default)]
+pub struct Memory {
+    /// The uid of the primary that it last applied.
+    pub held: Option<Box<str>>,
+    /// Of writes that only the server could show to change nothing.
+    pub receipts: HashSet<Fingerprint>,
+    /// The writes of its last reconcile that sent any.
+    pub sent: HashSet<Fingerprint>,
+}
+
+/// A state of an object: its kind at any version, its id and its version.
+type State = (String, Id, Version);
+
+#[derive(Debug, Default)]
+pub struct Ledger {
+    queue: Queue<Key>,
+    reads: ReadSets<Key>,
+    memories: HashMap<Key, Memory>,
+    /// For each running key, the changes that will run it again unless a reply shows them to be its own.
+    /// A watch event often arrives before that reply, so the judgement waits until the reconcile ends.
+    running: HashMap<Key, HashSet<State>>,
+    /// The keys that are held back because they keep writing, and until when.
+    unsettled: BTreeMap<Key, Moment>,
+}
+
+impl Ledger {
+    pub fn push(&mut self, key: &Key, lane: Lane, now: Moment) {
+        self.queue.push(key, lane, now);
+    }
+
+    /// Queues `keys`, and all keys that are remembered, behind fresh changes.
+    pub fn rerun(&mut self, keys: impl IntoIterator<Item = Key>, now: Moment) {
+        for key in keys.into_iter().chain(self.memories.keys().chain(self.running.keys()).cloned()) {
+            self.queue.push(&key, Lane::Bulk, now);
+        }
+    }
+
+    /// Whether the key is running, or has a primary or unfinished work.
+    pub fn knows(&self, key: &Key) -> bool {
+        self.memories.contains_key(key) || self.running.contains_key(key)
+    }
+
+    /// Starts the next key, with an empty read set.
+    pub fn start(&mut self, now: Moment) -> Option<(Key, Memory)> {
+        let key = self.queue.pop(now)?;
+        self.reads.clear(&key);
+        self.running.insert(key.clone(), HashSet::new());
+        let memory = self.memories.get(&key).cloned().unwrap_or_default();
+        Some((key, memory))
+    }
+
+    /// Call before the read itself, so that no change can fall between the two.
+    pub fn read(&mut self, key: &Key, kind: &Kind, read: Read) {
+        self.reads.add(key, kind, read);
+    }
+
+    /// Wakes the readers of a changed object, and `others`. Returns whether there were any.
+    pub fn changed(&mut self, kind: &Kind, change: &Change, others: Vec<Key>, now: Moment) -> bool {
+        let mut woken = self.reads.woken_by(kind, change);
+        woken.extend(others);
+        for key in &woken {
+            match (self.running.get_mut(key), &change.new) {
+                (Some(unexplained), Some(new)) if unexplained.len() < MOST_UNEXPLAINED => {
+                    unexplained.insert((kind.unversioned(), new.id.clone(), new.version.clone()));
+                }
+                _ => self.queue.push(key, Lane::Fresh, now),
+            }
+        }
+        !woken.is_empty()
+    }
+
+    /// Says that the key's own write made this version, directly from the one that it saw.
+    /// Call it after the caches have been told of the write.
+    pub fn echo(&mut self, key: &Key, kind: &Kind, id: &Id, version: &Version) {
+        if let Some(unexplained) = self.running.get_mut(key) {
+            unexplained.remove(&(kind.unversioned(), id.clone(), version.clone()));
+        }
+    }
+
+    /// Ends a started key, whose reconcile sent the writes in `memory.sent`. Returns its hold if it won't settle.
+    pub fn finish(
+        &mut self,
+        key: &Key,
+        ending: Ending,
+        mut memory: Memory,
+        jitter: u8,
+        now: Moment,
+    ) -> Option<Duration> {
+        if self.running.remove(key).is_some_and(|unexplained| !unexplained.is_empty()) {
+            self.queue.push(key, Lane::Fresh, now);
+        }
+        let earlier = self.memories.remove(key).unwrap_or_default().sent;
+        let wrote = match (memory.sent.is_empty(), memory.sent.is_disjoint(&earlier)) {
+            (true, _) => Wrote::Nothing,
+            (false, true) => Wrote::SomethingNew,
+            (false, false) => Wrote::TheSameAgain,
+        };
+        if wrote == Wrote::Nothing {
+            memory.sent = earlier;
+        }
+        if ending == Ending::Gone {
+            self.reads.clear(key);
+        } else {
+            self.memories.insert(key.clone(), memory);
+        }
+        let hold = self.queue.finish(key, ending, wrote, jitter, now);
+        self.unsettled.retain(|_, until| *until > now);
+        self.unsettled.extend(hold.map(|hold| (key.clone(), now + hold * 2)));
+        hold
+    }
+
+    pub fn next_due(&self) -> Option<Moment> {
+        self.queue.next_due()
+    }
+
+    pub fn queued(&self) -> usize {
+        self.queue.depth()
+    }
+
+    pub fn running(&self) -> usize {
+        self.running.len()
+    }
+
+    pub fn unsettled(&self, now: Moment) -> impl Iterator<Item = &Key> {
+        self.unsettled.iter().filter(move |(_, until)| **until > now).map(|(key, _)| key)
+    }
+}

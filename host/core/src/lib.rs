@@ -1,0 +1,39 @@
+//! The decisions of the oarlock host, as plain functions of state, input and time.
+//!
+//! Nothing here does I/O, reads a clock, or knows the Kubernetes client or the Wasm runtime.
+
+pub mod access;
+pub mod backoff;
+pub mod blueprint;
+pub mod budget;
+pub mod call;
+pub mod child;
+pub mod claims;
+pub mod descriptor;
+pub mod election;
+pub mod field_path;
+pub mod filter;
+pub mod grants;
+pub mod kind;
+pub mod ledger;
+pub mod manifest;
+pub mod names;
+pub mod noop;
+pub mod object;
+pub mod phase;
+pub mod queue;
+pub mod rate;
+pub mod reads;
+pub mod redact;
+pub mod selector;
+pub mod settling;
+pub mod size;
+pub mod store;
+pub mod text;
+pub mod write;
+
+#[cfg(test)]
+mod schemas;
+
+/// A reading of a monotonic clock: the time since some fixed start.
+pub type Moment = std::time::Duration;

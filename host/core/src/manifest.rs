@@ -1,0 +1,164 @@
+//! The `Plugin` manifest.
+
+use std::collections::{BTreeSet, HashSet};
+use std::time::Duration;
+
+use serde::de::{Error as _, IgnoredAny};
+use serde::{Deserialize, Deserializer};
+use serde_json::{Map, Value};
+
+use crate::grants::Rule;
+use crate::names::{Class, Digest, Namespace, PluginName};
+use crate::size::Size;
+
+pub const API_VERSION: &str = "oarlock.dev/v1alpha1";
+
+pub type Config = Map<String, Value>;
+
+#[derive(Clone, Debug, PartialEq, Deserialize)]
+#[serde(deny_unknown_fields, rename_all = "camelCase")]
+pub struct Manifest {
+    api_version: ApiVersion,
+    kind: PluginKind,
+    pub metadata: Metadata,
+    pub spec: Spec,
+}
+
+#[derive(Clone, Debug, PartialEq, Deserialize)]
+enum ApiVersion {
+    #[serde(rename = "oarlock.dev/v1alpha1")]
+    V1Alpha1,
+}
+
+#[derive(Clone, Debug, PartialEq, Deserialize)]
+enum PluginKind {
+    Plugin,
+}
+
+#[derive(Clone, Debug, PartialEq, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Metadata {
+    pub name: PluginName,
+    #[serde(default)]
+    labels: IgnoredAny,
+    #[serde(default)]
+    annotations: IgnoredAny,
+}
+
+#[derive(Clone, Debug, PartialEq, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Spec {
+    pub module: ModuleSource,
+    #[serde(default)]
+    pub config: Config,
+    #[serde(default)]
+    pub classes: Vec<ClassSpec>,
+    /// None: all but the host's own.
+    #[serde(default, deserialize_with = "stated")]
+    pub namespaces: Option<BTreeSet<Namespace>>,
+    #[serde(default)]
+    pub grants: Vec<Rule>,
+    #[serde(default)]
+    pub network: Vec<IgnoredAny>,
+    #[serde(default)]
+    pub limits: Limits,
+}
+
+#[derive(Clone, Debug, PartialEq, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct ModuleSource {
+    /// Relative to the manifest's folder.
+    pub path: String,
+    pub digest: Option<Digest>,
+}
+
+#[derive(Clone, Debug, PartialEq, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct ClassSpec {
+    pub name: Class,
+    #[serde(default)]
+    pub config: Config,
+    /// Also takes the objects that name no class.
+    #[serde(default)]
+    pub default: bool,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Deserialize)]
+#[serde(deny_unknown_fields, default)]
+pub struct Limits {
+    /// Per reconcile.
+    pub memory: Size,
+    /// Per reconcile.
+    #[serde(deserialize_with = "duration")]
+    pub timeout: Duration,
+    /// Per unit.
+    pub workers: usize,
+}
+
+impl Default for Limits {
+    fn default() -> Self {
+        Self { memory: Size::mebibytes(64), timeout: Duration::from_secs(30), workers: 16 }
+    }
+}
+
+/// Reads a field that means "all" when left out. A key with nothing after it is then empty, and never "all".
+pub(crate) fn stated<'de, D: Deserializer<'de>, T: Deserialize<'de>>(deserializer: D) -> Result<Option<T>, D::Error> {
+    T::deserialize(deserializer).map(Some)
+}
+
+/// A string or a number as text, so that a missing unit gets the same advice as a wrong one.
+pub(crate) fn scalar_text<'de, D: Deserializer<'de>>(deserializer: D) -> Result<String, D::Error> {
+    Value::deserialize(deserializer).map(|value| value.as_str().map_or_else(|| value.to_string(), str::to_owned))
+}
+
+fn duration<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Duration, D::Error> {
+    let text = scalar_text(deserializer)?;
+    humantime::parse_duration(&text)
+        .map_err(|_| D::Error::custom(format!("{text:?} is not a duration; write a number and a unit, as in 30s")))
+}
+
+impl Spec {
+    /// Checks what the types can't. An error starts with the field that it is about.
+    pub fn check(&self) -> Result<(), String> {
+        let mut names = HashSet::new();
+        if let Some((place, class)) = self.classes.iter().enumerate().find(|(_, class)| !names.insert(&class.name)) {
+            return Err(format!("spec.classes[{place}]: class \"{}\" is listed twice; remove one", class.name));
+        }
+        if let Some((place, _)) = self.classes.iter().enumerate().filter(|(_, class)| class.default).nth(1) {
+            return Err(format!("spec.classes[{place}].default: only one class can be the default; remove one"));
+        }
+        if self.namespaces.as_ref().is_some_and(BTreeSet::is_empty) {
+            return Err("spec.namespaces: the list is empty; name a namespace, or leave the field out for all".into());
+        }
+        for (place, rule) in self.grants.iter().enumerate() {
+            rule.check().map_err(|problem| format!("spec.grants[{place}].{problem}"))?;
+        }
+        if !self.network.is_empty() {
+            return Err("spec.network: this host gives plugins no network; leave the list empty".into());
+        }
+        self.limits.check().map_err(|problem| format!("spec.limits.{problem}"))
+    }
+
+    /// The plugin's config with a class's own merged over it: maps merge by key, and `null` removes a key.
+    pub fn config_of(&self, class: Option<&ClassSpec>) -> Value {
+        let mut config = Value::Object(self.config.clone());
+        if let Some(class) = class {
+            json_patch::merge(&mut config, &Value::Object(class.config.clone()));
+        }
+        config
+    }
+}
+
+impl Limits {
+    fn check(&self) -> Result<(), String> {
+        if !(Size::mebibytes(2)..=Size::mebibytes(4096)).contains(&self.memory) {
+            Err(format!("memory: {} is out of range; choose 2Mi to 4Gi", self.memory))
+        } else if !(Duration::from_millis(10)..=Duration::from_hours(1)).contains(&self.timeout) {
+            Err(format!("timeout: {:?} is out of range; choose 10ms to 1h", self.timeout))
+        } else if !(1..=256).contains(&self.workers) {
+            Err(format!("workers: {} is out of range; choose 1 to 256", self.workers))
+        } else {
+            Ok(())
+        }
+    }
+}

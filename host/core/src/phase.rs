@@ -1,0 +1,78 @@
+//! Decides whether a key has work, and of which phase.
+
+use serde::Serialize;
+use serde_json::Value;
+
+use crate::blueprint::Duty;
+use crate::names::{Class, ControllerName, Role};
+use crate::object::Object;
+
+/// What a reconcile is for.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
+#[serde(rename_all = "camelCase")]
+pub enum Phase {
+    /// The primary is this controller's: make the cluster match it.
+    Apply,
+    /// The primary is being deleted, and waits for this controller's finalizer.
+    Finalize,
+    /// The primary has left the class or selector, or is gone.
+    LetGo,
+}
+
+/// What `reconcile` is called with, beside the object.
+#[derive(Debug, Serialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
+pub struct ReconcileRequest<'a> {
+    pub controller: &'a ControllerName,
+    /// Empty for a cluster-scoped primary or a singleton.
+    pub namespace: &'a str,
+    /// Empty for a singleton.
+    pub name: &'a str,
+    /// The unit's class, if it has one.
+    pub class: Option<&'a Class>,
+    /// The plugin's config, with the class's merged over it.
+    pub config: &'a Value,
+    pub phase: Phase,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Work {
+    Run(Phase),
+    /// The object that the key held is gone and another has its name: let the old one go, then apply the new.
+    LetGoOfPredecessor,
+    /// The primary is terminating and needs nothing until it is gone.
+    Wait,
+    Nothing,
+}
+
+impl Duty {
+    /// Whether `primary` carries this controller's finalizer or fields.
+    fn has_marked(&self, primary: &Object) -> bool {
+        primary.has_finalizer(self.marks.finalizer())
+            || primary.managers.iter().any(|entry| self.marks.is_manager(Role::Primary, &entry.manager))
+    }
+
+    /// Whether an object of the primary kind is one to apply or to let go of.
+    pub fn concerns(&self, object: &Object) -> bool {
+        self.has_marked(object) || self.takes(object)
+    }
+
+    /// `held` is the uid of the primary that the key last applied, as memory or a child's stamp tells.
+    pub fn work(&self, primary: Option<&Object>, held: Option<&str>) -> Work {
+        if self.controller.primary.is_none() {
+            return Work::Run(Phase::Apply);
+        }
+        let Some(primary) = primary else {
+            return if held.is_some() { Work::Run(Phase::LetGo) } else { Work::Nothing };
+        };
+        match (self.takes(primary), primary.terminating) {
+            (_, true) if primary.has_finalizer(self.marks.finalizer()) => Work::Run(Phase::Finalize),
+            (true, true) if held.is_some() || self.has_marked(primary) => Work::Wait,
+            (true, false) if held.is_some_and(|uid| uid != &*primary.uid) => Work::LetGoOfPredecessor,
+            (true, false) => Work::Run(Phase::Apply),
+            (false, _) if held.is_some() || self.has_marked(primary) => Work::Run(Phase::LetGo),
+            _ => Work::Nothing,
+        }
+    }
+}

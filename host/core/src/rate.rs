@@ -1,0 +1,40 @@
+//! Rate limits.
+
+use std::time::Duration;
+
+use crate::Moment;
+
+/// Allows a burst, then one action per interval.
+#[derive(Clone, Debug)]
+pub struct Rate {
+    interval: Duration,
+    burst: u32,
+    /// When every action so far will have been paid off.
+    paid_at: Moment,
+}
+
+impl Rate {
+    pub fn new(burst: u32, interval: Duration) -> Self {
+        Self { interval, burst, paid_at: Moment::ZERO }
+    }
+
+    /// Takes a turn if one is free now.
+    pub fn admit(&mut self, now: Moment) -> bool {
+        let free = self.wait(now).is_zero();
+        if free {
+            self.reserve(now);
+        }
+        free
+    }
+
+    /// Takes the next turn, and returns how long to wait for it.
+    pub fn reserve(&mut self, now: Moment) -> Duration {
+        let wait = self.wait(now);
+        self.paid_at = self.paid_at.max(now) + self.interval;
+        wait
+    }
+
+    fn wait(&self, now: Moment) -> Duration {
+        self.paid_at.saturating_sub(now + self.interval * self.burst.saturating_sub(1))
+    }
+}

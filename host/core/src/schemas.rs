@@ -1,0 +1,28 @@
+//! Keeps `wit/schemas` equal to the types that the host reads and writes.
+
+use schemars::schema_for;
+
+use crate::call::{DeleteOptions, GetOptions, ListOptions, WriteOptions};
+use crate::descriptor::{DescribeRequest, Descriptor};
+use crate::phase::ReconcileRequest;
+
+#[test]
+fn the_published_schemas_are_those_of_the_hosts_types() {
+    let schemas = [
+        ("describe-request", schema_for!(DescribeRequest)),
+        ("descriptor", schema_for!(Descriptor)),
+        ("reconcile-request", schema_for!(ReconcileRequest)),
+        ("get-options", schema_for!(GetOptions)),
+        ("list-options", schema_for!(ListOptions)),
+        ("write-options", schema_for!(WriteOptions)),
+        ("delete-options", schema_for!(DeleteOptions)),
+    ];
+    for (name, schema) in schemas {
+        let path = format!("{}/../../wit/schemas/{name}.json", env!("CARGO_MANIFEST_DIR"));
+        let text = serde_json::to_string_pretty(&schema).unwrap() + "\n";
+        if std::env::var_os("UPDATE_SCHEMAS").is_some() {
+            std::fs::write(&path, &text).unwrap();
+        }
+        assert_eq!(std::fs::read_to_string(&path).unwrap(), text, "run the test with UPDATE_SCHEMAS=1 to accept this");
+    }
+}

@@ -1,0 +1,288 @@
+//! Turns what a module wants to write into a request that can only land where it was meant to.
+
+use base64::Engine as _;
+use base64::prelude::BASE64_STANDARD;
+use serde_json::{Map, Value, json};
+
+use crate::call::{CallError, DeleteOptions, Reason};
+use crate::grants::Verb;
+use crate::kind::{Kind, Resource, encode};
+use crate::names::Fingerprint;
+use crate::noop::{self, Applied};
+use crate::object::{Id, Object};
+
+/// The most bytes in a body: the API server's own limit.
+pub const MOST_BODY: usize = 3 << 20;
+
+/// No object ever has this version, so an apply that carries it can create but never update.
+const CREATE_ONLY: &str = "1";
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Operation {
+    Create,
+    Update,
+    Apply { force: bool },
+    MergePatch,
+    StrategicPatch,
+    JsonPatch,
+}
+
+impl Operation {
+    pub fn verb(self) -> Verb {
+        match self {
+            Self::Create => Verb::Create,
+            Self::Update => Verb::Update,
+            _ => Verb::Patch,
+        }
+    }
+
+    pub fn is_apply(self) -> bool {
+        matches!(self, Self::Apply { .. })
+    }
+
+    fn method_and_type(self) -> (&'static str, &'static str) {
+        match self {
+            Self::Create => ("POST", "application/json"),
+            Self::Update => ("PUT", "application/json"),
+            Self::Apply { .. } => ("PATCH", "application/apply-patch+yaml"),
+            Self::MergePatch => ("PATCH", "application/merge-patch+json"),
+            Self::StrategicPatch => ("PATCH", "application/strategic-merge-patch+json"),
+            Self::JsonPatch => ("PATCH", "application/json-patch+json"),
+        }
+    }
+}
+
+/// An HTTP request to the API server.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Request {
+    pub method: &'static str,
+    pub path: String,
+    pub content_type: &'static str,
+    pub body: String,
+}
+
+impl Request {
+    pub fn get(path: String) -> Self {
+        Self { method: "GET", path, content_type: "application/json", body: String::new() }
+    }
+
+    pub fn merge_patch(path: String, patch: &Value) -> Self {
+        Self { content_type: "application/merge-patch+json", ..Self::json("PATCH", path, patch) }
+    }
+
+    pub fn json(method: &'static str, path: String, body: &Value) -> Self {
+        Self { method, path, content_type: "application/json", body: body.to_string() }
+    }
+
+    /// Deletes `current` and no other object of its name; if pinned, only at that version.
+    pub fn delete(resource: &Resource, current: &Object, options: &DeleteOptions) -> Self {
+        let pinned = !options.unpinned || options.resource_version.is_some();
+        let body = json!({
+            "preconditions": {"uid": current.uid, "resourceVersion": pinned.then(|| current.version.as_str())},
+            "propagationPolicy": options.propagation,
+            "gracePeriodSeconds": options.grace_period_seconds,
+        });
+        Self::json("DELETE", resource.object_path(&current.id, ""), &body)
+    }
+}
+
+/// A create, update, apply or patch.
+#[derive(Clone, Debug)]
+pub struct Write {
+    pub operation: Operation,
+    pub resource: Resource,
+    pub id: Id,
+    pub subresource: String,
+    pub manager: String,
+    pub body: Value,
+}
+
+/// The uid and version that a module put in a body itself.
+#[derive(Debug, Default)]
+pub struct Precondition {
+    pub uid: Option<String>,
+    pub version: Option<String>,
+}
+
+impl Precondition {
+    pub fn holds_for(&self, object: &Object) -> bool {
+        self.uid.as_ref().is_none_or(|uid| **uid == *object.uid)
+            && self.version.as_ref().is_none_or(|version| version == object.version.as_str())
+    }
+}
+
+/// Reads a body from a module.
+pub fn parse_body(json: &str) -> Result<Value, CallError> {
+    if json.len() > MOST_BODY {
+        return Err(Reason::Invalid.error(format!("the body has {} bytes; the limit is {MOST_BODY}", json.len())));
+    }
+    serde_json::from_str(json).map_err(|error| Reason::Invalid.error(format!("the body is not valid JSON: {error}")))
+}
+
+/// The JSON object at `path` in `value`, made where it is missing or null.
+pub(crate) fn map_at<'a>(value: &'a mut Value, path: &[&str]) -> Result<&'a mut Map<String, Value>, CallError> {
+    let not_a_map = || Reason::Invalid.error(format!("{} must be a JSON object", [&["body"], path].concat().join(".")));
+    path.iter().try_fold(value.as_object_mut().ok_or_else(not_a_map)?, |map, name| {
+        let inner = map.entry(*name).or_insert(Value::Null);
+        if inner.is_null() {
+            *inner = Value::Object(Map::new());
+        }
+        inner.as_object_mut().ok_or_else(not_a_map)
+    })
+}
+
+/// Sets a field that the target decides, and refuses a body that says otherwise.
+fn settle(map: &mut Map<String, Value>, name: &str, value: &str) -> Result<(), CallError> {
+    match map.insert(name.into(), value.into()) {
+        Some(stated) if stated != value && stated != "" && !stated.is_null() => {
+            Err(Reason::Invalid.error(format!("the body's {name} is {stated}, but the call's target has {value:?}")))
+        }
+        _ => Ok(()),
+    }
+}
+
+impl Write {
+    /// The kind of the body and the reply, unless it is a subresource's own, such as an Eviction.
+    pub fn body_kind(&self) -> Option<Kind> {
+        match self.subresource.as_str() {
+            "scale" => Some(Kind::new("autoscaling/v1", "Scale")),
+            "" => Some(self.resource.kind.clone()),
+            _ => (self.operation != Operation::Create).then(|| self.resource.kind.clone()),
+        }
+    }
+
+    /// Makes the body name its target and nothing else, and takes out the precondition that it states.
+    pub fn normalize(&mut self) -> Result<Precondition, CallError> {
+        if self.operation == Operation::JsonPatch {
+            let invalid = || Reason::Invalid.error("a JSON patch must be a list of operations");
+            return self.body.as_array().map(|_| Precondition::default()).ok_or_else(invalid);
+        }
+        let is_patch = matches!(self.operation, Operation::MergePatch | Operation::StrategicPatch);
+        if let Some(kind) = self.body_kind().filter(|_| !is_patch) {
+            let top = map_at(&mut self.body, &[])?;
+            settle(top, "apiVersion", &kind.api_version)?;
+            settle(top, "kind", &kind.kind)?;
+        }
+        if self.resource.kind.is_secret() {
+            fold_string_data(&mut self.body)?;
+        }
+        let metadata = map_at(&mut self.body, &["metadata"])?;
+        for (name, value) in [("name", &self.id.name), ("namespace", &self.id.namespace)] {
+            if value.is_empty() {
+                metadata.remove(name);
+            } else {
+                settle(metadata, name, value)?;
+            }
+        }
+        if self.operation.is_apply() {
+            metadata.remove("managedFields");
+        }
+        let mut take = |name| metadata.remove(name)?.as_str().filter(|text| !text.is_empty()).map(str::to_owned);
+        Ok(Precondition { uid: take("uid"), version: take("resourceVersion") })
+    }
+
+    /// The uids of the owners that the body names.
+    pub fn owner_uids(&self) -> Vec<&str> {
+        let lists: Vec<&Value> = match self.body.as_array() {
+            Some(operations) => (operations.iter())
+                .filter(|operation| {
+                    operation["path"].as_str().is_some_and(|path| path.starts_with("/metadata/ownerRef"))
+                })
+                .map(|operation| &operation["value"])
+                .collect(),
+            None => vec![&self.body["metadata"]["ownerReferences"]],
+        };
+        let owners = lists.into_iter().flat_map(|list| list.as_array().into_iter().flatten().chain([list]));
+        owners.filter_map(|owner| owner["uid"].as_str()).collect()
+    }
+
+    /// Whether sending this would leave `current` as it is.
+    pub fn changes_nothing(&self, current: &Object) -> bool {
+        let check = match self.operation {
+            Operation::Create => return false,
+            Operation::Apply { .. } => {
+                let applied = Applied::new(current, &self.manager, &self.subresource);
+                return applied.is_some_and(|applied| applied.already_has(&self.body));
+            }
+            Operation::Update => noop::update_changes_nothing,
+            Operation::MergePatch | Operation::StrategicPatch => noop::merge_changes_nothing,
+            Operation::JsonPatch => noop::json_patch_changes_nothing,
+        };
+        current.value().is_some_and(|live| check(&live, &self.body))
+    }
+
+    /// Stands for this write, whatever it is pinned to.
+    pub fn fingerprint(&self) -> Fingerprint {
+        let path = self.resource.object_path(&self.id, &self.subresource);
+        Fingerprint::of([self.operation.method_and_type().1, &path, &self.manager, &self.body.to_string()])
+    }
+
+    /// Stands for this write having left `object` as it is. While an object gives the receipt that the reply gave,
+    /// the write need not be sent again. None for writes that do more when repeated.
+    pub fn receipt(&self, object: &Object) -> Option<Fingerprint> {
+        let state = match self.operation {
+            Operation::Create | Operation::JsonPatch => return None,
+            Operation::Apply { .. } => Applied::new(object, &self.manager, &self.subresource)
+                .map_or_else(|| object.version.as_str().to_owned(), |applied| applied.footprint()),
+            _ => object.version.as_str().to_owned(),
+        };
+        Some(self.fingerprint().with(&object.uid).with(&state))
+    }
+
+    /// The request. It can only change `current`, and only at that version if `pinned`; with no `current`, it can
+    /// only create.
+    pub fn request(&self, current: Option<&Object>, pinned: bool) -> Request {
+        let pins: Vec<(&str, &str)> = match current {
+            Some(current) if pinned => vec![("uid", &current.uid), ("resourceVersion", current.version.as_str())],
+            Some(current) => vec![("uid", &current.uid)],
+            None if self.operation.is_apply() => vec![("resourceVersion", CREATE_ONLY)],
+            None => Vec::new(),
+        };
+        let mut body = self.body.clone();
+        for (name, value) in pins {
+            if let Some(operations) = body.as_array_mut() {
+                operations.push(json!({"op": "add", "path": format!("/metadata/{name}"), "value": value}));
+            } else if let Ok(metadata) = map_at(&mut body, &["metadata"]) {
+                metadata.insert(name.into(), value.into());
+            }
+        }
+        let path = match self.operation {
+            Operation::Create if self.subresource.is_empty() => self.resource.collection_path(&self.id.namespace),
+            _ => self.resource.object_path(&self.id, &self.subresource),
+        };
+        let force = if self.operation == (Operation::Apply { force: true }) { "&force=true" } else { "" };
+        let (method, content_type) = self.operation.method_and_type();
+        Request {
+            method,
+            path: format!("{path}?fieldManager={}{force}", encode(&self.manager)),
+            content_type,
+            body: escape_for_yaml(&body.to_string()),
+        }
+    }
+}
+
+/// The server reads an apply as YAML, which rejects or folds some characters that JSON leaves unescaped.
+fn escape_for_yaml(json: &str) -> String {
+    use std::fmt::Write as _;
+    let mut escaped = String::with_capacity(json.len());
+    for c in json.chars() {
+        match c {
+            '\u{7f}'..='\u{9f}' | '\u{2028}' | '\u{2029}' | '\u{feff}' | '\u{fffe}' | '\u{ffff}' => {
+                _ = write!(escaped, "\\u{:04x}", u32::from(c));
+            }
+            _ => escaped.push(c),
+        }
+    }
+    escaped
+}
+
+/// The server tracks `stringData` apart from `data`, so a key dropped from it would stay.
+fn fold_string_data(secret: &mut Value) -> Result<(), CallError> {
+    let Some(Value::Object(texts)) = map_at(secret, &[])?.remove("stringData") else { return Ok(()) };
+    for (name, text) in texts {
+        let invalid = || Reason::Invalid.error(format!("stringData.{name} must be a string"));
+        let encoded = BASE64_STANDARD.encode(text.as_str().ok_or_else(invalid)?);
+        map_at(secret, &["data"])?.insert(name, encoded.into());
+    }
+    Ok(())
+}

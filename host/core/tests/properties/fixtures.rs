@@ -1,0 +1,40 @@
+use std::sync::Arc;
+use std::time::Duration;
+
+use oarlock_core::kind::Kind;
+use oarlock_core::manifest::Manifest;
+use oarlock_core::object::{Extent, Object};
+use proptest::test_runner::{Config, RngSeed};
+use serde_json::{Value, json};
+
+pub fn seeded() -> Config {
+    Config { rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Config::default() }
+}
+
+pub fn ms(count: u64) -> Duration {
+    Duration::from_millis(count)
+}
+
+pub fn kind() -> Kind {
+    Kind::new("v1", "ConfigMap")
+}
+
+pub fn parse(value: &Value) -> Arc<Object> {
+    Arc::new(Object::parse(&value.to_string(), &kind(), Extent::Whole).unwrap())
+}
+
+/// One of a few objects in two namespaces. Its colour is both a label and a field.
+pub fn object(number: u8, version: usize, colour: u8) -> Arc<Object> {
+    parse(&json!({
+        "metadata": {
+            "namespace": format!("ns{}", number % 2), "name": format!("o{number}"), "uid": format!("u{number}"),
+            "resourceVersion": version.to_string(), "labels": {"colour": colour.to_string()},
+        },
+        "data": {"colour": colour.to_string()},
+    }))
+}
+
+pub fn manifest(name: &str, mut spec: Value) -> Manifest {
+    spec["module"] = json!({"path": "m.wasm"});
+    serde_json::from_value(json!({"apiVersion": "oarlock.dev/v1alpha1", "kind": "Plugin", "metadata": {"name": name}, "spec": spec})).unwrap()
+}

@@ -1,0 +1,50 @@
+use oarlock_core::budget::Budget;
+use oarlock_core::names::UnitId;
+use oarlock_core::rate::Rate;
+use proptest::prelude::*;
+
+use crate::fixtures::{ms, seeded};
+
+fn unit(plugin: u8, class: u8) -> UnitId {
+    UnitId { plugin: format!("p{plugin}").parse().unwrap(), class: class.to_string().parse().ok() }
+}
+
+proptest! {
+    #![proptest_config(seeded())]
+
+    #[test]
+    fn reservations_never_exceed_the_total_and_all_comes_back(steps in prop::collection::vec((0..3_u8, 0..2_u8, 1..300_u64, prop::bool::weighted(0.7)), 0..100)) {
+        let (mut budget, mut held) = (Budget::new(1000), Vec::new());
+        for (plugin, class, bytes, takes) in steps {
+            if takes {
+                held.extend(budget.take(&unit(plugin, class), bytes).then(|| (unit(plugin, class), bytes)));
+            } else if let Some((unit, bytes)) = held.pop() {
+                budget.give_back(&unit, bytes);
+            }
+            prop_assert!(held.iter().map(|(_, bytes)| bytes).sum::<u64>() <= 1000);
+        }
+        for (unit, bytes) in held {
+            budget.give_back(&unit, bytes);
+        }
+        prop_assert!(budget.take(&unit(0, 0), 1000));
+    }
+
+    #[test]
+    fn a_plugin_that_takes_all_it_can_leaves_room_for_another(classes in 1..8_u8) {
+        let mut budget = Budget::new(2048);
+        let taken = (0..classes).cycle().take(1000).filter(|class| budget.take(&unit(0, *class), 64)).count();
+        prop_assert_eq!(taken, 16);
+        prop_assert_eq!((0..100).filter(|_| budget.take(&unit(1, 0), 64)).count(), 8);
+        prop_assert!(budget.take(&unit(0, 9), 64));
+    }
+
+    #[test]
+    fn a_rate_admits_its_burst_and_then_one_per_interval(gaps in prop::collection::vec(0..30_u64, 5..200)) {
+        let (mut rate, mut now, mut admitted) = (Rate::new(5, ms(100)), 0, 0);
+        for gap in gaps {
+            now += gap;
+            admitted += u64::from(rate.admit(ms(now)));
+        }
+        prop_assert!((5.max(now / 100)..=5 + now / 100).contains(&admitted));
+    }
+}

@@ -1,0 +1,12 @@
+//! Seeded property tests of the host's decisions. The no-op check is tested against a real server, in `host/tests`.
+
+mod election;
+mod fixtures;
+mod grants;
+mod limits;
+mod names;
+mod ownership;
+mod queue;
+mod store;
+mod syntax;
+mod waking;

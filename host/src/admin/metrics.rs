@@ -1,0 +1,108 @@
+//! Metrics. They are collected from the live units at each scrape, so a removed plugin leaves no series behind.
+
+use std::fmt;
+
+use prometheus_client::collector::Collector;
+use prometheus_client::encoding::{DescriptorEncoder, EncodeMetric};
+use prometheus_client::metrics::TypedMetric;
+use prometheus_client::metrics::counter::Counter;
+use prometheus_client::metrics::gauge::ConstGauge;
+use prometheus_client::registry::Registry;
+
+use crate::supervisor::{Status, UnitStatus};
+use crate::unit::Stats;
+
+pub const CONTENT_TYPE: &str = "application/openmetrics-text; version=1.0.0; charset=utf-8";
+
+type Labels = Vec<(&'static str, String)>;
+
+pub fn render(status: Status) -> String {
+    let mut registry = Registry::with_prefix("oarlock");
+    registry.register_collector(Box::new(Scrape(status)));
+    let mut text = String::new();
+    // Writing to a string can't fail.
+    _ = prometheus_client::encoding::text::encode(&mut text, &registry);
+    text
+}
+
+struct Scrape(Status);
+
+impl fmt::Debug for Scrape {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("Scrape")
+    }
+}
+
+fn labels(unit: &UnitStatus, more: &[(&'static str, &str)]) -> Labels {
+    let own = [("plugin", unit.core.id.plugin.as_str()), ("class", &unit.class)];
+    own.iter().chain(more).map(|(name, value)| (*name, (*value).to_owned())).collect()
+}
+
+fn family<M: EncodeMetric + TypedMetric>(
+    encoder: &mut DescriptorEncoder,
+    name: &str,
+    help: &str,
+    mut series: impl Iterator<Item = (Labels, M)>,
+) -> fmt::Result {
+    let mut family = encoder.encode_descriptor(name, help, None, M::TYPE)?;
+    series.try_for_each(|(labels, metric)| metric.encode(family.encode_family(&labels)?))
+}
+
+/// `ConstGauge` does not say its type, which a family needs even when it is empty.
+struct Gauge(usize);
+
+impl TypedMetric for Gauge {
+    const TYPE: prometheus_client::metrics::MetricType = prometheus_client::metrics::MetricType::Gauge;
+}
+
+impl EncodeMetric for Gauge {
+    fn encode(&self, encoder: prometheus_client::encoding::MetricEncoder) -> fmt::Result {
+        ConstGauge::new(self.0 as u64).encode(encoder)
+    }
+
+    fn metric_type(&self) -> prometheus_client::metrics::MetricType {
+        Self::TYPE
+    }
+}
+
+impl Collector for Scrape {
+    fn encode(&self, mut encoder: DescriptorEncoder) -> fmt::Result {
+        let out = &mut encoder;
+        let units = || self.0.plugins.iter().flat_map(|plugin| &plugin.units);
+        let gauges = |value: fn(&UnitStatus) -> usize| units().map(move |unit| (labels(unit, &[]), Gauge(value(unit))));
+        let counters = |more: &'static [(&'static str, &str)], counter: fn(&Stats) -> &Counter| {
+            units().map(move |unit| (labels(unit, more), counter(&unit.core.stats).clone()))
+        };
+
+        let reconciles = units().flat_map(|unit| {
+            let counts = unit.core.stats.reconciles.lock().clone().into_iter();
+            counts.map(|((controller, result), count)| {
+                (labels(unit, &[("controller", controller.as_str()), ("result", result)]), count)
+            })
+        });
+        family(out, "reconcile", "Reconciles, by how they ended.", reconciles)?;
+        let durations = units().map(|unit| (labels(unit, &[]), unit.core.stats.seconds.clone()));
+        family(out, "reconcile_duration_seconds", "How long reconciles took.", durations)?;
+        let writes = counters(&[("result", "sent")], |stats| &stats.writes_sent)
+            .chain(counters(&[("result", "skipped")], |stats| &stats.writes_skipped));
+        family(out, "writes", "Writes that were sent, or skipped because they would change nothing.", writes)?;
+        let dropped = counters(&[("what", "log")], |stats| &stats.logs_dropped)
+            .chain(counters(&[("what", "event")], |stats| &stats.events_dropped));
+        family(out, "dropped", "Log lines and Events that were dropped as floods or repeats, or failed.", dropped)?;
+        family(
+            out,
+            "unsettled",
+            "Times that a key was held back because it kept writing.",
+            counters(&[], |stats| &stats.holds),
+        )?;
+        family(out, "leader", "Whether this host leads the unit.", gauges(|unit| unit.leader.into()))?;
+        family(out, "queue_depth", "Keys that wait for a worker.", gauges(|unit| unit.queued))?;
+        family(out, "reconciles_running", "Keys that have a worker.", gauges(|unit| unit.running))?;
+        let errors = self
+            .0
+            .plugins
+            .iter()
+            .map(|plugin| (vec![("plugin", plugin.name.clone())], Gauge(plugin.error.is_some().into())));
+        family(out, "plugin_error", "Whether /status shows an error for the plugin.", errors)
+    }
+}

@@ -1,0 +1,50 @@
+//! The admin port: health, readiness, metrics and status.
+
+mod metrics;
+
+use std::sync::Arc;
+
+use axum::http::{StatusCode, header};
+use axum::routing::get;
+use axum::{Json, Router};
+
+use crate::supervisor::Overview;
+use crate::tasks::Tasks;
+
+pub fn router(overview: &Arc<Overview>, tasks: &Tasks) -> Router {
+    let (tasks, ready, measured, shown) = (tasks.clone(), overview.clone(), overview.clone(), overview.clone());
+    let health = async move || match tasks.failed() {
+        None => (StatusCode::OK, "ok\n".to_owned()),
+        Some(task) => (StatusCode::INTERNAL_SERVER_ERROR, format!("the {task} task has died\n")),
+    };
+    let readiness = async move || {
+        if ready.is_ready() { (StatusCode::OK, "ok\n") } else { (StatusCode::SERVICE_UNAVAILABLE, "loading plugins\n") }
+    };
+    Router::new()
+        .route("/healthz", get(health))
+        .route("/readyz", get(readiness))
+        .route(
+            "/metrics",
+            get(async move || ([(header::CONTENT_TYPE, metrics::CONTENT_TYPE)], metrics::render(measured.status()))),
+        )
+        .route("/status", get(async move || Json(shown.status())))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[tokio::test(flavor = "multi_thread")]
+    async fn a_background_task_that_panics_fails_healthz() {
+        let tasks = Tasks::default();
+        let listener = tokio::net::TcpListener::bind("127.0.0.1:0").await.unwrap();
+        let url = format!("http://{}/healthz", listener.local_addr().unwrap());
+        tokio::spawn(axum::serve(listener, router(&Arc::default(), &tasks)).into_future());
+
+        tasks.spawn("orderly", async {}).await.unwrap();
+        assert_eq!(ureq::get(&url).call().unwrap().status(), 200);
+
+        tasks.spawn("doomed", async { panic!("on purpose") }).await.unwrap();
+        assert!(matches!(ureq::get(&url).call(), Err(ureq::Error::StatusCode(500))));
+    }
+}

@@ -1,0 +1,163 @@
+//! One watch and cache per kind and scope, shared by all plugins.
+//!
+//! Locks are taken in one order: a watch's store, then whatever its listeners lock.
+
+mod follow;
+mod view;
+mod watch;
+
+use std::collections::HashMap;
+use std::hash::Hash;
+use std::sync::{Arc, Weak};
+use std::time::Duration;
+
+use oarlock_core::call::CallError;
+use oarlock_core::kind::{Kind, Resource};
+use oarlock_core::object::Id;
+use oarlock_core::store::{Change, Fact};
+use parking_lot::Mutex;
+
+pub use view::{View, ViewSpec};
+pub use watch::Watch;
+
+use crate::cluster::{Cluster, Query};
+use crate::tasks::Tasks;
+
+/// Hears of each change to a cache at the moment that readers can first see it. It must not read any cache.
+pub trait Listener: Send + Sync {
+    fn changed(&self, kind: &Kind, change: &Change);
+}
+
+/// Listeners that stay subscribed for as long as they live.
+#[derive(Default)]
+struct Listeners(Mutex<Vec<Weak<dyn Listener>>>);
+
+impl Listeners {
+    fn add(&self, listener: Weak<dyn Listener>) {
+        let mut listeners = self.0.lock();
+        listeners.retain(|listener| listener.strong_count() > 0);
+        listeners.push(listener);
+    }
+}
+
+impl Listener for Listeners {
+    fn changed(&self, kind: &Kind, change: &Change) {
+        self.0.lock().iter().filter_map(Weak::upgrade).for_each(|listener| listener.changed(kind, change));
+    }
+}
+
+/// Whether a cache can be read; the best first.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Condition {
+    Synced,
+    /// Whole, but falling behind while the watch fails for this reason.
+    Lagging(String),
+    Starting,
+    /// Not readable, for this reason.
+    Failing(String),
+    /// The cluster does not serve the kind.
+    Missing,
+}
+
+impl Condition {
+    pub fn is_readable(&self) -> bool {
+        matches!(self, Self::Synced | Self::Lagging(_))
+    }
+}
+
+pub struct Caches {
+    context: Context,
+    watches: Shared<Query, Watch>,
+    views: Shared<ViewSpec, View>,
+}
+
+/// What every watch and view works with.
+#[derive(Clone)]
+struct Context {
+    cluster: Cluster,
+    tasks: Tasks,
+    watch_timeout: Duration,
+    progress: tokio::sync::watch::Sender<()>,
+}
+
+impl Caches {
+    pub fn new(cluster: Cluster, tasks: Tasks, watch_timeout: Duration) -> Arc<Self> {
+        let context = Context { cluster, tasks, watch_timeout, progress: tokio::sync::watch::Sender::new(()) };
+        Arc::new(Self { context, watches: Shared::default(), views: Shared::default() })
+    }
+
+    /// A watch runs for as long as someone holds it.
+    pub fn watch(&self, query: &Query) -> Arc<Watch> {
+        self.watches.get(query, || Watch::start(query.clone(), &self.context))
+    }
+
+    pub fn view(self: &Arc<Self>, spec: &ViewSpec) -> Arc<View> {
+        self.views.get(spec, || View::start(spec.clone(), self))
+    }
+
+    /// Signals whenever a cache's condition changes or a list finishes.
+    pub fn progress(&self) -> tokio::sync::watch::Receiver<()> {
+        self.context.progress.subscribe()
+    }
+
+    /// Reads an object from the API server, and tells the caches of its version.
+    pub async fn refresh(&self, resource: &Resource, id: &Id) -> Result<Fact, CallError> {
+        let fact = self.context.cluster.look_up(resource, id).await?;
+        self.record(resource, &fact);
+        Ok(fact)
+    }
+
+    /// Tells the caches of one version what a live read showed.
+    pub fn record(&self, resource: &Resource, fact: &Fact) {
+        for watch in self.holders(resource, &fact.id).iter().filter(|watch| watch.query().resource == *resource) {
+            watch.record(fact);
+        }
+    }
+
+    /// Tells every cache what a write did. Only the server can convert, so other versions are read from there.
+    pub async fn record_write(&self, resource: &Resource, fact: &Fact) -> Result<(), CallError> {
+        for watch in self.holders(resource, &fact.id) {
+            let own = &watch.query().resource;
+            if own == resource || fact.object.is_none() {
+                watch.record(fact);
+            } else if watch.condition() != Condition::Missing {
+                watch.record(&self.context.cluster.look_up(own, &fact.id).await?);
+            }
+        }
+        Ok(())
+    }
+
+    fn holders(&self, resource: &Resource, id: &Id) -> Vec<Arc<Watch>> {
+        let holds = |query: &Query| {
+            query.resource.is_same(resource) && (query.namespace.is_empty() || *query.namespace == *id.namespace)
+        };
+        self.watches
+            .0
+            .lock()
+            .iter()
+            .filter(|(query, _)| holds(query))
+            .filter_map(|(_, watch)| watch.upgrade())
+            .collect()
+    }
+}
+
+/// Values that are shared for as long as anyone uses them.
+struct Shared<K, V>(Mutex<HashMap<K, Weak<V>>>);
+
+impl<K, V> Default for Shared<K, V> {
+    fn default() -> Self {
+        Self(Mutex::default())
+    }
+}
+
+impl<K: Clone + Eq + Hash, V> Shared<K, V> {
+    fn get(&self, key: &K, make: impl FnOnce() -> V) -> Arc<V> {
+        let mut all = self.0.lock();
+        all.get(key).and_then(Weak::upgrade).unwrap_or_else(|| {
+            all.retain(|_, value| value.strong_count() > 0);
+            let value = Arc::new(make());
+            all.insert(key.clone(), Arc::downgrade(&value));
+            value
+        })
+    }
+}

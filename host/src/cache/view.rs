@@ -1,0 +1,157 @@
+//! One kind across all the namespaces in which a plugin uses it.
+
+use std::sync::{Arc, Weak};
+use std::time::Duration;
+
+use oarlock_core::Moment;
+use oarlock_core::access::Scope;
+use oarlock_core::backoff::Backoff;
+use oarlock_core::filter::Filter;
+use oarlock_core::kind::{Kind, Resource};
+use oarlock_core::object::{Extent, Id, Object};
+use oarlock_core::selector::Selector;
+use parking_lot::Mutex;
+
+use super::{Caches, Condition, Listener, Listeners, Watch};
+use crate::cluster::Query;
+use crate::tasks::Task;
+
+const REDISCOVER: Backoff = Backoff { first: Duration::from_millis(200), most: Duration::from_secs(5) };
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct ViewSpec {
+    pub kind: Kind,
+    /// The name by which the kind was granted.
+    pub plural: String,
+    /// None: the kind is only discovered.
+    pub scope: Option<Scope>,
+    pub selector: Selector,
+    pub extent: Extent,
+}
+
+pub struct View {
+    served: Arc<Mutex<Result<Arc<Served>, Condition>>>,
+    listeners: Arc<Listeners>,
+    _discovery: Task,
+}
+
+/// A kind that the cluster was found to serve, and its watches by namespace.
+struct Served {
+    resource: Arc<Resource>,
+    watches: Vec<Arc<Watch>>,
+}
+
+impl Served {
+    fn condition(&self) -> Condition {
+        self.watches.iter().map(|watch| watch.condition()).max().unwrap_or(Condition::Synced)
+    }
+}
+
+impl View {
+    pub(super) fn start(spec: ViewSpec, caches: &Arc<Caches>) -> Self {
+        let (served, listeners) = (Arc::new(Mutex::new(Err(Condition::Starting))), Arc::new(Listeners::default()));
+        let discovery =
+            discover(spec, caches.clone(), served.clone(), Arc::downgrade(&listeners) as Weak<dyn Listener>);
+        Self { served, listeners, _discovery: caches.context.tasks.spawn("discovery", discovery) }
+    }
+
+    pub fn condition(&self) -> Condition {
+        let served = self.served.lock().clone();
+        served.map_or_else(|condition| condition, |served| served.condition())
+    }
+
+    /// The resource, if the view can be read.
+    pub fn resource(&self) -> Result<Arc<Resource>, Condition> {
+        let served = self.served.lock().clone()?;
+        let condition = served.condition();
+        if condition.is_readable() { Ok(served.resource.clone()) } else { Err(condition) }
+    }
+
+    pub fn subscribe(&self, listener: Weak<dyn Listener>) {
+        self.listeners.add(listener);
+    }
+
+    pub fn get(&self, id: &Id) -> Option<Arc<Object>> {
+        self.watches(Some(&id.namespace)).first()?.get(id)
+    }
+
+    /// By namespace and then name.
+    pub fn list(&self, filter: &Filter) -> Vec<Arc<Object>> {
+        self.watches(filter.namespace.as_deref()).iter().flat_map(|watch| watch.list(filter)).collect()
+    }
+
+    /// What the view's watches in `namespace`, or all of them, ask the server for.
+    pub fn queries(&self, namespace: Option<&str>) -> Vec<Query> {
+        self.watches(namespace).iter().map(|watch| watch.query().clone()).collect()
+    }
+
+    /// See [`Watch::catch_up_to`].
+    pub fn catch_up_to(&self, moment: Moment) -> bool {
+        self.watches(None).iter().filter(|watch| !watch.catch_up_to(moment)).count() == 0
+    }
+
+    fn watches(&self, namespace: Option<&str>) -> Vec<Arc<Watch>> {
+        let covers = |own: &str| own.is_empty() || namespace.is_none_or(|namespace| namespace == own);
+        let served = self.served.lock();
+        served
+            .iter()
+            .flat_map(|served| &served.watches)
+            .filter(|watch| covers(&watch.query().namespace))
+            .cloned()
+            .collect()
+    }
+}
+
+/// Finds the kind and starts its watches, and does so again whenever it goes missing.
+async fn discover(
+    spec: ViewSpec,
+    caches: Arc<Caches>,
+    served: Arc<Mutex<Result<Arc<Served>, Condition>>>,
+    listener: Weak<dyn Listener>,
+) {
+    let mut progress = caches.progress();
+    let mut failures = 0;
+    loop {
+        let found = match caches.context.cluster.discover(&spec.kind).await {
+            Ok(Some(resource)) if resource.plural == spec.plural => Ok(resource),
+            Ok(Some(Resource { plural, .. })) => Err(Condition::Failing(format!(
+                "the cluster calls it {plural:?}, not {:?}; the module must declare that plural",
+                spec.plural
+            ))),
+            Ok(None) => Err(Condition::Missing),
+            // Otherwise each hiccup would pause the units for which this kind is optional.
+            Err(_) if served.lock().as_ref().err() == Some(&Condition::Missing) => Err(Condition::Missing),
+            Err(error) => Err(Condition::Failing(error.message)),
+        };
+        // Watches of a kind that went missing are dropped first, so that new ones start at once and from a list.
+        let before = std::mem::replace(&mut *served.lock(), found.clone().and(Err(Condition::Starting))).err();
+        if let Ok(resource) = found {
+            let watches: Vec<_> = queries(&spec, &resource).iter().map(|query| caches.watch(query)).collect();
+            for watch in &watches {
+                watch.subscribe(listener.clone());
+            }
+            let current = Arc::new(Served { resource: Arc::new(resource), watches });
+            *served.lock() = Ok(current.clone());
+            caches.context.progress.send_replace(());
+            while current.condition() != Condition::Missing && progress.changed().await.is_ok() {
+                failures = 0;
+            }
+            *served.lock() = Err(Condition::Missing);
+        } else if before != found.err() {
+            caches.context.progress.send_replace(());
+        }
+        failures += 1;
+        tokio::time::sleep(REDISCOVER.delay(failures, fastrand::u8(..))).await;
+    }
+}
+
+fn queries(spec: &ViewSpec, resource: &Resource) -> Vec<Query> {
+    let namespaces = match &spec.scope {
+        None => Vec::new(),
+        Some(Scope::Namespaces(namespaces)) if resource.namespaced => namespaces.iter().map(String::as_str).collect(),
+        Some(_) => vec![""],
+    };
+    let query =
+        |namespace| Query { selector: spec.selector.clone(), extent: spec.extent, ..Query::all(resource, namespace) };
+    namespaces.into_iter().map(query).collect()
+}

@@ -1,0 +1,113 @@
+//! One shared cache, as its readers see it.
+
+use std::sync::{Arc, Weak};
+
+use oarlock_core::Moment;
+use oarlock_core::filter::Filter;
+use oarlock_core::object::{Extent, Id, Object};
+use oarlock_core::store::{Change, Fact, Store};
+use parking_lot::Mutex;
+use tokio::sync::Notify;
+
+use super::{Condition, Context, Listener, Listeners, follow};
+use crate::cluster::Query;
+use crate::tasks::Task;
+
+pub struct Watch {
+    cache: Arc<Cache>,
+    _follower: Task,
+}
+
+/// What a watch's readers share with the task that follows the server.
+pub(super) struct Cache {
+    pub query: Query,
+    pub store: Mutex<Store>,
+    pub progress: Mutex<Progress>,
+    pub list_wanted: Notify,
+    listeners: Listeners,
+}
+
+pub(super) struct Progress {
+    pub condition: Condition,
+    /// When the newest finished list began.
+    pub listed_at: Option<Moment>,
+    /// Someone needs a list that begins after this.
+    pub wanted_since: Option<Moment>,
+}
+
+impl Cache {
+    /// Changes the store and tells the listeners in one step, so that no reader sees a change before they have.
+    pub fn update<C: IntoIterator<Item = Change>>(&self, update: impl FnOnce(&mut Store) -> C) {
+        let mut store = self.store.lock();
+        for change in update(&mut store) {
+            self.listeners.changed(&self.query.resource.kind, &change);
+        }
+    }
+}
+
+impl Watch {
+    pub(super) fn start(query: Query, context: &Context) -> Self {
+        let cache = Arc::new(Cache {
+            query,
+            store: Mutex::default(),
+            progress: Mutex::new(Progress { condition: Condition::Starting, listed_at: None, wanted_since: None }),
+            list_wanted: Notify::new(),
+            listeners: Listeners::default(),
+        });
+        Self { _follower: context.tasks.spawn("watch", follow::run(cache.clone(), context.clone())), cache }
+    }
+
+    pub fn query(&self) -> &Query {
+        &self.cache.query
+    }
+
+    pub fn condition(&self) -> Condition {
+        self.cache.progress.lock().condition.clone()
+    }
+
+    pub fn subscribe(&self, listener: Weak<dyn Listener>) {
+        self.cache.listeners.add(listener);
+    }
+
+    /// Subscribes, and first tells the listener of each object that is already there.
+    pub fn replay_to(&self, listener: &Weak<dyn Listener>) {
+        let mut store = self.cache.store.lock();
+        self.subscribe(listener.clone());
+        let Some(listener) = listener.upgrade() else { return };
+        for object in store.list(&Filter::default()) {
+            let change = Change { id: object.id.clone(), old: None, new: Some(object) };
+            listener.changed(&self.query().resource.kind, &change);
+        }
+    }
+
+    pub fn get(&self, id: &Id) -> Option<Arc<Object>> {
+        self.cache.store.lock().get(id)
+    }
+
+    pub fn list(&self, filter: &Filter) -> Vec<Arc<Object>> {
+        self.cache.store.lock().list(filter)
+    }
+
+    /// Whether the cache holds all that was written before `moment`. If not, it starts to catch up.
+    pub fn catch_up_to(&self, moment: Moment) -> bool {
+        let mut progress = self.cache.progress.lock();
+        if progress.listed_at < Some(moment) && progress.wanted_since < Some(moment) {
+            progress.wanted_since = Some(moment);
+            self.cache.list_wanted.notify_one();
+        }
+        progress.listed_at >= Some(moment)
+    }
+
+    /// Takes a fact about a whole object, as the watch itself would have told it.
+    pub(super) fn record(&self, fact: &Fact) {
+        let Query { resource, selector, extent, .. } = self.query();
+        let object = match (fact.object.as_ref().filter(|object| selector.matches(object)), extent) {
+            (Some(whole), Extent::Metadata) => match whole.to_metadata(&resource.kind) {
+                Ok(metadata) => Some(Arc::new(metadata)),
+                Err(_) => return,
+            },
+            (object, _) => object.cloned(),
+        };
+        self.cache.update(|store| store.learned(Fact { object, ..fact.clone() }));
+    }
+}

@@ -1,0 +1,86 @@
+//! `oarlock inspect`
+
+use std::fmt::Write as _;
+use std::path::PathBuf;
+
+use oarlock_core::descriptor::{Controller, DescribeRequest, Descriptor, KindUse};
+use oarlock_core::grants::rules_for;
+use oarlock_core::names::UnitId;
+use oarlock_core::size::Size;
+
+use crate::loader;
+use crate::tasks::Tasks;
+use crate::wasm::{Engine, EngineOptions};
+
+/// Enough for any language's runtime to start; the host will apply the manifest's own limit.
+const MEMORY: Size = Size::mebibytes(512);
+
+/// Show what a module watches and asks for. Needs no cluster.
+#[derive(clap::Args)]
+pub struct Inspect {
+    /// A .wasm module
+    file: PathBuf,
+}
+
+impl Inspect {
+    pub async fn run(self) -> anyhow::Result<()> {
+        let engine = Engine::new(EngineOptions::default(), &Tasks::default())?;
+        let module = loader::open(&engine, &self.file, None).await?;
+        let payer = UnitId::loading(&"inspect".parse().map_err(anyhow::Error::msg)?);
+        let descriptor = loader::describe(&engine, &module, &payer, MEMORY, &DescribeRequest::default()).await;
+        let descriptor = descriptor.map_err(|problem| anyhow::anyhow!("{}: {problem}", self.file.display()))?;
+        super::show(&format!(
+            "digest: {}\nworld:  oarlock:reconcile@{}\n{}",
+            module.digest,
+            module.world,
+            explain(&descriptor)
+        ));
+        Ok(())
+    }
+}
+
+fn explain(descriptor: &Descriptor) -> String {
+    let mut text = String::new();
+    let mut section = |title: &str, lines: Vec<String>| {
+        _ = writeln!(text, "\n{title}:{}", if lines.is_empty() { " none" } else { "" });
+        for line in lines {
+            _ = writeln!(text, "  {line}");
+        }
+    };
+    section("controllers", descriptor.controllers.iter().map(controller).collect());
+    section("watches", descriptor.kinds.iter().filter(|usage| usage.is_watched()).map(watch).collect());
+    section("grants", rules_for(descriptor.needs()).iter().map(|rule| format!("- {rule}")).collect());
+    text
+}
+
+fn with_notes(head: String, notes: impl IntoIterator<Item = Option<String>>) -> String {
+    [head].into_iter().chain(notes.into_iter().flatten()).collect::<Vec<_>>().join(", ")
+}
+
+fn controller(controller: &Controller) -> String {
+    let primary = controller.primary_kind().map_or("a singleton".into(), |kind| kind.to_string());
+    let per_class = controller.per_class.as_ref().map(|rule| {
+        let annotation = rule.annotation.as_ref().map(|name| format!("the annotation {}", name.escape_debug()));
+        let field = rule.field.as_ref().map(|field| field.to_string().escape_debug().to_string());
+        let places: Vec<String> = field.into_iter().chain(annotation).collect();
+        if places.is_empty() { "per class".into() } else { format!("per class by {}", places.join(" or else ")) }
+    });
+    let notes = [
+        per_class,
+        (!controller.selector.is_empty()).then(|| format!("matching {}", controller.selector)),
+        controller.finalizer.then(|| "with a finalizer".into()),
+        controller.ignore_status.then(|| "ignoring changes of status".into()),
+    ];
+    with_notes(format!("{}: {primary}", controller.name), notes)
+}
+
+fn watch(usage: &KindUse) -> String {
+    let notes = [
+        usage.children.then(|| "as children".into()),
+        (!usage.selector.is_empty()).then(|| format!("matching {}", usage.selector)),
+        usage.metadata_only.then(|| "metadata only".into()),
+        usage.optional.then(|| "optional".into()),
+    ];
+    let indexes = usage.indexes.iter().map(|field| Some(format!("indexed by {}", field.to_string().escape_debug())));
+    with_notes(usage.kind().to_string(), notes.into_iter().chain(indexes))
+}

@@ -1,0 +1,80 @@
+//! The command line: a file per command.
+
+mod add;
+mod inspect;
+mod manifest_edit;
+mod release;
+mod run;
+
+use std::process::ExitCode;
+
+use clap::{Parser, Subcommand};
+use oarlock_core::size::Size;
+use oarlock_core::text::printable;
+
+/// The namespace of the Leases, outside a pod and unless one is named.
+const DEFAULT_NAMESPACE: &str = "oarlock-system";
+
+/// Runs Kubernetes controllers that are shipped as .wasm files.
+#[derive(Parser)]
+#[command(name = "oarlock", version)]
+struct Cli {
+    #[command(subcommand)]
+    command: Command,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    Run(run::Run),
+    Inspect(inspect::Inspect),
+    Add(add::Add),
+    Release(release::Release),
+    /// The child process in which the host compiles a module.
+    #[command(hide = true)]
+    CompileModule {
+        #[arg(long)]
+        memory: Size,
+        #[arg(long)]
+        compact: bool,
+    },
+}
+
+pub fn main() -> ExitCode {
+    let result = match Cli::parse().command {
+        Command::Run(run) => block_on(run.run()),
+        Command::Inspect(inspect) => block_on(inspect.run()),
+        Command::Add(add) => block_on(add.run()),
+        Command::Release(release) => block_on(release.run()),
+        Command::CompileModule { memory, compact } => crate::wasm::compile_in_this_process(memory, compact),
+    };
+    result.unwrap_or_else(|error| {
+        eprintln!("error: {}", printable(&format!("{error:#}")));
+        ExitCode::FAILURE
+    })
+}
+
+fn block_on(command: impl Future<Output = anyhow::Result<()>>) -> anyhow::Result<ExitCode> {
+    let runtime = tokio::runtime::Runtime::new()?;
+    let result = runtime.block_on(command);
+    runtime.shutdown_background();
+    result.map(|()| ExitCode::SUCCESS)
+}
+
+/// Prints lines that hold text from modules, files or the cluster. A reader that has left, like `head`, is no error.
+fn show(text: &str) {
+    use std::io::Write as _;
+    for line in text.lines() {
+        _ = writeln!(std::io::stdout(), "{}", printable(line));
+    }
+}
+
+/// The host's own namespace: the named one, else the pod's, else the default.
+fn host_namespace(
+    named: Option<oarlock_core::names::Namespace>,
+    settings: &crate::cluster::Settings,
+) -> anyhow::Result<oarlock_core::names::Namespace> {
+    named.map_or_else(
+        || settings.pod_namespace.as_deref().unwrap_or(DEFAULT_NAMESPACE).parse().map_err(anyhow::Error::msg),
+        Ok,
+    )
+}

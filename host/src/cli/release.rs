@@ -1,0 +1,144 @@
+//! `oarlock release`
+
+use std::collections::HashSet;
+use std::sync::Arc;
+
+use anyhow::{Context as _, bail, ensure};
+use oarlock_core::call::{CallError, Reason};
+use oarlock_core::kind::Resource;
+use oarlock_core::names::{Class, Namespace, PluginName, UnitId};
+use oarlock_core::object::{Extent, Object};
+use oarlock_core::text::printable;
+use oarlock_core::write::Request;
+use serde_json::{Value, json};
+
+use super::show;
+use crate::cluster::{Cluster, Query, Settings};
+use crate::leader::{Lease, leases_in};
+
+const ATTEMPTS: usize = 5;
+
+/// Take a removed plugin's finalizers off every object, so that deletions no longer wait for it.
+///
+/// Its clean-up is not run. This uses your own rights, and needs no manifest and no host.
+#[derive(clap::Args)]
+pub struct Release {
+    /// The plugin's name
+    plugin: PluginName,
+    /// Only the finalizers of this class
+    #[arg(long)]
+    class: Option<Class>,
+    /// List the objects, and change nothing
+    #[arg(long)]
+    dry_run: bool,
+    /// The host's namespace, whose Leases show whether the plugin still runs [default: the pod's, else oarlock-system]
+    #[arg(long, value_name = "NS")]
+    namespace: Option<Namespace>,
+}
+
+impl Release {
+    pub async fn run(self) -> anyhow::Result<()> {
+        let settings = Settings::find().await?;
+        let (cluster, namespace) = (settings.connect()?, super::host_namespace(self.namespace.clone(), &settings)?);
+        if !self.dry_run {
+            self.check_removed(&cluster, &namespace).await?;
+        }
+        let prefix = UnitId { plugin: self.plugin.clone(), class: self.class.clone() }.finalizer_prefix();
+        let (mut found, mut failures) = (HashSet::new(), 0);
+        let mut fail = |what: &str, error: &CallError| {
+            failures += 1;
+            eprintln!("{}", printable(&format!("can't {what}: {error}")));
+        };
+        for api_version in api_versions(&cluster).await? {
+            let resources = cluster
+                .resources(&api_version)
+                .await
+                .inspect_err(|error| fail(&format!("look into {api_version}"), error));
+            let has_finalizers =
+                |verbs: &[String]| ["list", "patch"].iter().all(|verb| verbs.iter().any(|own| own == verb));
+            for (resource, _) in resources.into_iter().flatten().filter(|(_, verbs)| has_finalizers(verbs)) {
+                let query = Query { extent: Extent::Metadata, ..Query::all(&resource, "") };
+                let listed = cluster.list(&query, |object| object).await;
+                let objects = listed
+                    .inspect_err(|error| fail(&format!("list {}", resource.kind), error))
+                    .into_iter()
+                    .flat_map(|(_, all)| all);
+                for object in objects.filter(|object| object.finalizers.iter().any(|name| name.starts_with(&prefix))) {
+                    let name = format!("{} {}", resource.kind.kind, object.id);
+                    if found.contains(&object.uid) {
+                        continue;
+                    }
+                    match if self.dry_run {
+                        Ok(())
+                    } else {
+                        release(&cluster, &resource, object.clone(), &prefix).await
+                    } {
+                        Ok(()) => {
+                            show(&name);
+                            found.insert(object.uid.clone());
+                        }
+                        Err(error) => fail(&format!("release {name}"), &error),
+                    }
+                }
+            }
+        }
+        show(&format!("{} {} objects", if self.dry_run { "would release" } else { "released" }, found.len()));
+        ensure!(failures == 0, "{failures} steps failed, so finalizers may remain");
+        Ok(())
+    }
+
+    async fn check_removed(&self, cluster: &Cluster, namespace: &Namespace) -> anyhow::Result<()> {
+        let (_, leases) = cluster
+            .list(&leases_in(namespace), |lease| lease)
+            .await
+            .context("can't tell whether the plugin still runs")?;
+        for lease in leases.iter().map(|lease| Lease::read(lease)) {
+            let is_meant =
+                |unit: &UnitId| unit.plugin == self.plugin && (self.class.is_none() || unit.class == self.class);
+            let expiry = lease.renewed.and_then(|renewed| renewed.checked_add(lease.record.duration).ok());
+            if lease.unit.as_ref().is_some_and(is_meant)
+                && !lease.record.holder.is_empty()
+                && expiry > Some(jiff::Timestamp::now())
+            {
+                bail!(
+                    "plugin \"{}\" still runs on {}; remove its manifest or class first",
+                    self.plugin,
+                    lease.record.holder
+                );
+            }
+        }
+        Ok(())
+    }
+}
+
+/// Every version of every group, since a kind need not be served at its group's preferred one.
+async fn api_versions(cluster: &Cluster) -> anyhow::Result<Vec<String>> {
+    let groups: Value = serde_json::from_str(&cluster.get("/apis".into()).await?)?;
+    let versions =
+        groups["groups"].as_array().into_iter().flatten().filter_map(|group| group["versions"].as_array()).flatten();
+    Ok(["v1"]
+        .into_iter()
+        .chain(versions.filter_map(|version| version["groupVersion"].as_str()))
+        .map(Into::into)
+        .collect())
+}
+
+async fn release(
+    cluster: &Cluster,
+    resource: &Resource,
+    mut object: Arc<Object>,
+    prefix: &str,
+) -> Result<(), CallError> {
+    for _ in 0..ATTEMPTS {
+        let kept: Vec<_> = object.finalizers.iter().filter(|name| !name.starts_with(prefix)).collect();
+        let patch = json!({"metadata": {"finalizers": kept, "resourceVersion": object.version.as_str()}});
+        match cluster.send(Request::merge_patch(resource.object_path(&object.id, ""), &patch)).await {
+            Err(error) if error.reason == Reason::Conflict => {}
+            Err(error) if error.reason != Reason::NotFound => return Err(error),
+            _ => return Ok(()),
+        }
+        let Some(newer) = cluster.look_up(resource, &object.id).await?.object else { return Ok(()) };
+        object = newer;
+    }
+    Err(Reason::Conflict.error("it keeps changing"))
+}

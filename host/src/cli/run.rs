@@ -1,0 +1,145 @@
+//! `oarlock run`
+
+use std::io::IsTerminal as _;
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::{Context as _, ensure};
+use humantime::parse_duration;
+use oarlock_core::election::Timings;
+use oarlock_core::names::Namespace;
+use oarlock_core::size::Size;
+use tokio::signal::unix::{SignalKind, signal};
+use tokio_util::sync::CancellationToken;
+use tracing_subscriber::EnvFilter;
+use tracing_subscriber::filter::LevelFilter;
+
+use crate::cache::Caches;
+use crate::cluster::Settings;
+use crate::leader::Elections;
+use crate::supervisor::Overview;
+use crate::tasks::Tasks;
+use crate::unit::Services;
+use crate::wasm::{CompileLimits, Engine, EngineOptions};
+use crate::{admin, source, supervisor};
+
+/// Run the plugins in a folder, and swap them as their files change.
+///
+/// Finds its cluster as kubectl does, or from inside a pod. RUST_LOG sets how much is logged.
+#[derive(clap::Args)]
+#[allow(clippy::doc_markdown)]
+pub struct Run {
+    /// The folder of manifests and modules
+    #[arg(long, value_name = "DIR")]
+    plugins: PathBuf,
+    /// The host's own namespace, for its Leases [default: the pod's, else oarlock-system]
+    #[arg(long, value_name = "NS")]
+    namespace: Option<Namespace>,
+    /// Where to serve /healthz, /readyz, /metrics and /status
+    #[arg(long, value_name = "HOST:PORT", default_value = "127.0.0.1:9780")]
+    admin_address: String,
+    /// Log one JSON object per line
+    #[arg(long)]
+    log_json: bool,
+
+    /// How long other replicas wait after a Lease was last renewed
+    #[arg(long, value_name = "TIME", default_value = "15s", value_parser = parse_duration, help_heading = "Timings")]
+    lease_duration: Duration,
+    /// How long a leader goes on writing without a renewal
+    #[arg(long, value_name = "TIME", default_value = "10s", value_parser = parse_duration, help_heading = "Timings")]
+    renew_deadline: Duration,
+    /// The time between renewals
+    #[arg(long, value_name = "TIME", default_value = "2s", value_parser = parse_duration, help_heading = "Timings")]
+    retry_period: Duration,
+    /// How long a watch may last, and so how long a dead one can go unnoticed
+    #[arg(long, value_name = "TIME", default_value = "2m", value_parser = parse_duration, help_heading = "Timings")]
+    watch_timeout: Duration,
+
+    /// The most memory for all running reconciles together
+    #[arg(long, value_name = "SIZE", default_value_t = EngineOptions::default().guest_memory, help_heading = "Limits")]
+    guest_memory: Size,
+    /// The most memory for compiling one module
+    #[arg(long, value_name = "SIZE", default_value_t = CompileLimits::default().memory, help_heading = "Limits")]
+    compile_memory: Size,
+    /// The most time for compiling one module
+    #[arg(long, value_name = "TIME", default_value_t = CompileLimits::default().timeout.into(), help_heading = "Limits")]
+    compile_timeout: humantime::Duration,
+}
+
+impl Run {
+    pub async fn run(self) -> anyhow::Result<()> {
+        let timings =
+            Timings { lease: self.lease_duration, renew_deadline: self.renew_deadline, retry: self.retry_period };
+        timings.check().map_err(anyhow::Error::msg)?;
+        let watch_timeouts = Duration::from_secs(2)..=Duration::from_hours(1);
+        ensure!(watch_timeouts.contains(&self.watch_timeout), "--watch-timeout must be from 2s to 1h");
+        start_logging(self.log_json);
+        let (mut terminate, mut interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
+
+        let tasks = Tasks::default();
+        let plugins = source::follow(self.plugins.clone(), &tasks)?;
+        let settings = Settings::find().await?;
+        let namespace = super::host_namespace(self.namespace, &settings)?;
+        let listener = tokio::net::TcpListener::bind(&self.admin_address)
+            .await
+            .with_context(|| format!("can't listen on {}; choose another --admin-address", self.admin_address))?;
+        tracing::info!(
+            cluster = %settings.server(), %namespace, plugins = %self.plugins.display(), admin = %listener.local_addr()?,
+            "oarlock {} is starting", env!("CARGO_PKG_VERSION"),
+        );
+
+        let cluster = settings.connect()?;
+        let election_cluster = {
+            let runtime = election_runtime(&tasks)?;
+            let _inside = runtime.enter();
+            settings.connect()?
+        };
+        let compile = CompileLimits { timeout: self.compile_timeout.into(), memory: self.compile_memory };
+        let services = Arc::new(Services {
+            caches: Caches::new(cluster.clone(), tasks.clone(), self.watch_timeout),
+            elections: Elections::new(&election_cluster, tasks.clone(), namespace, timings, self.watch_timeout),
+            engine: Engine::new(EngineOptions { guest_memory: self.guest_memory, compile }, &tasks)?,
+            cluster,
+            tasks: tasks.clone(),
+        });
+
+        let (overview, shutdown) = (Arc::new(Overview::default()), CancellationToken::new());
+        let admin = axum::serve(listener, admin::router(&overview, &tasks));
+        let _admin = tasks.spawn("admin", async { _ = admin.await });
+        let supervisor = tasks.spawn("supervisor", supervisor::run(services, plugins, overview, shutdown.clone()));
+        tokio::select! {
+            _ = terminate.recv() => {}
+            _ = interrupt.recv() => {}
+        }
+        tracing::info!("stopping");
+        shutdown.cancel();
+        tokio::select! {
+            _ = supervisor => tracing::info!("stopped"),
+            _ = interrupt.recv() => tracing::warn!("interrupted again; Leases that are still held are left to run out"),
+        }
+        Ok(())
+    }
+}
+
+/// A runtime on a thread of its own, which runs for as long as the process does.
+fn election_runtime(tasks: &Tasks) -> anyhow::Result<tokio::runtime::Handle> {
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
+    let handle = runtime.handle().clone();
+    tasks.thread("elections", move || runtime.block_on(std::future::pending()))?;
+    Ok(handle)
+}
+
+fn start_logging(json: bool) {
+    let mut filter = EnvFilter::builder().with_default_directive(LevelFilter::INFO.into()).from_env_lossy();
+    // The host reports failed requests itself, and these libraries would trace what passes through them.
+    for silenced in ["kube_client=off", "wasmtime_wasi=off", "oarlock::wasm::bindings=off"] {
+        filter = silenced.parse().into_iter().fold(filter, EnvFilter::add_directive);
+    }
+    let logs = tracing_subscriber::fmt().with_env_filter(filter).with_writer(std::io::stderr).with_target(false);
+    if json {
+        logs.json().with_current_span(false).init();
+    } else {
+        logs.with_ansi(std::io::stderr().is_terminal()).init();
+    }
+}

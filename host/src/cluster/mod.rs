@@ -1,0 +1,145 @@
+//! Requests to the API server. This is the only code that imports `kube`, for its kubeconfig, TLS and credentials.
+
+mod read;
+mod watch;
+
+use std::path::Path;
+use std::sync::Arc;
+use std::time::Duration;
+
+use http::header::{ACCEPT, CONTENT_TYPE, USER_AGENT};
+use kube::client::Body;
+use kube::config::{KubeConfigOptions, Kubeconfig};
+use oarlock_core::call::{CallError, Reason};
+use oarlock_core::write::Request;
+use parking_lot::Mutex;
+use tokio::runtime::Handle;
+use tokio_util::task::AbortOnDropHandle;
+
+pub use read::Query;
+pub use watch::Event;
+
+const REQUEST_TIMEOUT: Duration = Duration::from_mins(1);
+const JSON: &str = "application/json";
+
+#[derive(Debug, thiserror::Error)]
+pub enum Error {
+    #[error("found no cluster; set KUBECONFIG, or run in a pod: {0}")]
+    NoCluster(#[from] kube::config::KubeconfigError),
+    #[error("can't use the cluster's settings: {0}")]
+    Client(#[from] Box<kube::Error>),
+}
+
+/// Where a cluster is, and how to log in.
+#[derive(Clone)]
+pub struct Settings {
+    config: kube::Config,
+    /// The namespace of the pod that this process runs in, if its service account is used.
+    pub pod_namespace: Option<String>,
+}
+
+impl Settings {
+    /// Finds the cluster as kubectl does, or else from inside a pod.
+    pub async fn find() -> Result<Self, Error> {
+        match kube::Config::from_kubeconfig(&KubeConfigOptions::default()).await {
+            Ok(config) => Ok(Self { config, pod_namespace: None }),
+            Err(error) => {
+                let config = kube::Config::incluster().map_err(|_| error)?;
+                Ok(Self { pod_namespace: Some(config.default_namespace.clone()), config })
+            }
+        }
+    }
+
+    pub async fn from_file(kubeconfig: &Path) -> Result<Self, Error> {
+        let file = Kubeconfig::read_from(kubeconfig)?;
+        let config = kube::Config::from_custom_kubeconfig(file, &KubeConfigOptions::default()).await?;
+        Ok(Self { config, pod_namespace: None })
+    }
+
+    pub fn server(&self) -> String {
+        self.config.cluster_url.to_string()
+    }
+
+    /// A client with its own connections, which run on the current runtime whoever uses it.
+    pub fn connect(&self) -> Result<Cluster, Error> {
+        crate::tls::install_provider();
+        let mut config = self.config.clone();
+        // kube would otherwise resend a write for minutes, long after the Lease that allowed it is lost.
+        config.default_retry = false;
+        // Every request has a deadline of its own, and a watch may rightly be silent for long.
+        config.read_timeout = None;
+        let client = kube::Client::try_from(config.clone()).map_err(Box::new)?;
+        Ok(Cluster { client: Arc::new((config, Mutex::new(client))), home: Handle::current() })
+    }
+}
+
+#[derive(Clone)]
+pub struct Cluster {
+    client: Arc<(kube::Config, Mutex<kube::Client>)>,
+    home: Handle,
+}
+
+impl Cluster {
+    /// The runtime that drives this client's connections.
+    pub fn home(&self) -> &Handle {
+        &self.home
+    }
+
+    /// Sends a request once, and returns the body of a successful reply.
+    pub async fn send(&self, request: Request) -> Result<String, CallError> {
+        self.exchange(request, JSON).await
+    }
+
+    pub async fn get(&self, path: String) -> Result<String, CallError> {
+        self.send(Request::get(path)).await
+    }
+
+    async fn exchange(&self, request: Request, accept: &'static str) -> Result<String, CallError> {
+        let cluster = self.clone();
+        let exchange = tokio::time::timeout(REQUEST_TIMEOUT, async move {
+            let body =
+                cluster.open(request, accept).await?.collect_bytes().await.map_err(|error| unreachable(&error))?;
+            String::from_utf8(body.into()).map_err(|error| malformed(&error))
+        });
+        let timely = if Handle::current().id() == self.home.id() {
+            exchange.await
+        } else {
+            AbortOnDropHandle::new(self.home.spawn(exchange)).await.map_err(|error| unreachable(&error))?
+        };
+        timely.map_err(|error| unreachable(&error))?
+    }
+
+    async fn open(&self, request: Request, accept: &'static str) -> Result<Body, CallError> {
+        let request = (http::Request::builder().method(request.method).uri(request.path))
+            .header(CONTENT_TYPE, request.content_type)
+            .header(ACCEPT, accept)
+            .header(USER_AGENT, concat!("oarlock/", env!("CARGO_PKG_VERSION")))
+            .body(Body::from(request.body.into_bytes()))
+            .map_err(|error| Reason::Invalid.error(format!("can't make the request: {error}")))?;
+        let (head, body) = self.client()?.send(request).await.map_err(|error| unreachable(&error))?.into_parts();
+        if head.status.is_success() {
+            return Ok(body);
+        }
+        Err(CallError::from_status(head.status.as_u16(), &body.collect_bytes().await.unwrap_or_default()))
+    }
+
+    /// kube renews tokens by itself, but a certificate from a credential helper takes a new client.
+    fn client(&self) -> Result<kube::Client, CallError> {
+        let (config, client) = &*self.client;
+        let mut client = client.lock();
+        if client.valid_until().is_some_and(|expiry| expiry <= jiff::Timestamp::now()) {
+            *client = kube::Client::try_from(config.clone()).map_err(|error| unreachable(&error))?;
+        }
+        Ok(client.clone())
+    }
+}
+
+fn unreachable(error: &dyn std::error::Error) -> CallError {
+    let cause = std::iter::successors(Some(error), |error| error.source()).last().unwrap_or(error);
+    Reason::Unavailable.error(format!("no answer from the API server: {cause}"))
+}
+
+/// For a reply that is not what the API promises.
+pub fn malformed(error: &dyn std::error::Error) -> CallError {
+    Reason::Other.error(format!("can't read the API server's reply: {error}"))
+}

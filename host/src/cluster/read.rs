@@ -1,0 +1,144 @@
+//! Discovery, lists and single reads.
+
+use std::sync::Arc;
+
+use oarlock_core::call::{CallError, Reason};
+use oarlock_core::kind::{Kind, Resource, encode};
+use oarlock_core::object::{Extent, Id, Object, Version};
+use oarlock_core::selector::Selector;
+use oarlock_core::store::Fact;
+use oarlock_core::write::Request;
+use serde::Deserialize;
+use serde_json::value::RawValue;
+
+use super::{Cluster, JSON, malformed};
+
+const PAGE: usize = 500;
+const METADATA_LIST: &str = "application/json;as=PartialObjectMetadataList;g=meta.k8s.io;v=v1,application/json";
+
+/// What a list or watch asks for.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct Query {
+    pub resource: Resource,
+    /// Empty: all.
+    pub namespace: String,
+    pub selector: Selector,
+    pub extent: Extent,
+}
+
+impl Query {
+    /// Every whole object of a resource in `namespace`.
+    pub fn all(resource: &Resource, namespace: &str) -> Self {
+        Self {
+            resource: resource.clone(),
+            namespace: namespace.into(),
+            selector: Selector::default(),
+            extent: Extent::Whole,
+        }
+    }
+
+    pub(super) fn path(&self, parameters: &str) -> String {
+        let path = format!("{}?{parameters}", self.resource.collection_path(&self.namespace));
+        if self.selector.is_empty() {
+            path
+        } else {
+            format!("{path}&labelSelector={}", encode(&self.selector.to_string()))
+        }
+    }
+
+    pub(super) fn parse(&self, json: &RawValue) -> Result<Arc<Object>, CallError> {
+        Object::parse(json.get(), &self.resource.kind, self.extent).map(Arc::new).map_err(|error| malformed(&error))
+    }
+}
+
+#[derive(Deserialize)]
+struct Page<'a> {
+    metadata: PageMetadata,
+    #[serde(borrow)]
+    items: Option<Vec<&'a RawValue>>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct PageMetadata {
+    resource_version: Version,
+    r#continue: String,
+}
+
+#[derive(Deserialize)]
+struct ResourceList {
+    resources: Vec<ListedResource>,
+}
+
+#[derive(Deserialize)]
+struct ListedResource {
+    name: String,
+    kind: String,
+    namespaced: bool,
+    #[serde(default)]
+    verbs: Vec<String>,
+}
+
+impl Cluster {
+    /// How the cluster serves `kind`, if it does.
+    pub async fn discover(&self, kind: &Kind) -> Result<Option<Resource>, CallError> {
+        match self.resources(&kind.api_version).await {
+            Ok(all) => Ok(all.into_iter().map(|(resource, _)| resource).find(|resource| resource.kind == *kind)),
+            Err(error) if error.reason == Reason::NotFound => Ok(None),
+            Err(error) => Err(error),
+        }
+    }
+
+    /// The resources of one group and version, each with its verbs.
+    pub async fn resources(&self, api_version: &str) -> Result<Vec<(Resource, Vec<String>)>, CallError> {
+        let body = self.get(Kind::new(api_version, "").discovery_path()).await?;
+        let list: ResourceList = serde_json::from_str(&body).map_err(|error| malformed(&error))?;
+        let resource = |ListedResource { name, kind, namespaced, verbs }| {
+            (Resource { kind: Kind::new(api_version, &kind), plural: name, namespaced }, verbs)
+        };
+        Ok(list.resources.into_iter().filter(|listed| !listed.name.contains('/')).map(resource).collect())
+    }
+
+    /// The current objects, read in pages, and the version of that state. Each passes through `keep`.
+    pub async fn list(
+        &self,
+        query: &Query,
+        keep: impl Fn(Arc<Object>) -> Arc<Object>,
+    ) -> Result<(Version, Vec<Arc<Object>>), CallError> {
+        let (mut objects, mut token) = (Vec::new(), String::new());
+        loop {
+            let (metadata, page) = self.page(query, &format!("limit={PAGE}&continue={}", encode(&token))).await?;
+            objects.extend(page.into_iter().map(&keep));
+            if metadata.r#continue.is_empty() {
+                return Ok((metadata.resource_version, objects));
+            }
+            token = metadata.r#continue;
+        }
+    }
+
+    /// One object's current state. This is a list, because a get gives no version for an object that is absent.
+    pub async fn look_up(&self, resource: &Resource, id: &Id) -> Result<Fact, CallError> {
+        let (version, object) = self.named(&Query::all(resource, &id.namespace), &id.name).await?;
+        Ok(object.map_or(Fact { id: id.clone(), version, object: None }, Fact::present))
+    }
+
+    /// The version that the server's storage has reached.
+    pub async fn current_version(&self, query: &Query) -> Result<Version, CallError> {
+        Ok(self.named(&Query { extent: Extent::Metadata, ..query.clone() }, "oarlock-probe").await?.0)
+    }
+
+    async fn named(&self, query: &Query, name: &str) -> Result<(Version, Option<Arc<Object>>), CallError> {
+        let escaped = name.replace('\\', "\\\\").replace(',', "\\,").replace('=', "\\=");
+        let (metadata, objects) =
+            self.page(query, &format!("fieldSelector=metadata.name%3D{}", encode(&escaped))).await?;
+        Ok((metadata.resource_version, objects.into_iter().find(|object| &*object.id.name == name)))
+    }
+
+    async fn page(&self, query: &Query, parameters: &str) -> Result<(PageMetadata, Vec<Arc<Object>>), CallError> {
+        let accept = if query.extent == Extent::Metadata { METADATA_LIST } else { JSON };
+        let body = self.exchange(Request::get(query.path(parameters)), accept).await?;
+        let page: Page = serde_json::from_str(&body).map_err(|error| malformed(&error))?;
+        let objects = page.items.into_iter().flatten().map(|item| query.parse(item)).collect::<Result<_, _>>()?;
+        Ok((page.metadata, objects))
+    }
+}

@@ -1,0 +1,68 @@
+//! One watch request.
+
+use std::time::Duration;
+
+use futures::{Stream, StreamExt as _, TryStreamExt as _};
+use http_body_util::BodyExt as _;
+use oarlock_core::call::CallError;
+use oarlock_core::kind::encode;
+use oarlock_core::object::{Extent, Version};
+use oarlock_core::store::Fact;
+use oarlock_core::write::Request;
+use serde::Deserialize;
+use serde_json::value::RawValue;
+use tokio_util::codec::{FramedRead, LinesCodec};
+use tokio_util::io::StreamReader;
+
+use super::{Cluster, JSON, Query, malformed, unreachable};
+
+const METADATA: &str = "application/json;as=PartialObjectMetadata;g=meta.k8s.io;v=v1,application/json";
+
+pub enum Event {
+    Fact(Fact),
+    /// Everything up to this version has been told.
+    Bookmark(Version),
+}
+
+#[derive(Deserialize)]
+struct Line<'a> {
+    r#type: &'a str,
+    #[serde(borrow)]
+    object: &'a RawValue,
+}
+
+impl Cluster {
+    /// The changes after `version`. The server ends the stream after `timeout`.
+    pub async fn watch<'a>(
+        &self,
+        query: &'a Query,
+        version: &Version,
+        timeout: Duration,
+    ) -> Result<impl Stream<Item = Result<Event, CallError>> + use<'a>, CallError> {
+        let path = query.path(&format!(
+            "watch=true&allowWatchBookmarks=true&resourceVersion={}&timeoutSeconds={}",
+            encode(version.as_str()),
+            timeout.as_secs().max(1),
+        ));
+        let body =
+            self.open(Request::get(path), if query.extent == Extent::Metadata { METADATA } else { JSON }).await?;
+        let bytes = StreamReader::new(body.into_data_stream().map_err(std::io::Error::other));
+        Ok(FramedRead::new(bytes, LinesCodec::new())
+            .map(|line| event(query, &line.map_err(|error| unreachable(&error))?)))
+    }
+}
+
+fn event(query: &Query, line: &str) -> Result<Event, CallError> {
+    let Line { r#type, object } = serde_json::from_str(line).map_err(|error| malformed(&error))?;
+    if r#type == "ERROR" {
+        let status: serde_json::Value = serde_json::from_str(object.get()).unwrap_or_default();
+        let code = status["code"].as_u64().and_then(|code| code.try_into().ok()).unwrap_or(500);
+        return Err(CallError::from_status(code, object.get().as_bytes()));
+    }
+    let fact = Fact::present(query.parse(object)?);
+    Ok(match r#type {
+        "BOOKMARK" => Event::Bookmark(fact.version),
+        "DELETED" => Event::Fact(Fact { object: None, ..fact }),
+        _ => Event::Fact(fact),
+    })
+}

@@ -1,0 +1,122 @@
+//! Every unit's Lease, as the watch shows it, and who claims which class.
+
+use std::collections::HashMap;
+use std::sync::{Arc, Weak};
+
+use oarlock_core::Moment;
+use oarlock_core::claims::{Claims, Rival, Verdict, judge};
+use oarlock_core::kind::Kind;
+use oarlock_core::names::{Namespace, PluginName, UnitId};
+use oarlock_core::store::Change;
+use parking_lot::Mutex;
+use tokio::sync::watch;
+
+use super::lease::{Lease, leases_in};
+use crate::cache::{Caches, Condition, Listener, Watch};
+use crate::clock;
+
+pub struct Board {
+    watch: Arc<Watch>,
+    state: Mutex<State>,
+    news: watch::Sender<()>,
+    progress: watch::Receiver<()>,
+}
+
+#[derive(Default)]
+struct State {
+    /// By name, each with the moment at which it last changed.
+    leases: HashMap<Arc<str>, (Lease, Moment)>,
+    /// The plugins that this host is asked to run, with their units' claims once they are loaded.
+    local: HashMap<PluginName, Option<HashMap<UnitId, Claims>>>,
+}
+
+/// Signals when a Lease changes hands or a claim changes, but not on renewals.
+pub struct News(watch::Receiver<()>, watch::Receiver<()>);
+
+impl News {
+    pub async fn next(&mut self) {
+        tokio::select! {
+            Ok(()) = self.0.changed() => {}
+            Ok(()) = self.1.changed() => {}
+        }
+    }
+}
+
+impl Board {
+    pub(super) fn start(caches: &Caches, namespace: &Namespace) -> Arc<Self> {
+        let board = Arc::new(Self {
+            watch: caches.watch(&leases_in(namespace)),
+            state: Mutex::default(),
+            news: watch::Sender::new(()),
+            progress: caches.progress(),
+        });
+        board.watch.replay_to(&(Arc::downgrade(&board) as Weak<dyn Listener>));
+        board
+    }
+
+    pub fn news(&self) -> News {
+        News(self.news.subscribe(), self.progress.clone())
+    }
+
+    /// Until it is loaded, a plugin is taken to claim what its Leases say, so that a slow start costs it nothing.
+    pub fn expect(&self, plugin: &PluginName) {
+        self.edit(|state| _ = state.local.entry(plugin.clone()).or_default());
+    }
+
+    pub fn loaded(&self, plugin: &PluginName, claims: HashMap<UnitId, Claims>) {
+        self.edit(|state| _ = state.local.insert(plugin.clone(), Some(claims)));
+    }
+
+    pub fn forget(&self, plugin: &PluginName) {
+        self.edit(|state| _ = state.local.remove(plugin));
+    }
+
+    /// Whether `unit` may act on `claims`.
+    ///
+    /// A Lease outlives its plugin, so it only counts while this host has that plugin or some host holds it.
+    pub fn verdict(&self, unit: &UnitId, claims: &Claims) -> Verdict {
+        if claims.is_empty() {
+            return Verdict::Clear;
+        }
+        if !self.condition().is_readable() {
+            return Verdict::Wait;
+        }
+        let (state, now) = (self.state.lock(), clock::now());
+        let rival = |(lease, changed_at): &(Lease, Moment)| {
+            let id = lease.unit.as_ref().filter(|id| id.plugin != unit.plugin)?;
+            let leading = !lease.record.holder.is_empty() && now < *changed_at + lease.record.duration;
+            let local = state.local.get(&id.plugin);
+            let loaded = local.and_then(|units| units.as_ref()?.get(id));
+            let stored = (leading || local.is_some_and(Option::is_none)).then_some(&lease.claims);
+            let claims = loaded.into_iter().chain(stored).flatten().cloned().collect();
+            Some(Rival { plugin: id.plugin.clone(), claims, seniority: lease.seniority.clone(), leading })
+        };
+        let rivals: Vec<Rival> = state.leases.values().filter_map(rival).collect();
+        judge(claims, state.leases.get(unit.name().as_str()).map(|(lease, _)| &lease.seniority), &rivals)
+    }
+
+    pub(super) fn condition(&self) -> Condition {
+        self.watch.condition()
+    }
+
+    pub(super) fn lease(&self, name: &str) -> Option<(Lease, Moment)> {
+        self.state.lock().leases.get(name).cloned()
+    }
+
+    fn edit(&self, edit: impl FnOnce(&mut State)) {
+        edit(&mut self.state.lock());
+        self.news.send_replace(());
+    }
+}
+
+impl Listener for Board {
+    fn changed(&self, _: &Kind, change: &Change) {
+        let Some(new) = change.new.as_deref().map(Lease::read) else {
+            return self.edit(|state| _ = state.leases.remove(&change.id.name));
+        };
+        let old = self.state.lock().leases.insert(change.id.name.clone(), (new.clone(), clock::now()));
+        if old.is_none_or(|(old, _)| old.record.holder != new.record.holder || old.claims != new.claims) {
+            self.news.send_replace(());
+        }
+    }
+}

@@ -1,0 +1,263 @@
+//! Runs one unit's election: takes, keeps and releases its Lease.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use oarlock_core::Moment;
+use oarlock_core::call::{CallError, Reason};
+use oarlock_core::claims::{Claims, Verdict};
+use oarlock_core::election::Election;
+use oarlock_core::names::UnitId;
+use oarlock_core::object::{Extent, Id, Object, Version};
+use oarlock_core::text::printable;
+use oarlock_core::write::Request;
+use serde_json::json;
+use tokio::sync::watch;
+use tokio::time::timeout;
+
+use super::lease::{self, Bid, Lease};
+use super::{Elections, Leaving, Standing, Term, Wish};
+use crate::cache::Condition;
+use crate::clock;
+use crate::cluster::malformed;
+
+/// How long to wait for the replies to writes, and then for the release. Past it, the Lease is left to run out.
+const PATIENCE: Duration = Duration::from_secs(5);
+
+struct Elector {
+    elections: Arc<Elections>,
+    unit: UnitId,
+    id: Id,
+    election: Election,
+    /// The Lease as last seen, by any means.
+    lease: Option<Lease>,
+    /// The last version that the board showed.
+    watched: Version,
+    /// A bid was sent whose fate is unknown.
+    in_doubt: bool,
+    /// Terms that have ended but may still have writes under way.
+    ended: Vec<Arc<Term>>,
+    standing: Standing,
+    publish: watch::Sender<Standing>,
+}
+
+pub(super) async fn run(
+    elections: Arc<Elections>,
+    unit: UnitId,
+    mut wishes: watch::Receiver<Wish>,
+    publish: watch::Sender<Standing>,
+) {
+    let mut news = elections.board.news();
+    let mut elector = Elector {
+        id: Id::new(elections.namespace.as_str(), &unit.name()),
+        election: Election::new(&elections.identity, elections.timings),
+        elections,
+        unit,
+        lease: None,
+        watched: Version::default(),
+        in_doubt: false,
+        ended: Vec::new(),
+        standing: Standing::default(),
+        publish,
+    };
+    let mut claims = Claims::new();
+    let leaving = loop {
+        let wish = wishes.borrow_and_update().clone();
+        let wake_at = match wish {
+            Wish::NotYet => None,
+            Wish::Leave(leaving) => break leaving,
+            Wish::Stand(wanted) => {
+                if std::mem::replace(&mut claims, wanted) != claims {
+                    elector.election.hurry();
+                }
+                let mut later = wishes.clone();
+                tokio::select! {
+                    wake_at = elector.step(&claims) => Some(wake_at),
+                    _ = later.wait_for(|wish| matches!(wish, Wish::Leave(_))) => Some(Moment::ZERO),
+                }
+            }
+        };
+        tokio::select! {
+            () = clock::sleep_until(wake_at) => {}
+            () = news.next() => {}
+            changed = wishes.changed() => if changed.is_err() { break Leaving::ForNow },
+        }
+    };
+    if leaving == Leaving::ForGood {
+        claims.clear();
+    }
+    elector.resign(&claims).await;
+}
+
+impl Elector {
+    /// Does what is due, and returns when to look again.
+    async fn step(&mut self, claims: &Claims) -> Moment {
+        let verdict = self.review(claims);
+        let now = clock::now();
+        let look_again = now + self.elections.timings.retry;
+        if matches!(verdict, Verdict::Refused { .. }) {
+            self.resign(claims).await;
+        } else if self.elections.board.condition() == Condition::Starting {
+            // Its first list will show whether the Lease exists, and who else claims the class.
+        } else if now < self.election.next_write() {
+            return self
+                .election
+                .next_write()
+                .min(self.election.leads_until(now).unwrap_or(look_again))
+                .min(look_again);
+        } else {
+            self.bid(claims).await;
+            self.review(claims);
+            return Moment::ZERO;
+        }
+        look_again
+    }
+
+    /// Brings the term and the standing in line with all that is known.
+    fn review(&mut self, claims: &Claims) -> Verdict {
+        let board = self.elections.board.clone();
+        let listed = board.lease(&self.id.name);
+        if let Some((lease, seen_at)) = listed.as_ref().filter(|(lease, _)| lease.record.version != self.watched) {
+            self.watched = lease.record.version.clone();
+            if self.lease.as_ref().is_none_or(|known| known.record.version < self.watched) {
+                self.observe(Some(lease.clone()), *seen_at);
+            }
+        }
+        let verdict = board.verdict(&self.unit, claims);
+        self.standing.refusal = verdict.refusal();
+        let deadline = self.election.leads_until(clock::now()).filter(|_| self.standing.refusal.is_none());
+        if self.standing.term.as_ref().is_some_and(|term| !deadline.is_some_and(|deadline| term.extend(deadline))) {
+            tracing::warn!(lease = %self.id, "stopped leading");
+            self.end_term();
+        }
+        if let (None, Some(deadline)) = (&self.standing.term, deadline) {
+            tracing::info!(lease = %self.id, "leading");
+            self.standing.term = Some(Arc::new(Term::new(deadline)));
+        }
+        // Once the watch shows this bid, it has shown every claim made before it, and others will see ours.
+        let is_on_record =
+            |(lease, _): (Lease, Moment)| lease.record.holder == self.elections.identity && lease.claims == *claims;
+        if deadline.is_some() && verdict == Verdict::Clear && listed.is_some_and(is_on_record) {
+            self.standing.cleared.clone_from(claims);
+        }
+        self.publish();
+        verdict
+    }
+
+    async fn bid(&mut self, claims: &Claims) {
+        let (sent_at, timings) = (clock::now(), self.elections.timings);
+        // Half of the time that is left, so that one hung renewal leaves room for another.
+        let left = self.election.leads_until(sent_at).map_or(timings.renew_deadline, |end| end.saturating_sub(sent_at));
+        self.election.attempt(sent_at);
+        let attempt = timeout((left / 2).max(timings.retry), self.send_bid(claims, sent_at)).await;
+        let problem = match attempt {
+            Ok(Ok(())) => match self.elections.board.condition() {
+                Condition::Failing(why) => Some(format!("can't watch the Leases: {why}")),
+                _ => None,
+            },
+            Ok(Err(error)) => Some(format!("can't write the Lease {}: {error}", self.id)),
+            Err(_) => Some(format!("can't write the Lease {}: no answer in time", self.id)),
+        };
+        if let Some(problem) = problem.as_ref().filter(|_| problem != self.standing.problem) {
+            tracing::warn!("{}", printable(problem));
+        }
+        self.standing.problem = problem;
+    }
+
+    async fn send_bid(&mut self, claims: &Claims, sent_at: Moment) -> Result<(), CallError> {
+        let Elections { cluster, identity, timings, .. } = &*self.elections;
+        let bid = Bid { id: &self.id, unit: &self.unit, identity, duration: timings.lease, claims };
+        self.in_doubt = true;
+        match cluster.send(bid.request(self.lease.as_ref())).await {
+            Ok(reply) => {
+                let lease = parse(&reply)?;
+                self.election.won(lease.record.clone(), sent_at);
+                (self.lease, self.in_doubt) = (Some(lease), false);
+                Ok(())
+            }
+            Err(error) if error.reason == Reason::NotFound && self.lease.is_none() => self.create_namespace().await,
+            Err(error) if [404, 409, 422].contains(&error.code) => self.reread().await,
+            Err(error) => Err(error),
+        }
+    }
+
+    async fn create_namespace(&mut self) -> Result<(), CallError> {
+        let namespace = json!({"metadata": {"name": self.id.namespace}});
+        match self.elections.cluster.send(Request::json("POST", "/api/v1/namespaces".into(), &namespace)).await {
+            Err(error) if error.reason != Reason::AlreadyExists => return Err(error),
+            _ => self.election.hurry(),
+        }
+        Ok(())
+    }
+
+    async fn reread(&mut self) -> Result<(), CallError> {
+        let lease = match self.elections.cluster.get(lease::resource().object_path(&self.id, "")).await {
+            Ok(reply) => Some(parse(&reply)?),
+            Err(error) if error.reason == Reason::NotFound => None,
+            Err(error) => return Err(error),
+        };
+        self.observe(lease, clock::now());
+        self.in_doubt = false;
+        Ok(())
+    }
+
+    fn observe(&mut self, lease: Option<Lease>, seen_at: Moment) {
+        self.election.observe(lease.as_ref().map(|lease| lease.record.clone()), seen_at);
+        self.lease = lease;
+        self.standing.problem = None;
+    }
+
+    /// Stops leading, and frees the Lease once no write of this host can still land.
+    async fn resign(&mut self, claims: &Claims) {
+        self.end_term();
+        self.publish();
+        if !self.election.is_named() && !self.in_doubt {
+            return;
+        }
+        if timeout(PATIENCE, futures::future::join_all(self.ended.iter().map(|term| term.drained()))).await.is_err() {
+            return tracing::warn!(lease = %self.id, "a write has had no reply, so the Lease is left to run out");
+        }
+        if let Err(error) =
+            timeout(PATIENCE, self.release(claims)).await.unwrap_or(Err(Reason::Unavailable.error("no answer in time")))
+        {
+            tracing::warn!(lease = %self.id, "can't release the Lease: {}", printable(&error.message));
+        }
+    }
+
+    async fn release(&mut self, claims: &Claims) -> Result<(), CallError> {
+        loop {
+            if self.in_doubt {
+                self.reread().await?;
+            }
+            let Some(lease) = self.lease.as_ref().filter(|_| self.election.is_named()) else { return Ok(()) };
+            match self.elections.cluster.send(lease.release(claims)).await {
+                Ok(reply) => {
+                    tracing::info!(lease = %self.id, "released the Lease");
+                    self.observe(Some(parse(&reply)?), clock::now());
+                }
+                Err(error) if [404, 409].contains(&error.code) => self.in_doubt = true,
+                Err(error) => return Err(error),
+            }
+        }
+    }
+
+    fn end_term(&mut self) {
+        self.ended.retain(|term| term.has_writes());
+        self.ended.extend(self.standing.term.take().inspect(|term| term.end()));
+        self.standing.cleared.clear();
+    }
+
+    fn publish(&self) {
+        self.publish.send_if_modified(|shown| {
+            if let Some(refusal) = self.standing.refusal.as_ref().filter(|_| shown.refusal != self.standing.refusal) {
+                tracing::error!("refused: {}", printable(refusal));
+            }
+            std::mem::replace(shown, self.standing.clone()) != self.standing
+        });
+    }
+}
+
+fn parse(reply: &str) -> Result<Lease, CallError> {
+    let object = Object::parse(reply, &lease::resource().kind, Extent::Whole).map_err(|error| malformed(&error))?;
+    Ok(Lease::read(&object))
+}

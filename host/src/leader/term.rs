@@ -1,0 +1,59 @@
+//! One unbroken spell of leadership.
+
+use oarlock_core::Moment;
+use parking_lot::Mutex;
+use tokio_util::task::TaskTracker;
+use tokio_util::task::task_tracker::TaskTrackerToken;
+
+use crate::clock;
+
+/// A term ends by its own clock when its Lease is not renewed, even if the elector is stuck.
+pub struct Term {
+    pub began: Moment,
+    /// None once the term has been ended.
+    deadline: Mutex<Option<Moment>>,
+    writes: TaskTracker,
+}
+
+impl PartialEq for Term {
+    fn eq(&self, other: &Self) -> bool {
+        std::ptr::eq(self, other)
+    }
+}
+
+impl Term {
+    pub(super) fn new(deadline: Moment) -> Self {
+        Self { began: clock::now(), deadline: Mutex::new(Some(deadline)), writes: TaskTracker::new() }
+    }
+
+    pub fn is_open(&self) -> bool {
+        self.deadline.lock().is_some_and(|deadline| clock::now() < deadline)
+    }
+
+    /// Lets one write start. The Lease is not released while the token lives.
+    pub fn admit(&self) -> Option<TaskTrackerToken> {
+        // The token comes first, so that whoever ends the term meanwhile waits for it.
+        Some(self.writes.token()).filter(|_| self.is_open())
+    }
+
+    /// Moves the deadline of a term that is still open, and says whether it was.
+    pub(super) fn extend(&self, to: Moment) -> bool {
+        let mut deadline = self.deadline.lock();
+        *deadline = deadline.filter(|deadline| clock::now() < *deadline).map(|_| to);
+        deadline.is_some()
+    }
+
+    pub(super) fn end(&self) {
+        *self.deadline.lock() = None;
+        self.writes.close();
+    }
+
+    pub(super) fn has_writes(&self) -> bool {
+        !self.writes.is_empty()
+    }
+
+    /// Waits until the term has ended and every admitted write has had its reply.
+    pub(super) async fn drained(&self) {
+        self.writes.wait().await;
+    }
+}

@@ -1,0 +1,19 @@
+//! The oarlock host. `docs/architecture.md` says how its layers fit together.
+//!
+//! This library exists for the binary, the demo and the tests. It is not a stable interface.
+
+pub mod cli;
+pub mod cluster;
+pub mod control_plane;
+
+mod admin;
+mod cache;
+mod clock;
+mod leader;
+mod loader;
+mod source;
+mod supervisor;
+mod tasks;
+mod tls;
+mod unit;
+mod wasm;

@@ -1,0 +1,5 @@
+//! The `oarlock` command.
+
+fn main() -> std::process::ExitCode {
+    oarlock::cli::main()
+}

@@ -1,0 +1,64 @@
+//! Reads manifests and modules from files.
+
+use std::fs::File;
+use std::io::{self, Read as _};
+use std::path::{Path, PathBuf};
+
+use oarlock_core::manifest::Manifest;
+use oarlock_core::names::PluginName;
+use oarlock_core::size::Size;
+use oarlock_core::text::shorten;
+
+const MOST_MANIFEST: Size = Size::mebibytes(1);
+const MOST_MODULE: Size = Size::mebibytes(64);
+pub(super) const MANIFEST_EXTENSIONS: [&str; 3] = ["yaml", "yml", "json"];
+
+/// Where a plugin's manifest may be, the usual place first.
+pub fn manifest_paths(folder: &Path, name: &PluginName) -> [PathBuf; 3] {
+    MANIFEST_EXTENSIONS.map(|extension| folder.join(format!("{name}.{extension}")))
+}
+
+fn read(path: &Path, most: Size) -> io::Result<Vec<u8>> {
+    // Checked before opening, because opening a pipe would block.
+    let metadata = path.metadata()?;
+    if !metadata.is_file() {
+        return Err(io::Error::other("it is not a regular file"));
+    }
+    if metadata.len() > most.0 {
+        return Err(io::Error::other(format!("it has {} bytes, and the limit is {most}", metadata.len())));
+    }
+    let mut bytes = Vec::with_capacity(Size(metadata.len()).as_usize());
+    File::open(path)?.take(most.0).read_to_end(&mut bytes)?;
+    Ok(bytes)
+}
+
+pub fn read_module(path: &Path) -> io::Result<Vec<u8>> {
+    read(path, MOST_MODULE)
+}
+
+pub fn read_manifest_text(path: &Path) -> Result<String, String> {
+    let bytes = read(path, MOST_MANIFEST).map_err(|error| format!("can't read the file: {error}"))?;
+    String::from_utf8(bytes).map_err(|error| format!("the file is not UTF-8 text ({error}); save it as UTF-8"))
+}
+
+/// Reads the manifest of the file at `path`. An error names the place in the file, but not the file.
+pub fn parse_manifest(text: &str, path: &Path) -> Result<Manifest, String> {
+    // As for kubectl, a string in quotes stays a string. Unlike there, so does `no`.
+    let options = serde_saphyr::options! { strict_booleans: true, with_snippet: false };
+    let documents: Vec<Manifest> = serde_saphyr::from_str_multiple_with_options(text, options).map_err(|error| {
+        shorten(&error.render_with_formatter(&serde_saphyr::UserMessageFormatter), 1000).into_owned()
+    })?;
+    let manifest = match <[Manifest; 1]>::try_from(documents) {
+        Ok([manifest]) => manifest,
+        Err(none) if none.is_empty() => return Err("the file is empty; `oarlock add` writes a manifest".into()),
+        Err(many) => return Err(format!("the file holds {} plugins; give each a file of its own", many.len())),
+    };
+    let name = &manifest.metadata.name;
+    if path.file_stem().is_none_or(|stem| stem != name.as_str()) {
+        return Err(format!(
+            "metadata.name: the plugin is named \"{name}\", so its file must be {name}.yaml; rename one"
+        ));
+    }
+    manifest.spec.check()?;
+    Ok(manifest)
+}

@@ -1,0 +1,65 @@
+//! Turns the wanted plugins into running units.
+
+mod plugin;
+mod status;
+
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use futures::StreamExt as _;
+use futures::stream::FuturesUnordered;
+use oarlock_core::text::printable;
+use tokio::sync::watch;
+use tokio_util::sync::CancellationToken;
+use tracing::Instrument as _;
+
+pub use status::{Overview, Status, UnitStatus};
+
+use crate::source::{Found, Plugins};
+use crate::unit::Services;
+
+/// Runs until `shutdown`, and returns once every unit has stopped.
+///
+/// Each plugin has a task of its own, so none waits for another. The task ends when the plugin is removed and its
+/// Leases are released; only then can a plugin of that name start again.
+pub async fn run(
+    services: Arc<Services>,
+    mut source: watch::Receiver<Plugins>,
+    overview: Arc<Overview>,
+    shutdown: CancellationToken,
+) {
+    let mut wanted: HashMap<String, watch::Sender<Option<Found>>> = HashMap::new();
+    let mut tasks = FuturesUnordered::new();
+    loop {
+        let plugins = source.borrow_and_update().clone();
+        // Before any plugin starts, so that the quickest to load can't take a class that is another's.
+        for name in plugins.iter().filter(|(_, found)| found.has_manifest).filter_map(|(name, _)| name.parse().ok()) {
+            services.elections.board.expect(&name);
+        }
+        wanted.retain(|name, plugin| {
+            let found = plugins.get(name).cloned();
+            plugin.send_if_modified(|wanted| std::mem::replace(wanted, found.clone()) != found);
+            !plugin.is_closed()
+        });
+        for (name, found) in plugins {
+            wanted.entry(name).or_insert_with_key(|name| {
+                let (sender, receiver) = watch::channel(Some(found));
+                let work = plugin::run(services.clone(), overview.add(name), receiver, shutdown.clone());
+                tasks.push(
+                    services
+                        .tasks
+                        .spawn("plugin", work.instrument(tracing::error_span!("plugin", plugin = %printable(name)))),
+                );
+                sender
+            });
+        }
+        overview.started();
+        tokio::select! {
+            biased;
+            () = shutdown.cancelled() => break,
+            Ok(()) = source.changed() => {}
+            Some(_) = tasks.next(), if services.tasks.failed().is_none() => {}
+        }
+    }
+    while tasks.next().await.is_some() {}
+}

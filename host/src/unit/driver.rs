@@ -1,0 +1,123 @@
+//! Decides when a unit may work, and then starts its reconciles.
+
+use std::sync::Arc;
+
+use oarlock_core::access::Access;
+use oarlock_core::text::printable;
+use tokio::sync::oneshot;
+use tokio::task::JoinSet;
+use tracing::Instrument as _;
+
+use super::gate::Gate;
+use super::ledger::Ledger;
+use super::reconcile::{Job, reconcile};
+use super::waker::Waker;
+use super::{Core, Hindrance, Program};
+use crate::clock;
+use crate::leader::{Candidate, Leaving};
+
+/// The work of one term. Dropping it cancels the reconciles and forgets the queue.
+struct Leading {
+    gate: Gate,
+    ledger: Arc<Ledger>,
+    reconciles: JoinSet<()>,
+    /// None while the unit can't work.
+    shift: Option<Shift>,
+}
+
+/// A stretch of a term under one program, one manifest and one set of served kinds. Each begins by running every key.
+struct Shift {
+    program: Arc<Program>,
+    newest: Arc<Access>,
+    served: Vec<bool>,
+    _waker: Arc<Waker>,
+}
+
+pub async fn run(core: Arc<Core>, mut candidate: Candidate, mut stop: oneshot::Receiver<Leaving>) {
+    let (mut programs, mut manifests) = (core.program.subscribe(), core.newest.clone());
+    let mut progress = core.services.caches.progress();
+    let mut leading: Option<Leading> = None;
+    let mut hindered = None;
+    let leaving = loop {
+        let (program, newest) = (programs.borrow_and_update().clone(), manifests.borrow_and_update().clone());
+        let standing = candidate.standing.borrow_and_update().clone();
+        let hindrance = program.hindrance(&newest);
+        if let Some(reason) = hindrance.as_ref().filter(|_| hindrance != hindered).and_then(Hindrance::reason) {
+            tracing::warn!("not running: {}", printable(reason));
+        }
+        // A host with cold caches leaves the Lease to one that can use it.
+        if hindrance.is_none() || candidate.is_standing() {
+            candidate.stand(&program.claims);
+        }
+        if leading.as_ref().map(|leading| &leading.gate.term) != standing.term.as_ref() {
+            leading = standing.term.map(|term| Leading::new(Gate::new(term, core.services.cluster.clone())));
+            *core.ledger.lock() = leading.as_ref().map(|leading| leading.ledger.clone());
+        }
+        if let Some(leading) = &mut leading {
+            let is_caught_up = program.catch_up_to(leading.gate.term.began);
+            if is_caught_up && hindrance.is_none() && program.claims.is_subset(&standing.cleared) {
+                leading.work_on(program, newest);
+            } else {
+                leading.shift = None;
+            }
+        }
+        hindered = hindrance;
+        tokio::select! {
+            biased;
+            leaving = &mut stop => break leaving.unwrap_or(Leaving::ForNow),
+            Ok(()) = candidate.standing.changed() => {}
+            Ok(()) = programs.changed() => {}
+            Ok(()) = manifests.changed() => {}
+            Ok(()) = progress.changed() => {}
+            () = dispatch(&core, leading.as_mut()) => {}
+        }
+    };
+    let left = candidate.leave(leaving);
+    drop(leading);
+    _ = left.await;
+}
+
+impl Leading {
+    fn new(gate: Gate) -> Self {
+        Self { gate, ledger: Arc::default(), reconciles: JoinSet::new(), shift: None }
+    }
+
+    fn work_on(&mut self, program: Arc<Program>, newest: Arc<Access>) {
+        let served = program.served();
+        let is_current =
+            |shift: &Shift| Arc::ptr_eq(&shift.program, &program) && shift.newest == newest && shift.served == served;
+        if !self.shift.as_ref().is_some_and(is_current) {
+            // Listening starts before the scan, so that nothing falls between the two.
+            let waker = Waker::subscribe(&program, &self.ledger);
+            let keys = program.keys();
+            self.ledger.lock().rerun(keys, clock::now());
+            self.shift = Some(Shift { program, newest, served, _waker: waker });
+        }
+    }
+}
+
+/// Keeps the workers busy, and never returns.
+async fn dispatch(core: &Arc<Core>, leading: Option<&mut Leading>) {
+    let Some(Leading { gate, ledger, reconciles, shift: Some(Shift { program, .. }) }) = leading else {
+        return std::future::pending().await;
+    };
+    loop {
+        let mut next_due = None;
+        while reconciles.len() < program.blueprint.limits.workers {
+            let mut state = ledger.lock();
+            let Some((key, memory)) = state.start(clock::now()) else {
+                next_due = state.next_due();
+                break;
+            };
+            let span = tracing::error_span!("reconcile", key = %printable(&key.to_string()));
+            let job =
+                Job { core: core.clone(), program: program.clone(), ledger: ledger.clone(), gate: gate.clone(), key };
+            reconciles.spawn(reconcile(job, memory).instrument(span));
+        }
+        tokio::select! {
+            Some(_) = reconciles.join_next() => {}
+            () = ledger.bell.notified() => {}
+            () = clock::sleep_until(next_due) => {}
+        }
+    }
+}

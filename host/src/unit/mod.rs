@@ -1,0 +1,131 @@
+//! A unit at work: its queue, workers, read sets and write gate.
+
+mod driver;
+mod gate;
+mod ledger;
+mod pass;
+mod program;
+mod reconcile;
+mod reporter;
+mod stats;
+mod waker;
+
+use std::sync::Arc;
+
+use oarlock_core::access::Access;
+use oarlock_core::names::UnitId;
+use parking_lot::Mutex;
+use tokio::sync::{oneshot, watch};
+use tracing::Instrument as _;
+
+pub use program::{Hindrance, Program};
+pub use stats::Stats;
+
+use self::ledger::Ledger;
+use self::reporter::Reporter;
+use crate::cache::Caches;
+use crate::cluster::Cluster;
+use crate::leader::{Elections, Leaving, Standing};
+use crate::tasks::{Task, Tasks};
+use crate::wasm::{Engine, Lane};
+
+/// What all units share.
+pub struct Services {
+    pub cluster: Cluster,
+    pub caches: Arc<Caches>,
+    pub elections: Arc<Elections>,
+    pub engine: Engine,
+    pub tasks: Tasks,
+}
+
+pub struct Unit {
+    pub core: Arc<Core>,
+    stop: oneshot::Sender<Leaving>,
+    driver: Task,
+}
+
+/// What outlasts a unit's programs and terms.
+pub struct Core {
+    pub id: UnitId,
+    pub stats: Stats,
+    services: Arc<Services>,
+    program: watch::Sender<Arc<Program>>,
+    /// What the plugin's newest manifest allows. It binds a running program at once.
+    newest: watch::Receiver<Arc<Access>>,
+    standing: watch::Receiver<Standing>,
+    /// Set while this host leads.
+    ledger: Mutex<Option<Arc<Ledger>>>,
+    reporter: Reporter,
+    lane: Lane,
+}
+
+/// A unit, as `/status` shows it.
+pub struct Report {
+    pub leader: bool,
+    /// Why the unit can't work at all.
+    pub hindrance: Option<Hindrance>,
+    /// What is failing that it has outlasted so far.
+    pub trouble: Option<String>,
+    pub queued: usize,
+    pub running: usize,
+    pub unsettled: Vec<String>,
+}
+
+impl Unit {
+    pub fn start(services: &Arc<Services>, program: Arc<Program>, newest: watch::Receiver<Arc<Access>>) -> Self {
+        let id = program.blueprint.id.clone();
+        let span = tracing::error_span!(parent: None, "unit", plugin = %id.plugin, class = %id.class_text());
+        let candidate = span.in_scope(|| services.elections.candidate(&id));
+        let core = Arc::new(Core {
+            id,
+            stats: Stats::default(),
+            services: services.clone(),
+            program: watch::Sender::new(program),
+            newest,
+            standing: candidate.standing.clone(),
+            ledger: Mutex::default(),
+            reporter: Reporter::default(),
+            lane: services.engine.lane(),
+        });
+        let (stop, stopped) = oneshot::channel();
+        let driver = services.tasks.spawn("unit", driver::run(core.clone(), candidate, stopped).instrument(span));
+        Self { core, stop, driver }
+    }
+
+    /// Runs every key on `program` from now on. The Lease, the queue and the timers stay.
+    pub fn swap(&self, program: Arc<Program>) {
+        self.core.program.send_if_modified(|current| {
+            let differs = !current.is_same(&program);
+            if differs {
+                *current = program;
+            }
+            differs
+        });
+    }
+
+    /// Closes the write gate at once. The returned task ends when the Lease is released.
+    pub fn stop(self, leaving: Leaving) -> Task {
+        _ = self.stop.send(leaving);
+        self.driver
+    }
+}
+
+impl Core {
+    pub fn program(&self) -> Arc<Program> {
+        self.program.borrow().clone()
+    }
+
+    pub fn report(&self) -> Report {
+        let (program, standing, newest) =
+            (self.program(), self.standing.borrow().clone(), self.newest.borrow().clone());
+        let (queued, running, unsettled) = self.ledger.lock().clone().map(|ledger| ledger.load()).unwrap_or_default();
+        Report {
+            leader: standing.term.is_some_and(|term| term.is_open()),
+            hindrance: program.hindrance(&newest).or(standing.refusal.map(Hindrance::Refused)),
+            trouble: standing.problem.or_else(|| program.lag()),
+            queued,
+            running,
+            unsettled,
+        }
+    }
+}

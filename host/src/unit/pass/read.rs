@@ -1,0 +1,133 @@
+//! Reads, each of which joins the key's read set before it happens.
+
+use std::sync::Arc;
+
+use oarlock_core::call::{CallError, GetOptions, ListOptions, Lookup, Reason, Source, Target};
+use oarlock_core::filter::{Filter, Index};
+use oarlock_core::grants::Verb;
+use oarlock_core::kind::Kind;
+use oarlock_core::names::Namespace;
+use oarlock_core::object::{Extent, Object};
+use oarlock_core::reads::Read;
+use oarlock_core::store::Fact;
+
+use super::{Pass, Subject};
+use crate::cluster::Query;
+use crate::unit::program::Declared;
+
+fn is_live(from: Source, declared: Declared) -> bool {
+    from == Source::Live || (from == Source::Default && declared.usage.metadata_only)
+}
+
+fn text(object: &Object, managed_fields: bool) -> String {
+    if managed_fields { object.json_with_managed_fields() } else { object.json().to_owned() }
+}
+
+impl Pass {
+    pub(super) fn watch_object(&self, subject: &Subject) {
+        self.job.ledger.lock().read(&self.job.key, subject.kind(), Read::Object(subject.id.clone()));
+    }
+
+    /// The object as the API server has it now.
+    pub(super) async fn refresh(&self, subject: &Subject<'_>) -> Result<Option<Arc<Object>>, CallError> {
+        Ok(self.job.core.services.caches.refresh(&subject.resource, &subject.id).await?.object)
+    }
+
+    pub(super) async fn get_object(&self, target: &Target, options: &GetOptions) -> Result<Option<String>, CallError> {
+        let subject = self.subject(target, Verb::Get, &options.subresource)?;
+        self.watch_object(&subject);
+        if !options.subresource.is_empty() {
+            let reply =
+                self.job.core.services.cluster.get(subject.resource.object_path(&subject.id, &options.subresource));
+            return match reply.await {
+                Err(error) if error.reason == Reason::NotFound => Ok(None),
+                reply => reply.and_then(|reply| self.subresource_text(&subject, &reply)).map(Some),
+            };
+        }
+        let object = if is_live(options.from, subject.declared) {
+            // An object outside the selector is not watched, so showing it would make a read that never wakes.
+            self.refresh(&subject).await?.filter(|object| subject.declared.usage.selector.matches(object))
+        } else {
+            subject.declared.view.get(&subject.id)
+        };
+        self.saw(subject.kind(), &subject.id, object.clone());
+        Ok(object.map(|object| text(&object, options.managed_fields)))
+    }
+
+    /// What a subresource returned, which names its own kind.
+    pub(super) fn subresource_text(&self, subject: &Subject, reply: &str) -> Result<String, CallError> {
+        let mut value: serde_json::Value =
+            serde_json::from_str(reply).map_err(|error| crate::cluster::malformed(&error))?;
+        if let Some(metadata) = value.get_mut("metadata").and_then(|metadata| metadata.as_object_mut()) {
+            metadata.remove("managedFields");
+        }
+        if let Some(token) = value["status"]["token"].as_str().filter(|_| subject.kind().kind == "ServiceAccount") {
+            self.notes.lock().redactor.learn_bytes(token.as_bytes());
+        }
+        Ok(value.to_string())
+    }
+
+    pub(super) async fn list_objects(&self, kind: &Kind, options: ListOptions) -> Result<Vec<String>, CallError> {
+        let (declared, resource) = self.declared(kind, Verb::List, "")?;
+        let need = declared.usage.need(Verb::List, "");
+        let namespace = match options.namespace.as_deref().unwrap_or(&self.job.key.id.namespace) {
+            _ if !resource.namespaced => Some(""),
+            "" | "*" => None,
+            name => name.parse::<Namespace>().map(|_| Some(name)).map_err(|problem| Reason::Invalid.error(problem))?,
+        };
+        if let Some(namespace) = namespace.filter(|namespace| !self.granted(|access| access.allows_in(need, namespace)))
+        {
+            return Err(
+                Reason::Forbidden.error(format!("the manifest does not grant {need} in the namespace {namespace:?}"))
+            );
+        }
+        let index = match options.by {
+            Some(Lookup::Index { field, .. }) if !declared.usage.indexes.contains(&field) => {
+                return Err(Reason::Forbidden.error(format!("the module did not declare the index {field} on {kind}")));
+            }
+            Some(Lookup::Index { field, value }) => Some((Index::Field(field), value)),
+            Some(Lookup::Owner(uid)) => Some((Index::Owner, uid)),
+            None => None,
+        };
+        let filter = Arc::new(Filter { namespace: namespace.map(Into::into), selector: options.selector, index });
+        self.job.ledger.lock().read(&self.job.key, kind, Read::List(filter.clone()));
+
+        let mut objects = if is_live(options.from, declared) {
+            self.list_live(declared, &filter).await?
+        } else {
+            declared.view.list(&filter)
+        };
+        objects.retain(|object| self.granted(|access| access.allows(need, &object.id)));
+        let limit = self.job.program.blueprint.limits.memory;
+        if objects.iter().map(|object| object.json().len()).sum::<usize>() > limit.as_usize() {
+            return Err(Reason::Invalid.error(format!(
+                "the list of {} {} objects is larger than the module's {limit}; narrow it, or raise spec.limits.memory",
+                objects.len(),
+                kind.kind,
+            )));
+        }
+        let mut notes = self.notes.lock();
+        notes.handled(kind, objects.iter());
+        for object in &objects {
+            // A list does not move a pin: the module may still be acting on what it read before.
+            notes.seen.entry((kind.clone(), object.id.clone())).or_insert_with(|| Some(object.clone()));
+        }
+        Ok(objects.iter().map(|object| text(object, options.managed_fields)).collect())
+    }
+
+    async fn list_live(&self, declared: Declared<'_>, filter: &Filter) -> Result<Vec<Arc<Object>>, CallError> {
+        let services = &self.job.core.services;
+        let mut found = Vec::new();
+        for watched in declared.view.queries(filter.namespace.as_deref()) {
+            let namespace = filter.namespace.as_deref().map_or(watched.namespace, Into::into);
+            let query =
+                Query { namespace, selector: watched.selector.and(&filter.selector), extent: Extent::Whole, ..watched };
+            for object in services.cluster.list(&query, |object| object).await?.1 {
+                services.caches.record(&query.resource, &Fact::present(object.clone()));
+                found.extend(filter.matches(&object).then_some(object));
+            }
+        }
+        found.sort_by(|a, b| a.id.cmp(&b.id));
+        Ok(found)
+    }
+}

@@ -1,0 +1,101 @@
+//! Logs and Events. All text that a module had a hand in leaves through [`Pass::redact`].
+
+use std::fmt::Write as _;
+
+use oarlock_core::call::Target;
+use oarlock_core::text::{printable, shorten};
+use tracing::Level;
+
+use super::Pass;
+use crate::clock;
+use crate::unit::reporter::Event;
+
+const MOST_LINE: usize = 4096;
+const MOST_FRAME: usize = 200;
+
+/// `tracing` needs each level at compile time.
+macro_rules! at_level {
+    ($level:expr, $macro:ident $(, $argument:expr)*) => {
+        match $level {
+            Level::ERROR => tracing::$macro!(target: "plugin", Level::ERROR $(, $argument)*),
+            Level::WARN => tracing::$macro!(target: "plugin", Level::WARN $(, $argument)*),
+            Level::INFO => tracing::$macro!(target: "plugin", Level::INFO $(, $argument)*),
+            Level::DEBUG => tracing::$macro!(target: "plugin", Level::DEBUG $(, $argument)*),
+            _ => tracing::$macro!(target: "plugin", Level::TRACE $(, $argument)*),
+        }
+    };
+}
+
+impl Pass {
+    /// Call this before shortening: half a value would not be recognised.
+    fn redact(&self, text: &str) -> String {
+        let notes = &mut *self.notes.lock();
+        for secret in notes.secrets.drain(..) {
+            notes.redactor.learn(&secret.value().unwrap_or_default());
+        }
+        notes.redactor.redact(text)
+    }
+
+    fn line(&self, text: &str) -> String {
+        printable(&shorten(&self.redact(text), MOST_LINE))
+    }
+
+    pub(super) fn log_line(&self, level: Level, message: &str) {
+        if !at_level!(level, enabled) {
+            return;
+        }
+        if self.job.core.reporter.logs.lock().admit(clock::now()) {
+            at_level!(level, event, "{}", self.line(message));
+        } else {
+            self.job.core.stats.logs_dropped.inc();
+        }
+    }
+
+    pub fn report_failure(&self, message: &str, backtrace: &[String]) {
+        if self.job.core.reporter.failures.lock().admit(clock::now()) {
+            let mut text = self.line(message);
+            for function in backtrace {
+                _ = write!(text, "\n    in {}", printable(&shorten(function, MOST_FRAME)));
+            }
+            tracing::error!("reconcile failed: {text}");
+        } else {
+            self.job.core.stats.logs_dropped.inc();
+        }
+        if self.primary().is_some() {
+            self.record_event(true, "ReconcileFailed", message, None);
+        }
+    }
+
+    pub(super) fn record_event(&self, is_warning: bool, reason: &str, note: &str, regarding: Option<&Target>) {
+        let core = &self.job.core;
+        let request = || {
+            let (kind, id) = match regarding {
+                None => (self.duty().controller.primary_kind()?, self.job.key.id.clone()),
+                Some(target) => {
+                    let resource = self.job.program.kind(&target.kind)?.view.resource().ok()?;
+                    (target.kind.clone(), target.id(&resource, &self.job.key.id).ok()?)
+                }
+            };
+            let object = self.seen(&(kind.clone(), id))??;
+            let event = Event {
+                is_warning,
+                reason: &self.redact(reason),
+                note: &self.redact(note),
+                kind: &kind,
+                regarding: &object,
+            };
+            core.reporter.event(&core.id, &self.job.key, &core.services.elections.identity, &event)
+        };
+        let Some(request) = core.reporter.has_room_for_event().then(request).flatten() else {
+            core.stats.events_dropped.inc();
+            return;
+        };
+        let (sent, core) = (self.job.gate.send(request), core.clone());
+        self.job.core.services.cluster.home().spawn(tracing::Instrument::in_current_span(async move {
+            if let Err(error) = sent.await {
+                core.stats.events_dropped.inc();
+                tracing::debug!("can't record an Event: {}", printable(&error.message));
+            }
+        }));
+    }
+}

@@ -1,0 +1,167 @@
+//! One version of what a unit runs: the module, its blueprint, its grants and the caches that it reads.
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+
+use oarlock_core::Moment;
+use oarlock_core::access::Access;
+use oarlock_core::blueprint::{Blueprint, Duty};
+use oarlock_core::claims::Claims;
+use oarlock_core::descriptor::KindUse;
+use oarlock_core::filter::Filter;
+use oarlock_core::grants::{Verb, check_covered};
+use oarlock_core::kind::Kind;
+use oarlock_core::names::Key;
+use oarlock_core::object::Id;
+
+use crate::cache::{Caches, Condition, View, ViewSpec};
+use crate::wasm::LoadedModule;
+
+pub struct Program {
+    pub module: LoadedModule,
+    pub blueprint: Blueprint,
+    pub claims: Claims,
+    pub access: Arc<Access>,
+    /// One for each of the blueprint's kinds.
+    views: Vec<Arc<View>>,
+}
+
+/// A declared kind, and its cache.
+#[derive(Clone, Copy)]
+pub struct Declared<'a> {
+    pub usage: &'a KindUse,
+    pub view: &'a View,
+}
+
+/// Why a unit can't work.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Hindrance {
+    /// Its caches are still filling.
+    Syncing,
+    /// A kind that it needs is missing or can't be watched.
+    Waiting(String),
+    /// Another plugin has its class.
+    Refused(String),
+    /// The manifest no longer grants what its module asks for.
+    Stopped(String),
+}
+
+impl Hindrance {
+    pub fn reason(&self) -> Option<&str> {
+        match self {
+            Self::Syncing => None,
+            Self::Waiting(reason) | Self::Refused(reason) | Self::Stopped(reason) => Some(reason),
+        }
+    }
+}
+
+impl Program {
+    /// Starts the watches that the program needs, or joins them.
+    pub fn new(module: LoadedModule, blueprint: Blueprint, access: Arc<Access>, caches: &Arc<Caches>) -> Self {
+        let view = |usage: &KindUse| {
+            caches.view(&ViewSpec {
+                kind: usage.kind(),
+                plural: usage.plural.clone(),
+                scope: usage.is_watched().then(|| access.scope(usage.needs().filter(|need| need.verb != Verb::Create))),
+                selector: usage.selector.clone(),
+                extent: usage.extent(),
+            })
+        };
+        Self {
+            views: blueprint.kinds.iter().map(view).collect(),
+            claims: blueprint.claims(),
+            module,
+            blueprint,
+            access,
+        }
+    }
+
+    pub fn is_same(&self, other: &Self) -> bool {
+        self.module.digest == other.module.digest && self.blueprint == other.blueprint && self.access == other.access
+    }
+
+    pub fn kinds(&self) -> impl Iterator<Item = Declared<'_>> {
+        self.blueprint.kinds.iter().zip(&self.views).map(|(usage, view)| Declared { usage, view })
+    }
+
+    pub fn kind(&self, kind: &Kind) -> Option<Declared<'_>> {
+        self.kinds().find(|declared| declared.usage.is(kind))
+    }
+
+    /// The kinds of children that the cluster serves.
+    pub fn child_kinds(&self) -> impl Iterator<Item = Declared<'_>> {
+        self.kinds().filter(|declared| declared.usage.children && declared.view.condition() != Condition::Missing)
+    }
+
+    pub fn primary_kind(&self, duty: &Duty) -> Option<Declared<'_>> {
+        self.kinds().find(|declared| duty.controller.is_for(&declared.usage.kind()))
+    }
+
+    /// `newest` is what the plugin's newest manifest allows.
+    pub fn hindrance(&self, newest: &Access) -> Option<Hindrance> {
+        if let Err(lack) =
+            check_covered(newest.rules(), &self.blueprint.kinds.iter().flat_map(KindUse::needs).collect())
+        {
+            return Some(Hindrance::Stopped(lack));
+        }
+        let hindrance = |Declared { usage, view }| match view.condition() {
+            Condition::Synced | Condition::Lagging(_) => None,
+            Condition::Missing if usage.optional => None,
+            Condition::Starting => Some(Hindrance::Syncing),
+            Condition::Missing => Some(Hindrance::Waiting(format!(
+                "waiting for {}, which the cluster does not serve; install its CRD",
+                usage.kind()
+            ))),
+            Condition::Failing(why) => {
+                Some(Hindrance::Waiting(format!("waiting for {}, which the host can't watch: {why}", usage.kind())))
+            }
+        };
+        self.kinds().filter_map(hindrance).max()
+    }
+
+    /// Why a cache is falling behind, if one is.
+    pub fn lag(&self) -> Option<String> {
+        self.kinds().find_map(|Declared { usage, view }| match view.condition() {
+            Condition::Lagging(why) => Some(format!("the watch of {} is failing: {why}", usage.kind())),
+            _ => None,
+        })
+    }
+
+    /// For each kind, whether the cluster serves it.
+    pub fn served(&self) -> Vec<bool> {
+        self.views.iter().map(|view| view.condition() != Condition::Missing).collect()
+    }
+
+    /// Whether every cache holds all that was written before `moment`. Those that don't start to catch up.
+    pub fn catch_up_to(&self, moment: Moment) -> bool {
+        self.views.iter().filter(|view| !view.catch_up_to(moment)).count() == 0
+    }
+
+    /// Every key that has a primary to apply or something to let go of.
+    pub fn keys(&self) -> BTreeSet<Key> {
+        let all = |declared: Declared| declared.view.list(&Filter::default());
+        let children: Vec<_> = self.child_kinds().flat_map(all).filter(|object| object.stamp.is_some()).collect();
+        let mut keys = BTreeSet::new();
+        for duty in &self.blueprint.duties {
+            let primaries = self.primary_kind(duty).into_iter().flat_map(all);
+            let primaries = primaries.filter(|object| duty.concerns(object)).map(|object| object.id.clone());
+            let parents = children.iter().filter_map(|child| duty.parent_of(child));
+            let singleton = duty.controller.primary.is_none().then(Id::default);
+            keys.extend(primaries.chain(parents).chain(singleton).map(|id| duty.key(id)));
+        }
+        keys
+    }
+
+    /// How many objects carry a finalizer of this program that `successor` does not take over.
+    pub fn finalizers_left(&self, successor: Option<&Self>) -> usize {
+        let is_kept = |duty: &Duty| {
+            successor.is_some_and(|next| next.blueprint.duties.iter().any(|kept| kept.marks == duty.marks))
+        };
+        let count = |duty: &Duty| {
+            let primaries =
+                self.primary_kind(duty).into_iter().flat_map(|declared| declared.view.list(&Filter::default()));
+            primaries.filter(|object| object.has_finalizer(duty.marks.finalizer())).count()
+        };
+        self.blueprint.duties.iter().filter(|duty| !is_kept(duty)).map(count).sum()
+    }
+}

@@ -1,0 +1,154 @@
+//! One run of one key, from choosing its phase to telling the ledger how it ended.
+
+use std::panic::AssertUnwindSafe;
+use std::sync::Arc;
+
+use futures::FutureExt as _;
+use oarlock_core::call::{CallError, Outcome, Reason};
+use oarlock_core::ledger::Memory;
+use oarlock_core::names::Key;
+use oarlock_core::phase::{Phase, ReconcileRequest, Work};
+use oarlock_core::queue::Ending;
+use tracing::Instrument as _;
+
+use super::gate::Gate;
+use super::ledger::Ledger;
+use super::pass::Pass;
+use super::{Core, Program};
+use crate::clock;
+use crate::wasm::{Fault, Reservation};
+
+/// A started key, and all that it runs with. It keeps its program to the end, whatever is swapped in meanwhile.
+#[derive(Clone)]
+pub struct Job {
+    pub core: Arc<Core>,
+    pub program: Arc<Program>,
+    pub ledger: Arc<Ledger>,
+    pub gate: Gate,
+    pub key: Key,
+}
+
+enum Failure {
+    /// The host's own call failed.
+    Call(CallError),
+    /// The module did not return.
+    Fault(Fault),
+    Retry(String),
+    Stalled(String),
+}
+
+pub async fn reconcile(job: Job, memory: Memory) {
+    let reservation = job.core.services.engine.reserve(&job.core.id, job.program.blueprint.limits.memory).await;
+    let work = job.core.lane.run(run(job.clone(), memory.clone(), reservation).in_current_span());
+    let (ending, memory) = AssertUnwindSafe(work).catch_unwind().await.unwrap_or_else(|_| {
+        tracing::error!("the host panicked in this reconcile, which will be retried");
+        (Ending::Retry, memory)
+    });
+    let hold = job.ledger.lock().finish(&job.key, ending, memory, fastrand::u8(..), clock::now());
+    if let Some(hold) = hold {
+        job.core.stats.holds.inc();
+        if job.core.reporter.failures.lock().admit(clock::now()) {
+            tracing::warn!(
+                "the key keeps writing without settling, so it waits {hold:?}; is another controller undoing its writes?"
+            );
+        }
+    }
+}
+
+async fn run(job: Job, memory: Memory, reservation: Reservation) -> (Ending, Memory) {
+    let (earlier, began) = (memory.held.clone(), clock::now());
+    let Some(pass) = Pass::begin(job, memory) else { return (Ending::Gone, Memory::default()) };
+    let pass = Arc::new(pass);
+    let held = earlier.or_else(|| pass.stamped_uid());
+    let primary = pass.primary();
+    let uid = primary.as_ref().map(|primary| primary.uid.clone());
+    let work = pass.duty().work(primary.as_deref(), held.as_deref());
+    let result = match work {
+        Work::Nothing => return (Ending::Gone, Memory::default()),
+        // A finalizer that is already off means that the key has had its last word.
+        Work::Wait => {
+            return (Ending::Done, pass.memory(held.or(uid).filter(|_| !pass.duty().controller.finalizer), true));
+        }
+        Work::Run(phase) => run_phase(&pass, phase, &reservation).await,
+        Work::LetGoOfPredecessor => call_module(&pass, Phase::LetGo, None, &reservation).await,
+    };
+    let (ending, label) = match result {
+        Ok(None) => (Ending::Done, "done"),
+        Ok(Some(delay)) => (Ending::Again(delay), "again"),
+        Err(failure) => report(&pass, failure),
+    };
+    tracing::debug!(?work, result = label, "reconciled");
+    let Job { core, key, ledger, .. } = &pass.job;
+    core.stats.reconciles.lock().entry((key.controller.clone(), label)).or_default().inc();
+    core.stats.seconds.observe(clock::now().saturating_sub(began).as_secs_f64());
+
+    let succeeded = matches!(ending, Ending::Done | Ending::Again(_));
+    match (work, ending) {
+        (Work::Run(Phase::Apply), _) => (ending, pass.memory(uid, succeeded)),
+        // The successor's apply takes over the children that it wants, and prunes the rest.
+        (Work::LetGoOfPredecessor, Ending::Done) => {
+            ledger.lock().push(key, oarlock_core::queue::Lane::Fresh, clock::now());
+            (ending, pass.memory(uid, succeeded))
+        }
+        (_, Ending::Done) => (Ending::Gone, pass.memory(None, succeeded)),
+        _ => (ending, pass.memory(held, succeeded)),
+    }
+}
+
+/// Returns the delay after which the module wants to run again, if it does.
+async fn run_phase(
+    pass: &Arc<Pass>,
+    phase: Phase,
+    reservation: &Reservation,
+) -> Result<Option<std::time::Duration>, Failure> {
+    pass.prepare(phase).await.map_err(Failure::Call)?;
+    let object = pass.primary().map(|primary| primary.json().to_owned());
+    let again = call_module(pass, phase, object, reservation).await?;
+    if phase == Phase::Apply || again.is_none() {
+        pass.tidy(phase).await.map_err(Failure::Call)?;
+    }
+    Ok(again)
+}
+
+async fn call_module(
+    pass: &Arc<Pass>,
+    phase: Phase,
+    object: Option<String>,
+    reservation: &Reservation,
+) -> Result<Option<std::time::Duration>, Failure> {
+    let Job { program, key, .. } = &pass.job;
+    let Program { module, blueprint, .. } = &**program;
+    let request = ReconcileRequest {
+        controller: &key.controller,
+        namespace: &key.id.namespace,
+        name: &key.id.name,
+        class: blueprint.id.class.as_ref(),
+        config: &blueprint.config,
+        phase,
+    };
+    let request = serde_json::to_string(&request).map_err(|error| Failure::Retry(error.to_string()))?;
+    pass.enter(phase);
+    match module.reconcile(request, object, pass.clone(), reservation, blueprint.limits.timeout).await {
+        Ok(Outcome::Done) => Ok(None),
+        Ok(Outcome::Again(delay)) => Ok(Some(delay)),
+        Ok(Outcome::Retry(message)) => Err(Failure::Retry(message)),
+        Ok(Outcome::Stalled(message)) => Err(Failure::Stalled(message)),
+        Err(fault) => Err(Failure::Fault(fault)),
+    }
+}
+
+/// Tells people of a failure that is not routine. Returns the ending, and its name in metrics.
+fn report(pass: &Pass, failure: Failure) -> (Ending, &'static str) {
+    let (ending, label, message, backtrace) = match failure {
+        Failure::Call(error) if error.reason == Reason::Conflict => return (Ending::Conflict, "conflict"),
+        Failure::Retry(_) | Failure::Stalled(_) if pass.ended_on_conflict() => return (Ending::Conflict, "conflict"),
+        Failure::Call(error) => (Ending::Retry, "retry", error.message, Vec::new()),
+        Failure::Retry(message) => (Ending::Retry, "retry", message, Vec::new()),
+        Failure::Stalled(message) => (Ending::Stalled, "stalled", message, Vec::new()),
+        Failure::Fault(fault) => (Ending::Retry, "fault", fault.summary, fault.backtrace),
+    };
+    if pass.job.gate.term.is_open() {
+        pass.report_failure(&message, &backtrace);
+    }
+    (ending, label)
+}

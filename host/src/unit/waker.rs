@@ -1,0 +1,53 @@
+//! Turns the caches' changes into queued keys.
+
+use std::sync::{Arc, Weak};
+
+use oarlock_core::blueprint::Duty;
+use oarlock_core::kind::Kind;
+use oarlock_core::store::Change;
+
+use super::Program;
+use super::ledger::Ledger;
+use crate::cache::Listener;
+use crate::clock;
+
+/// Subscribed to a program's caches for as long as it lives.
+pub struct Waker {
+    program: Arc<Program>,
+    ledger: Arc<Ledger>,
+}
+
+impl Waker {
+    pub fn subscribe(program: &Arc<Program>, ledger: &Arc<Ledger>) -> Arc<Self> {
+        let waker = Arc::new(Self { program: program.clone(), ledger: ledger.clone() });
+        program.kinds().for_each(|declared| declared.view.subscribe(Arc::downgrade(&waker) as Weak<dyn Listener>));
+        waker
+    }
+
+    fn wakes_as_primary(&self, duty: &Duty, change: &Change) -> bool {
+        let states = change.old.as_ref().zip(change.new.as_ref());
+        if duty.controller.ignore_status && states.is_some_and(|(old, new)| old.differs_only_in_status(new)) {
+            return false;
+        }
+        let is_known = self.ledger.lock().knows(&duty.key(change.id.clone()));
+        is_known || change.states().any(|object| duty.concerns(object))
+    }
+}
+
+impl Listener for Waker {
+    fn changed(&self, kind: &Kind, change: &Change) {
+        let is_child_kind = self.program.kind(kind).is_some_and(|declared| declared.usage.children);
+        let mut keys = Vec::new();
+        for duty in &self.program.blueprint.duties {
+            if duty.controller.is_for(kind) && self.wakes_as_primary(duty, change) {
+                keys.push(duty.key(change.id.clone()));
+            }
+            // A child can appear outside any read set: from a late write of the last leader, or a lost reply.
+            let child = change.new.as_ref().filter(|_| is_child_kind);
+            keys.extend(child.and_then(|child| duty.parent_of(child)).map(|id| duty.key(id)));
+        }
+        if self.ledger.lock().changed(kind, change, keys, clock::now()) {
+            self.ledger.bell.notify_one();
+        }
+    }
+}

@@ -1,0 +1,129 @@
+//! Compiles a module in a child process.
+//!
+//! The compiler's memory goes with the child, and a module that is made to hang or swell it harms only the child.
+
+use std::io::{Read as _, Write as _};
+use std::path::PathBuf;
+use std::process::Stdio;
+use std::time::Duration;
+
+use oarlock_core::size::Size;
+use oarlock_core::text::shorten;
+use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
+use tokio::io::AsyncWriteExt as _;
+use wasmtime::component::Component;
+
+use super::engine::Layout;
+
+const MAGIC: &[u8] = b"\0asm";
+const CORE_MODULE: &[u8] = b"\0asm\x01\0\0\0";
+/// The exit code by which the child says that the module itself is at fault.
+const REJECTED: u8 = 3;
+
+#[derive(Clone, Copy, Debug)]
+pub struct CompileLimits {
+    pub timeout: Duration,
+    pub memory: Size,
+}
+
+impl Default for CompileLimits {
+    fn default() -> Self {
+        Self { timeout: Duration::from_mins(2), memory: Size::mebibytes(2048) }
+    }
+}
+
+#[derive(Debug, thiserror::Error)]
+pub enum CompileError {
+    #[error("it is not a WebAssembly file; use the .wasm file that a build for wasm32-wasip2 makes")]
+    NotWasm,
+    #[error("it is a core module, not a component; build it for wasm32-wasip2")]
+    CoreModule,
+    #[error("it is not a valid component ({0}); if it was cut short, copy it again")]
+    Invalid(String),
+    #[error("compiling it took over {0:?}; make it smaller, or raise --compile-timeout")]
+    TooSlow(Duration),
+    #[error("the compiler died, most likely at its limit of {0}; make the module smaller, or raise --compile-memory")]
+    TooBig(Size),
+    #[error("{0}")]
+    Unfit(String),
+    /// The host's own trouble, which may pass.
+    #[error("the host can't compile it in its temporary folder: {0}")]
+    Host(#[from] std::io::Error),
+}
+
+pub(super) async fn compile(
+    runtime: &wasmtime::Engine,
+    layout: Layout,
+    limits: CompileLimits,
+    bytes: Vec<u8>,
+) -> Result<Component, CompileError> {
+    if !bytes.starts_with(MAGIC) {
+        return Err(CompileError::NotWasm);
+    }
+    if bytes.starts_with(CORE_MODULE) {
+        return Err(CompileError::CoreModule);
+    }
+    let code = tempfile::Builder::new().prefix("oarlock-code-").tempfile()?;
+    let mut child = tokio::process::Command::new(own_program()?)
+        .args(["compile-module", "--memory", &limits.memory.to_string()])
+        .args((layout == Layout::Compact).then_some("--compact"))
+        .env_clear()
+        .stdin(Stdio::piped())
+        .stdout(code.reopen()?)
+        .stderr(Stdio::piped())
+        .kill_on_drop(true)
+        .spawn()?;
+    let run = async move {
+        if let Some(mut input) = child.stdin.take() {
+            // If the child dies first, its exit status says more than the broken pipe.
+            _ = input.write_all(&bytes).await;
+        }
+        drop(bytes);
+        child.wait_with_output().await
+    };
+    let output =
+        tokio::time::timeout(limits.timeout, run).await.map_err(|_| CompileError::TooSlow(limits.timeout))??;
+    let complaint = shorten(String::from_utf8_lossy(&output.stderr).trim(), 500).into_owned();
+    match output.status.code() {
+        Some(0) => {}
+        Some(1) => return Err(std::io::Error::other(complaint).into()),
+        Some(_) => return Err(CompileError::Invalid(complaint)),
+        None => return Err(CompileError::TooBig(limits.memory)),
+    }
+    // SAFETY: wasmtime trusts precompiled code, and needs the file to stay as it is. Our own child has just made it,
+    // in a new file that only this user can open and that is unlinked when this function returns.
+    #[allow(unsafe_code)]
+    let component = unsafe { Component::deserialize_file(runtime, code.path()) };
+    component.map_err(|error| CompileError::Unfit(format!("the host can't load it: {error:#}")))
+}
+
+/// On Linux, this very binary even if an upgrade has replaced the file.
+fn own_program() -> std::io::Result<PathBuf> {
+    if cfg!(target_os = "linux") { Ok("/proc/self/exe".into()) } else { std::env::current_exe() }
+}
+
+/// The child's side: a module on standard input, its code on standard output.
+pub fn compile_in_this_process(memory: Size, compact: bool) -> anyhow::Result<std::process::ExitCode> {
+    let most = getrlimit(Resource::Data).maximum.map_or(memory.0, |maximum| maximum.min(memory.0));
+    // Not every system has these limits; the parent's timeout holds everywhere.
+    _ = setrlimit(Resource::Data, Rlimit { current: Some(most), maximum: Some(most) });
+    _ = setrlimit(Resource::Core, Rlimit { current: Some(0), maximum: Some(0) });
+    _ = rustix::process::nice(5);
+    let mut bytes = Vec::new();
+    if std::io::stdin().read_to_end(&mut bytes).is_err_and(|error| error.kind() == std::io::ErrorKind::OutOfMemory) {
+        std::process::abort();
+    }
+    let layout = if compact { Layout::Compact } else { Layout::Roomy };
+    match wasmtime::Engine::new(&layout.config())?.precompile_component(&bytes) {
+        Ok(code) => {
+            let mut output = std::io::stdout();
+            output.write_all(&code).and_then(|()| output.flush())?;
+            Ok(std::process::ExitCode::SUCCESS)
+        }
+        Err(error) if error.is::<wasmtime::OutOfMemory>() => std::process::abort(),
+        Err(error) => {
+            eprintln!("{}", error.root_cause());
+            Ok(REJECTED.into())
+        }
+    }
+}

@@ -1,0 +1,161 @@
+//! The Wasm runtime, and the modules that it has loaded.
+
+use std::collections::HashMap;
+use std::sync::{Arc, Weak};
+
+use anyhow::Context as _;
+use oarlock_core::names::{Digest, UnitId};
+use oarlock_core::size::Size;
+use parking_lot::Mutex;
+use tokio::sync::{OnceCell, Semaphore};
+use wasmtime::component::{HasSelf, Linker};
+use wasmtime::{Config, InstanceAllocationStrategy, PoolingAllocationConfig};
+
+use super::compile::{self, CompileError, CompileLimits};
+use super::epoch::Epochs;
+use super::lanes::{Lane, SlowThreads};
+use super::memory::{GuestMemory, Reservation};
+use super::sandbox::{MOST_MEMORIES, MOST_TABLE_ELEMENTS, MOST_TABLES, Sandbox};
+use super::{Module, bindings};
+use crate::tasks::Tasks;
+
+/// The most instances at once.
+const SLOTS: u32 = 128;
+/// Resetting this much of a slot by hand is cheaper than letting the kernel take it and fault it in again.
+const KEEP_RESIDENT: usize = 2 << 20;
+const COMPILERS: usize = 2;
+
+#[derive(Clone, Copy, Debug)]
+pub struct EngineOptions {
+    /// The most memory for all running reconciles together.
+    pub guest_memory: Size,
+    pub compile: CompileLimits,
+}
+
+impl Default for EngineOptions {
+    fn default() -> Self {
+        Self { guest_memory: Size::mebibytes(2048), compile: CompileLimits::default() }
+    }
+}
+
+pub struct Engine {
+    runtime: wasmtime::Engine,
+    linker: Linker<Sandbox>,
+    layout: Layout,
+    pub options: EngineOptions,
+    epochs: Arc<Epochs>,
+    memory: Arc<GuestMemory>,
+    slow_threads: SlowThreads,
+    compilers: Semaphore,
+    modules: Mutex<HashMap<Digest, Weak<OnceCell<Arc<Module>>>>>,
+}
+
+/// How guest memories lie in the address space. Compiled code depends on it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Layout {
+    /// Each has 4 GiB of address space, so that code needs no bounds checks.
+    Roomy,
+    Compact,
+}
+
+impl Layout {
+    pub fn config(self) -> Config {
+        let mut config = Config::new();
+        config.epoch_interruption(true).wasm_memory64(false).wasm_backtrace_max_frames(std::num::NonZero::new(48));
+        if self == Self::Compact {
+            config.memory_reservation(0).memory_guard_size(1 << 16).memory_reservation_for_growth(16 << 20);
+        }
+        config
+    }
+}
+
+fn pooled() -> wasmtime::Result<wasmtime::Engine> {
+    let mut pool = PoolingAllocationConfig::new();
+    pool.total_component_instances(SLOTS)
+        .total_stacks(SLOTS)
+        .max_core_instances_per_component(128)
+        .total_core_instances(SLOTS * 128)
+        .max_core_instance_size(8 << 20)
+        .max_component_instance_size(8 << 20)
+        .max_memories_per_module(MOST_MEMORIES)
+        .max_memories_per_component(MOST_MEMORIES)
+        .total_memories(SLOTS * MOST_MEMORIES)
+        .max_tables_per_module(MOST_TABLES)
+        .max_tables_per_component(MOST_TABLES)
+        .total_tables(SLOTS * MOST_TABLES)
+        .table_elements(MOST_TABLE_ELEMENTS)
+        .linear_memory_keep_resident(KEEP_RESIDENT)
+        .table_keep_resident(1 << 16)
+        .max_unused_warm_slots(8);
+    wasmtime::Engine::new(Layout::Roomy.config().allocation_strategy(InstanceAllocationStrategy::Pooling(pool)))
+}
+
+impl Engine {
+    pub fn new(options: EngineOptions, tasks: &Tasks) -> anyhow::Result<Self> {
+        let (runtime, layout) = match pooled() {
+            Ok(runtime) => (runtime, Layout::Roomy),
+            Err(error) => {
+                tracing::warn!("running without an instance pool, which is slower: {error:#}");
+                (wasmtime::Engine::new(&Layout::Compact.config())?, Layout::Compact)
+            }
+        };
+        let mut linker = Linker::new(&runtime);
+        // Language runtimes import all of WASI whether they use it or not. The sandbox grants none of it.
+        wasmtime_wasi::p2::add_to_linker_async(&mut linker)?;
+        bindings::Module::add_to_linker::<_, HasSelf<_>>(&mut linker, |sandbox| sandbox)?;
+        Ok(Self {
+            epochs: Epochs::start(&runtime, tasks).context("can't start the epoch thread")?,
+            slow_threads: SlowThreads::start().context("can't start the threads for slow reconciles")?,
+            memory: GuestMemory::new(options.guest_memory, SLOTS),
+            compilers: Semaphore::new(COMPILERS),
+            modules: Mutex::default(),
+            runtime,
+            linker,
+            layout,
+            options,
+        })
+    }
+
+    /// Compiles and links a module, unless it is already loaded.
+    pub async fn load(&self, digest: &Digest, bytes: Vec<u8>) -> Result<LoadedModule, CompileError> {
+        let cell = {
+            let mut modules = self.modules.lock();
+            modules.retain(|_, module| module.strong_count() > 0);
+            let cell = modules.get(digest).and_then(Weak::upgrade).unwrap_or_default();
+            modules.insert(digest.clone(), Arc::downgrade(&cell));
+            cell
+        };
+        let load = || async {
+            let _turn = self.compilers.acquire().await;
+            let component = compile::compile(&self.runtime, self.layout, self.options.compile, bytes).await?;
+            Module::link(&self.linker, &component, digest.clone(), self.epochs.clone()).map(Arc::new)
+        };
+        let module = cell.get_or_try_init(load).await?.clone();
+        Ok(LoadedModule { module, _cell: cell })
+    }
+
+    /// Waits until `unit` may run one more instance of up to `limit`.
+    pub async fn reserve(&self, unit: &UnitId, limit: Size) -> Reservation {
+        self.memory.reserve(unit, limit).await
+    }
+
+    /// A new unit's share of the processors.
+    pub fn lane(&self) -> Lane {
+        self.slow_threads.lane()
+    }
+}
+
+/// A module that others with its digest share while this lives.
+#[derive(Clone)]
+pub struct LoadedModule {
+    module: Arc<Module>,
+    _cell: Arc<OnceCell<Arc<Module>>>,
+}
+
+impl std::ops::Deref for LoadedModule {
+    type Target = Module;
+
+    fn deref(&self) -> &Module {
+        &self.module
+    }
+}

@@ -1,0 +1,55 @@
+//! Explains a call that did not return.
+
+use std::time::Duration;
+
+use wasmtime::{Trap, WasmBacktrace};
+
+use super::sandbox::{MOST_CALL, Sandbox};
+
+/// Every text in it may come from the module.
+#[derive(Clone, Debug, thiserror::Error)]
+#[error("{summary}")]
+pub struct Fault {
+    pub summary: String,
+    /// Function names, innermost first.
+    pub backtrace: Vec<String>,
+}
+
+impl Fault {
+    pub(super) fn timeout(timeout: Duration) -> Self {
+        Self {
+            summary: format!("the module ran past its limit of {timeout:?} (spec.limits.timeout)"),
+            backtrace: Vec::new(),
+        }
+    }
+
+    pub(super) fn trap(error: &wasmtime::Error, sandbox: &Sandbox) -> Self {
+        let (stderr, cause) = (sandbox.stderr.text(), error.root_cause().to_string());
+        let summary = match stderr.rsplit_once("panicked at ") {
+            _ if sandbox.memory.was_hit => {
+                format!("the module needed more memory than its limit of {} (spec.limits.memory)", sandbox.memory.limit)
+            }
+            _ if error.downcast_ref() == Some(&Trap::StackOverflow) => "the module overflowed its stack".into(),
+            _ if cause.contains("fuel") => format!("the module passed the host more than {MOST_CALL} in one call"),
+            Some((_, panic)) => {
+                let message = panic.split("\nnote: run with").next().unwrap_or(panic);
+                format!("the module panicked at {}", message.replacen('\n', " ", 1))
+            }
+            None => format!("the module stopped: {cause}"),
+        };
+        Self { summary, backtrace: error.downcast_ref().map(function_names).unwrap_or_default() }
+    }
+}
+
+fn function_names(backtrace: &WasmBacktrace) -> Vec<String> {
+    let name = |frame: &wasmtime::FrameInfo| match frame.func_name() {
+        Some(name) => format!("{:#}", rustc_demangle::demangle(name)),
+        None => format!("function {}", frame.func_index()),
+    };
+    let mut names: Vec<String> = backtrace.frames().iter().map(name).collect();
+    // The frames inside the last one of the panic machinery are the same for every panic.
+    let machinery = names.iter().rposition(|name| name.starts_with("core::panicking::"));
+    names.drain(..machinery.map_or(0, |place| place + 1));
+    names.dedup();
+    names
+}

@@ -1,0 +1,118 @@
+//! Keeps reconciles that use much processor time away from the threads that everything else runs on.
+
+use std::future::poll_fn;
+use std::pin::Pin;
+use std::sync::Arc;
+use std::task::{Context, Poll, Wake, Waker};
+use std::time::Duration;
+
+use oarlock_core::Moment;
+use parking_lot::Mutex;
+use tokio::runtime::{Handle, Runtime};
+use tokio::sync::{Notify, Semaphore};
+use tokio_util::task::AbortOnDropHandle;
+
+use crate::clock;
+
+/// A reconcile that has used this much moves to the slow threads.
+const QUICK: Duration = Duration::from_millis(5);
+/// So does any reconcile of a unit that has been using more than one part in this many of a processor...
+const SHARE: u32 = 8;
+/// ...for longer than this.
+const BURST: Duration = Duration::from_millis(200);
+
+/// Threads of low priority. They are as fast as any while a processor is idle.
+pub struct SlowThreads {
+    runtime: Option<Runtime>,
+    handle: Handle,
+    per_unit: usize,
+}
+
+impl SlowThreads {
+    pub fn start() -> std::io::Result<Self> {
+        let threads = std::thread::available_parallelism().map_or(1, usize::from);
+        let runtime = (tokio::runtime::Builder::new_multi_thread().worker_threads(threads).enable_all())
+            .thread_name("slow-reconciles")
+            .on_thread_start(|| {
+                // Elsewhere, the priority belongs to the whole process.
+                if cfg!(target_os = "linux") {
+                    _ = rustix::process::nice(10);
+                }
+            })
+            .build()?;
+        Ok(Self { handle: runtime.handle().clone(), runtime: Some(runtime), per_unit: threads.div_ceil(2) })
+    }
+
+    pub fn lane(&self) -> Lane {
+        Lane { slow: self.handle.clone(), turns: Arc::new(Semaphore::new(self.per_unit)), paid_at: Mutex::default() }
+    }
+}
+
+impl Drop for SlowThreads {
+    fn drop(&mut self) {
+        if let Some(runtime) = self.runtime.take() {
+            runtime.shutdown_background();
+        }
+    }
+}
+
+/// One unit's share of the processors.
+pub struct Lane {
+    slow: Handle,
+    /// How many of the unit's slow reconciles compute at once, however many workers it has.
+    turns: Arc<Semaphore>,
+    /// When the unit's time on the main threads will have been paid off.
+    paid_at: Mutex<Moment>,
+}
+
+impl Lane {
+    /// Runs `work` in the calling task while it is quick, and on the slow threads from then on.
+    pub async fn run<T: Send + 'static>(&self, work: impl Future<Output = T> + Send + 'static) -> T {
+        let mut work = Box::pin(work);
+        let mut used = Duration::ZERO;
+        let quick = poll_fn(|context| {
+            if used > QUICK || *self.paid_at.lock() > clock::now() + BURST {
+                return Poll::Ready(None);
+            }
+            let before = clock::thread_cpu();
+            let poll = work.as_mut().poll(context);
+            let spent = clock::thread_cpu().saturating_sub(before);
+            used += spent;
+            let mut paid_at = self.paid_at.lock();
+            *paid_at = (*paid_at).max(clock::now()) + spent * SHARE;
+            poll.map(Some)
+        });
+        if let Some(output) = quick.await {
+            return output;
+        }
+        match AbortOnDropHandle::new(self.slow.spawn(take_turns(work, self.turns.clone()))).await {
+            Ok(output) => output,
+            Err(error) if error.is_panic() => std::panic::resume_unwind(error.into_panic()),
+            // The threads are gone only when the process is ending.
+            Err(_) => std::future::pending().await,
+        }
+    }
+}
+
+struct Bell(Notify);
+
+impl Wake for Bell {
+    fn wake(self: Arc<Self>) {
+        self.0.notify_one();
+    }
+}
+
+/// Holds a turn only while `work` computes, never while it waits.
+async fn take_turns<T>(mut work: Pin<Box<impl Future<Output = T>>>, turns: Arc<Semaphore>) -> T {
+    let bell = Arc::new(Bell(Notify::new()));
+    let waker = Waker::from(bell.clone());
+    loop {
+        let turn = turns.acquire().await;
+        if let Poll::Ready(output) = work.as_mut().poll(&mut Context::from_waker(&waker)) {
+            return output;
+        }
+        drop(turn);
+        tokio::task::yield_now().await;
+        bell.0.notified().await;
+    }
+}

@@ -1,0 +1,48 @@
+//! The bound on the memory of all guests together.
+
+use std::sync::Arc;
+
+use oarlock_core::budget::Budget;
+use oarlock_core::names::UnitId;
+use oarlock_core::size::Size;
+use parking_lot::Mutex;
+use tokio::sync::Notify;
+
+pub struct GuestMemory {
+    budget: Mutex<Budget>,
+    /// No reservation is smaller, so the instance pool can't run out before the budget does.
+    least: u64,
+    freed: Notify,
+}
+
+/// The right to run one instance. It is reserved before the instance starts, so no guest is refused memory below
+/// its own limit because of a neighbour.
+pub struct Reservation {
+    memory: Arc<GuestMemory>,
+    unit: UnitId,
+    pub(super) limit: Size,
+}
+
+impl GuestMemory {
+    pub fn new(total: Size, slots: u32) -> Arc<Self> {
+        let least = total.0.div_ceil(slots.into());
+        Arc::new(Self { budget: Mutex::new(Budget::new(total.0)), least, freed: Notify::new() })
+    }
+
+    pub async fn reserve(self: &Arc<Self>, unit: &UnitId, limit: Size) -> Reservation {
+        loop {
+            let freed = self.freed.notified();
+            if self.budget.lock().take(unit, limit.0.max(self.least)) {
+                return Reservation { memory: self.clone(), unit: unit.clone(), limit };
+            }
+            freed.await;
+        }
+    }
+}
+
+impl Drop for Reservation {
+    fn drop(&mut self) {
+        self.memory.budget.lock().give_back(&self.unit, self.limit.0.max(self.memory.least));
+        self.memory.freed.notify_waiters();
+    }
+}

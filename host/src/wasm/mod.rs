@@ -1,0 +1,30 @@
+//! Compiles and runs modules. This is the only code that imports `wasmtime`.
+
+mod compile;
+mod engine;
+mod epoch;
+mod fault;
+mod imports;
+mod lanes;
+mod memory;
+mod module;
+mod output;
+mod sandbox;
+
+pub use compile::{CompileError, CompileLimits, compile_in_this_process};
+pub use engine::{Engine, EngineOptions, LoadedModule};
+pub use fault::Fault;
+pub use imports::{Imports, NoCluster};
+pub use lanes::Lane;
+pub use memory::Reservation;
+use module::Module;
+
+#[allow(clippy::all, clippy::pedantic)]
+mod bindings {
+    wasmtime::component::bindgen!({
+        path: "../wit",
+        world: "module",
+        imports: { default: async },
+        exports: { default: async },
+    });
+}

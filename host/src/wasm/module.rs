@@ -1,0 +1,120 @@
+//! A module that is ready to run, each call in a fresh instance.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use oarlock_core::call::Outcome;
+use oarlock_core::names::Digest;
+use oarlock_core::text::shorten;
+use tracing::Level;
+use wasmtime::Store;
+use wasmtime::component::{Component, Linker};
+
+use super::bindings::exports::oarlock::reconcile::controllers;
+use super::bindings::{self, ModulePre};
+use super::epoch::Epochs;
+use super::memory::Reservation;
+use super::sandbox::Sandbox;
+use super::{CompileError, Fault, Imports, NoCluster};
+
+/// The version of the world in `wit/reconcile.wit`.
+const WORLD: &str = "0.1.0";
+const EXPORT: &str = "oarlock:reconcile/controllers@";
+const DESCRIBE_TIMEOUT: Duration = Duration::from_secs(10);
+
+pub struct Module {
+    pub digest: Digest,
+    /// The version of the world that it was built for.
+    pub world: String,
+    linked: ModulePre<Sandbox>,
+    epochs: Arc<Epochs>,
+}
+
+impl Module {
+    pub(super) fn link(
+        linker: &Linker<Sandbox>,
+        component: &Component,
+        digest: Digest,
+        epochs: Arc<Epochs>,
+    ) -> Result<Self, CompileError> {
+        let signature = component.component_type();
+        let exports: Vec<&str> = signature.exports(linker.engine()).map(|(name, _)| name).collect();
+        let Some(world) = exports.iter().find_map(|name| name.strip_prefix(EXPORT)) else {
+            let exports = if exports.is_empty() { "nothing".into() } else { exports.join(", ") };
+            return Err(CompileError::Unfit(format!(
+                "it exports {}, not the world oarlock:reconcile@{WORLD}; build it with oarlock-sdk and its export! macro",
+                shorten(&exports, 300),
+            )));
+        };
+        let unfit = |detail: String| {
+            CompileError::Unfit(format!(
+                "it is built for oarlock:reconcile@{}, and this host has oarlock:reconcile@{WORLD}{detail}; rebuild it \
+                 with the SDK of this host's release, or run it on a host of its own release",
+                shorten(world, 40),
+            ))
+        };
+        // Within one minor version the world only gains functions, and linking shows whether any is missed.
+        if !world.split('.').take(2).eq(WORLD.split('.').take(2)) {
+            return Err(unfit(String::new()));
+        }
+        let linked = linker.instantiate_pre(component).and_then(ModulePre::new);
+        let linked = linked.map_err(|error| unfit(format!(" ({})", shorten(&format!("{error:#}"), 500))))?;
+        Ok(Self { digest, world: world.into(), linked, epochs })
+    }
+
+    /// Returns the descriptor, or the module's objection to the config.
+    pub async fn describe(&self, request: String, memory: &Reservation) -> Result<Result<String, String>, Fault> {
+        self.call(Arc::new(NoCluster), memory, DESCRIBE_TIMEOUT, async move |instance, store| {
+            instance.oarlock_reconcile_controllers().call_describe(store, &request).await
+        })
+        .await
+    }
+
+    pub async fn reconcile(
+        &self,
+        request: String,
+        object: Option<String>,
+        imports: Arc<dyn Imports>,
+        memory: &Reservation,
+        timeout: Duration,
+    ) -> Result<Outcome, Fault> {
+        let outcome = self.call(imports, memory, timeout, async move |instance, store| {
+            instance.oarlock_reconcile_controllers().call_reconcile(store, &request, object.as_ref()).await
+        });
+        Ok(match outcome.await? {
+            controllers::Outcome::Done => Outcome::Done,
+            controllers::Outcome::Again(millis) => Outcome::Again(Duration::from_millis(millis)),
+            controllers::Outcome::Retry(message) => Outcome::Retry(message),
+            controllers::Outcome::Stalled(message) => Outcome::Stalled(message),
+        })
+    }
+
+    async fn call<T>(
+        &self,
+        imports: Arc<dyn Imports>,
+        memory: &Reservation,
+        timeout: Duration,
+        call: impl AsyncFnOnce(bindings::Module, &mut Store<Sandbox>) -> wasmtime::Result<T>,
+    ) -> Result<T, Fault> {
+        let _ticking = self.epochs.tick();
+        let mut store = Sandbox::store(self.linked.engine(), imports, memory.limit);
+        // Epochs make a busy guest give way; this timeout then drops it, and a sleeping one too.
+        let result = tokio::time::timeout(timeout, async {
+            let instance = self.linked.instantiate_async(&mut store).await?;
+            call(instance, &mut store).await
+        })
+        .await;
+        let sandbox = store.data();
+        let stderr = sandbox.stderr.text();
+        // A panic's message goes into the fault instead.
+        let before_panic = stderr.rsplit_once("thread '").filter(|(_, rest)| rest.contains("panicked at "));
+        for output in
+            [sandbox.stdout.text().as_str(), before_panic.map_or(stderr.as_str(), |(before, _)| before.trim())]
+        {
+            if !output.is_empty() {
+                sandbox.imports.log(Level::INFO, output);
+            }
+        }
+        result.map_err(|_| Fault::timeout(timeout))?.map_err(|error| Fault::trap(&error, sandbox))
+    }
+}

@@ -1,0 +1,87 @@
+//! All that one instance has, and the limits on it.
+
+use std::sync::Arc;
+
+use oarlock_core::size::Size;
+use oarlock_core::write::MOST_BODY;
+use wasmtime::component::ResourceTable;
+use wasmtime::{ResourceLimiter, Store};
+use wasmtime_wasi::{WasiCtx, WasiCtxView, WasiView};
+
+use super::Imports;
+use super::output::Output;
+
+pub const MOST_MEMORIES: u32 = 2;
+pub const MOST_TABLES: u32 = 8;
+pub const MOST_TABLE_ELEMENTS: usize = 100_000;
+const MOST_HANDLES: usize = 1024;
+/// The most that one call may hand the host. Above the limit on a body, so that a large body gets a typed error.
+pub const MOST_CALL: Size = Size(MOST_BODY as u64 + (1 << 20));
+
+pub struct Sandbox {
+    pub imports: Arc<dyn Imports>,
+    pub stdout: Output,
+    pub stderr: Output,
+    pub memory: MemoryLimit,
+    wasi: WasiCtx,
+    handles: ResourceTable,
+}
+
+/// Limits the sum of an instance's memories.
+pub struct MemoryLimit {
+    pub limit: Size,
+    pub was_hit: bool,
+    used: usize,
+}
+
+impl Sandbox {
+    pub fn store(runtime: &wasmtime::Engine, imports: Arc<dyn Imports>, limit: Size) -> Store<Self> {
+        let (stdout, stderr) = (Output::default(), Output::default());
+        let wasi = (WasiCtx::builder().stdout(stdout.clone()).stderr(stderr.clone()))
+            .allow_tcp(false)
+            .allow_udp(false)
+            .allow_ip_name_lookup(false)
+            .max_random_size(1 << 20)
+            .build();
+        let mut handles = ResourceTable::new();
+        handles.set_max_capacity(MOST_HANDLES);
+        let memory = MemoryLimit { limit, was_hit: false, used: 0 };
+        let mut store = Store::new(runtime, Self { imports, stdout, stderr, memory, wasi, handles });
+        store.limiter(|sandbox| &mut sandbox.memory);
+        store.set_hostcall_fuel(MOST_CALL.as_usize());
+        store.set_max_component_handles(MOST_HANDLES);
+        store.set_epoch_deadline(1);
+        store.epoch_deadline_async_yield_and_update(1);
+        store
+    }
+}
+
+impl WasiView for Sandbox {
+    fn ctx(&mut self) -> WasiCtxView<'_> {
+        WasiCtxView { ctx: &mut self.wasi, table: &mut self.handles }
+    }
+}
+
+impl ResourceLimiter for MemoryLimit {
+    fn memory_growing(&mut self, current: usize, desired: usize, _: Option<usize>) -> wasmtime::Result<bool> {
+        let total = self.used.saturating_add(desired.saturating_sub(current));
+        let fits = total <= self.limit.as_usize();
+        if fits {
+            self.used = total;
+        }
+        self.was_hit |= !fits;
+        Ok(fits)
+    }
+
+    fn table_growing(&mut self, _: usize, desired: usize, _: Option<usize>) -> wasmtime::Result<bool> {
+        Ok(desired <= MOST_TABLE_ELEMENTS)
+    }
+
+    fn tables(&self) -> usize {
+        MOST_TABLES as usize
+    }
+
+    fn memories(&self) -> usize {
+        MOST_MEMORIES as usize
+    }
+}

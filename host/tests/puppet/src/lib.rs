@@ -1,0 +1,130 @@
+//! A module for tests: its config says what it declares, and a script says what it does.
+//!
+//! Each phase runs the steps under its name (`apply`, `finalize`, `letGo`) in the primary's spec, or else in the
+//! config. It then logs `ran` and a JSON record of what each step returned.
+
+mod calls;
+mod mischief;
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use oarlock_sdk::prelude::*;
+use oarlock_sdk::{Kind, log};
+use serde::Deserialize;
+use serde_json::{Value, json};
+
+#[derive(Clone, Default, Deserialize)]
+#[serde(default, deny_unknown_fields, rename_all = "camelCase")]
+#[allow(clippy::struct_excessive_bools)]
+struct Config {
+    /// Left out: a Script.
+    primary: Option<Kind>,
+    singleton: bool,
+    selector: String,
+    finalizer: bool,
+    ignore_status: bool,
+    uses: Vec<Usage>,
+    /// Shows in each record which config ran.
+    tag: Value,
+    apply: Value,
+    finalize: Value,
+    let_go: Value,
+}
+
+#[derive(Clone, Deserialize)]
+struct Usage {
+    kind: Kind,
+    /// Verbs, as `patch` or `status:patch`, and the flags `read`, `children`, `optional` and `metadataOnly`.
+    how: Vec<String>,
+    #[serde(default)]
+    with: BTreeMap<String, String>,
+}
+
+oarlock_sdk::export!(describe);
+
+fn describe(config: Option<&Config>) -> Result<Module<Config>> {
+    let config = config.cloned().unwrap_or_default();
+    let module = config.uses.iter().map(usage).fold(Module::new(), Module::uses);
+    if config.singleton {
+        return Ok(module.controller(Controller::singleton("puppet", |cx| run("apply", None, cx))));
+    }
+    let primary = config.primary.unwrap_or_else(|| Kind::new("test.oarlock.dev/v1", "Script"));
+    let mut controller = Controller::of_kind("puppet", primary, |object: &Value, cx| run("apply", Some(object), cx))
+        .selector(&config.selector)
+        .let_go(|object, cx| run("letGo", object, cx));
+    if cfg!(feature = "classes") {
+        controller = controller.class_field("spec.class").class_annotation("test.oarlock.dev/class");
+    }
+    if config.finalizer {
+        controller = controller.finalize(|object, cx| run("finalize", Some(object), cx));
+    }
+    if config.ignore_status {
+        controller = controller.ignore_status_changes();
+    }
+    Ok(module.controller(controller))
+}
+
+fn usage(Usage { kind, how, with }: &Usage) -> Use {
+    let verb = |name: &str| {
+        let verbs = [Verb::Get, Verb::List, Verb::Watch, Verb::Create, Verb::Update, Verb::Patch, Verb::Delete];
+        verbs.into_iter().find(|verb| json!(verb) == name)
+    };
+    let usage = how.iter().fold(Use::kind(kind.clone()), |usage, word| match (word.as_str(), word.split_once(':')) {
+        ("read", _) => usage.read(),
+        ("children", _) => usage.children(),
+        ("optional", _) => usage.optional(),
+        ("metadataOnly", _) => usage.metadata_only(),
+        (_, Some((subresource, name))) => usage.subresource(subresource, verb(name)),
+        (name, None) => usage.verbs(verb(name)),
+    });
+    with.iter().fold(usage, |usage, (option, value)| match option.as_str() {
+        "selector" => usage.selector(value),
+        "plural" => usage.plural(value),
+        _ => usage.index(value),
+    })
+}
+
+fn run(phase: &str, primary: Option<&Value>, cx: &Context<Config>) -> Result<Outcome> {
+    let config = cx.config();
+    let configured = match phase {
+        "apply" => &config.apply,
+        "finalize" => &config.finalize,
+        _ => &config.let_go,
+    };
+    let script = primary.and_then(|primary| primary["spec"].get(phase)).unwrap_or(configured).to_string();
+    let uid = primary.and_then(|primary| primary["metadata"]["uid"].as_str()).unwrap_or_default();
+    let script =
+        script.replace("$name", cx.name()).replace("$class", cx.class().unwrap_or_default()).replace("$uid", uid);
+    let (mut results, mut outcome) = (Vec::new(), Ok(Outcome::Done));
+    for step in serde_json::from_str::<Option<Vec<Value>>>(&script)?.unwrap_or_default() {
+        let step: Value = serde_json::from_str(&step.to_string().replace("$now", &mischief::nanos().to_string()))?;
+        let result = match step["do"].as_str().unwrap_or_default() {
+            "again" => {
+                outcome = Ok(Outcome::Again(Duration::from_millis(step["ms"].as_u64().unwrap_or_default())));
+                Ok(Value::Null)
+            }
+            "fail" => Err(Error::retry(step["text"].as_str().unwrap_or_default())),
+            "stall" => Err(Error::stalled(step["text"].as_str().unwrap_or_default())),
+            action => mischief::run(action, &step, cx)
+                .unwrap_or_else(|| calls::run(action, &step, cx).map(|it| calls::summary(&it))),
+        };
+        match result {
+            Ok(value) => results.push(value),
+            Err(error) => {
+                let message: String = error.to_string().chars().take(300).collect();
+                results.push(json!({"error": error.reason().map(|reason| format!("{reason:?}").replace("Reason::", "")), "message": message}));
+                if step["try"] != true {
+                    outcome = Err(error);
+                    break;
+                }
+            }
+        }
+    }
+    let primary = primary.map(calls::summary);
+    log::info!(
+        "ran {}",
+        json!({"phase": phase, "name": cx.name(), "class": cx.class(), "tag": config.tag, "primary": primary, "results": results})
+    );
+    outcome
+}

@@ -1,0 +1,114 @@
+//! The two exports, in terms of an author's `describe` function.
+
+use serde::Deserialize;
+use serde::de::DeserializeOwned;
+use serde_json::value::RawValue;
+
+use crate::context::{Context, Outcome, Phase};
+use crate::error::{Error, Result};
+use crate::host::Logger;
+use crate::host::bindings::exports::oarlock::reconcile::controllers as exported;
+use crate::kind::decode;
+use crate::module::Module;
+
+/// Makes this crate a module. Call it once, with a function that describes the module:
+///
+/// ```
+/// # use oarlock_sdk::prelude::*;
+/// #[derive(serde::Deserialize)]
+/// #[serde(deny_unknown_fields)]
+/// struct Config {
+///     replicas: u32,
+/// }
+///
+/// oarlock_sdk::export!(describe);
+///
+/// fn describe(config: Option<&Config>) -> Result<Module<Config>> {
+///     if config.is_some_and(|config| config.replicas > 9) {
+///         return Err(Error::stalled("replicas: at most 9"));
+///     }
+///     Ok(Module::new().controller(Controller::singleton("count", |_| Ok(Outcome::Done))))
+/// }
+/// ```
+///
+/// The config is `None` while the module is only being inspected. Config that does not decode, or for which the
+/// function fails, is refused before anything runs.
+#[macro_export]
+macro_rules! export {
+    ($describe:path) => {
+        const _: () = {
+            use ::std::option::Option;
+            use ::std::string::String;
+            use $crate::__private::bindings::exports::oarlock::reconcile::controllers as exported;
+
+            struct Exports;
+
+            impl exported::Guest for Exports {
+                fn describe(request: String) -> ::std::result::Result<String, String> {
+                    $crate::__private::describe($describe, &request)
+                }
+
+                fn reconcile(request: String, object: Option<String>) -> exported::Outcome {
+                    $crate::__private::reconcile($describe, &request, object)
+                }
+            }
+
+            #[cfg(target_arch = "wasm32")]
+    $crate::__private::bindings::export_bindings!(Exports with_types_in $crate::__private::bindings);
+            // A native build, as for `cargo test`, exports nothing, yet the module's code is not dead.
+            #[cfg(not(target_arch = "wasm32"))]
+            let _ = (Exports, <Exports as exported::Guest>::describe, <Exports as exported::Guest>::reconcile);
+        };
+    };
+}
+
+type Describe<C> = fn(Option<&C>) -> Result<Module<C>>;
+
+#[derive(Deserialize)]
+struct DescribeRequest<'a> {
+    #[serde(borrow)]
+    config: Option<&'a RawValue>,
+}
+
+#[derive(Deserialize)]
+struct ReconcileRequest<C> {
+    controller: String,
+    namespace: String,
+    name: String,
+    class: Option<String>,
+    config: C,
+    phase: Phase,
+}
+
+fn start_logging() {
+    if log::set_logger(&Logger).is_ok() {
+        log::set_max_level(log::LevelFilter::Trace);
+    }
+}
+
+pub fn describe<C: DeserializeOwned + 'static>(module: Describe<C>, request: &str) -> Result<String, String> {
+    start_logging();
+    let request: DescribeRequest = serde_json::from_str(request).map_err(|error| error.to_string())?;
+    let config: Option<C> = request.config.map(|config| decode(config.get())).transpose()?;
+    module(config.as_ref()).map(|module| module.descriptor()).map_err(|error| error.to_string())
+}
+
+pub fn reconcile<C: DeserializeOwned>(module: Describe<C>, request: &str, object: Option<String>) -> exported::Outcome {
+    start_logging();
+    match run(module, request, object) {
+        Ok(Outcome::Done) => exported::Outcome::Done,
+        Ok(Outcome::Again(delay)) => exported::Outcome::Again(delay.as_millis().try_into().unwrap_or(u64::MAX)),
+        Err(error) if error.is_stalled() => exported::Outcome::Stalled(error.to_string()),
+        Err(error) => exported::Outcome::Retry(error.to_string()),
+    }
+}
+
+fn run<C: DeserializeOwned>(module: Describe<C>, request: &str, primary: Option<String>) -> Result<Outcome> {
+    let ReconcileRequest { controller, namespace, name, class, config, phase } = serde_json::from_str(request)?;
+    let module = module(Some(&config))?;
+    let found = module.controllers.iter().find(|candidate| candidate.declaration().name == controller);
+    let found =
+        found.ok_or_else(|| Error::stalled(format!("describe no longer returns the controller {controller}")))?;
+    let primary_kind = found.declaration().primary.clone();
+    found.run(phase, &Context { namespace, name, class, config, primary_kind, primary })
+}

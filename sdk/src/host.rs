@@ -1,0 +1,38 @@
+//! The generated bindings to the host.
+
+// Generated code crosses the component boundary through raw pointers.
+#[allow(unsafe_code, clippy::all, clippy::pedantic)]
+pub mod bindings {
+    wit_bindgen::generate!({
+        path: "../wit",
+        world: "module",
+        pub_export_macro: true,
+        export_macro_name: "export_bindings",
+        default_bindings_module: "$crate::__private::bindings",
+    });
+}
+
+pub use bindings::oarlock::reconcile::cluster::{self, Deletion, Reason};
+pub use bindings::oarlock::reconcile::report;
+
+/// Sends the `log` crate's records to the host, which decides what to show.
+pub struct Logger;
+
+impl log::Log for Logger {
+    fn enabled(&self, _: &log::Metadata) -> bool {
+        true
+    }
+
+    fn log(&self, record: &log::Record) {
+        let level = match record.level() {
+            log::Level::Error => report::Level::Error,
+            log::Level::Warn => report::Level::Warn,
+            log::Level::Info => report::Level::Info,
+            log::Level::Debug => report::Level::Debug,
+            log::Level::Trace => report::Level::Trace,
+        };
+        report::log(level, &record.args().to_string());
+    }
+
+    fn flush(&self) {}
+}

@@ -1,0 +1,64 @@
+//! Write Kubernetes controllers that oarlock runs as `.wasm` modules.
+//!
+//! A module says what it uses, and then decides what the cluster should look like for one object at a time.
+//! The host does the rest: whatever a reconcile reads is watched, its children are repaired and pruned, and a
+//! write that would change nothing is not sent.
+//!
+//! ```
+//! use k8s_openapi::api::core::v1::{ConfigMap, Service};
+//! use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
+//! use oarlock_sdk::prelude::*;
+//!
+//! oarlock_sdk::export!(describe);
+//!
+//! fn describe(_: Option<&NoConfig>) -> Result<Module> {
+//!     Ok(Module::new().controller(Controller::new("address", reconcile)).children::<ConfigMap>())
+//! }
+//!
+//! fn reconcile(service: &Service, cx: &Context) -> Result<Outcome> {
+//!     let address = service.spec.as_ref().and_then(|spec| spec.cluster_ip.clone()).unwrap_or_default();
+//!     cx.apply_child(&ConfigMap {
+//!         metadata: ObjectMeta { name: Some(format!("{}-address", cx.name())), ..Default::default() },
+//!         data: Some([("address".into(), address)].into()),
+//!         ..Default::default()
+//!     })?;
+//!     Ok(Outcome::Done)
+//! }
+//! ```
+//!
+//! Build it as a `cdylib` for `wasm32-wasip2`. The [`log`] macros and standard output reach the host's log.
+
+mod context;
+mod controller;
+mod entry;
+mod error;
+mod host;
+mod kind;
+mod module;
+mod objects;
+mod usage;
+
+pub use context::{Context, Outcome};
+pub use controller::Controller;
+pub use error::{Error, Result};
+pub use host::{Deletion, Reason};
+pub use kind::{Kind, Resource};
+pub use log;
+pub use module::{Module, NoConfig};
+pub use objects::{Objects, Patch, Propagation};
+pub use usage::{Use, Verb};
+
+/// What nearly every module imports.
+pub mod prelude {
+    pub use crate::{Context, Controller, Error, Module, NoConfig, Outcome, Result, Use, Verb};
+}
+
+/// What the macros expand to. Not for direct use.
+#[doc(hidden)]
+pub mod __private {
+    pub use serde;
+
+    pub use crate::entry::{describe, reconcile};
+    pub use crate::host::bindings;
+    pub use crate::kind::serialize_kind;
+}

@@ -1,0 +1,226 @@
+//! Calls on the objects of one kind.
+
+use std::marker::PhantomData;
+
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+use serde_json::{Map, Value, json};
+
+use crate::error::{Error, Result};
+use crate::host::{Deletion, cluster};
+use crate::kind::{Header, Kind, decode_object};
+
+/// A change to part of an object.
+#[derive(Clone, Debug)]
+pub enum Patch {
+    /// RFC 7386: maps merge, `null` removes, and lists are replaced.
+    Merge(Value),
+    /// Like `Merge`, but the lists of built-in kinds merge by key.
+    Strategic(Value),
+    /// RFC 6902: a list of operations.
+    Json(Value),
+}
+
+/// What becomes of the objects that a deleted one owns.
+#[derive(Clone, Copy, Debug, Serialize)]
+pub enum Propagation {
+    Background,
+    Foreground,
+    Orphan,
+}
+
+/// The objects of one kind. Set options, then make a call:
+///
+/// ```no_run
+/// # use k8s_openapi::api::core::v1::Pod;
+/// # use oarlock_sdk::prelude::*;
+/// # fn reconcile(cx: &Context) -> Result<Outcome> {
+/// let pods = cx.objects::<Pod>().in_namespace("shop").matching("app=web").list()?;
+/// # Ok(Outcome::Done) }
+/// ```
+///
+/// A write returns the stored object. It is not sent if it would change nothing, and fails with
+/// [`Reason::Conflict`](crate::Reason) if the object has changed since this reconcile saw it; pass that on with `?`.
+/// An option that a call does not take fails it with `Reason::Invalid`.
+#[must_use]
+pub struct Objects<T> {
+    kind: Kind,
+    namespace: Option<String>,
+    options: Map<String, Value>,
+    decodes: PhantomData<T>,
+}
+
+type WriteCall = fn(&cluster::Target, &str, &str) -> Result<String, cluster::Error>;
+
+/// Where the object in `json` lives. Its own namespace comes before `namespace`.
+pub(crate) fn target_of(kind: &Kind, namespace: Option<&String>, json: &str) -> Result<cluster::Target> {
+    let names = serde_json::from_str::<Header>(json)?.metadata;
+    let namespace = names.namespace.filter(|own| !own.is_empty()).or(namespace.cloned());
+    Ok(cluster::Target { kind: kind.to_host(), namespace, name: names.name.unwrap_or_default() })
+}
+
+impl<T: DeserializeOwned> Objects<T> {
+    pub(crate) fn new(kind: Kind) -> Self {
+        Self { kind, namespace: None, options: Map::new(), decodes: PhantomData }
+    }
+
+    fn with(mut self, option: &str, value: impl Into<Value>) -> Self {
+        self.options.insert(option.into(), value.into());
+        self
+    }
+
+    /// Work in this namespace instead of the primary's.
+    pub fn in_namespace(mut self, namespace: &str) -> Self {
+        self.namespace = Some(namespace.into());
+        self
+    }
+
+    /// List in every namespace that is granted.
+    pub fn in_all_namespaces(self) -> Self {
+        self.in_namespace("*")
+    }
+
+    /// List only what matches a label selector, written as for `kubectl -l`.
+    pub fn matching(self, selector: &str) -> Self {
+        self.with("selector", selector)
+    }
+
+    /// List only what has `value` in a field declared with [`Use::index`](crate::Use::index).
+    pub fn by_index(self, field: &str, value: &str) -> Self {
+        self.with("by", json!({"index": {"field": field, "value": value}}))
+    }
+
+    /// List only what has an owner with this uid.
+    pub fn owned_by(self, uid: &str) -> Self {
+        self.with("by", json!({"owner": uid}))
+    }
+
+    /// Read from the API server instead of the cache. The read is watched all the same.
+    pub fn live(self) -> Self {
+        self.with("from", "live")
+    }
+
+    /// Read from the cache even if it holds [only metadata](crate::Use::metadata_only).
+    pub fn cached(self) -> Self {
+        self.with("from", "cache")
+    }
+
+    /// Keep `metadata.managedFields` in what is read.
+    pub fn with_managed_fields(self) -> Self {
+        self.with("managedFields", true)
+    }
+
+    /// Get or write a subresource, such as `status` or `scale`.
+    pub fn subresource(self, name: &str) -> Self {
+        self.with("subresource", name)
+    }
+
+    /// Give an apply its own set of fields. Without this, a second apply to an object erases the first's.
+    pub fn manager(self, suffix: &str) -> Self {
+        self.with("manager", suffix)
+    }
+
+    /// Let a write or delete land on a newer version than this reconcile saw.
+    pub fn unpinned(self) -> Self {
+        self.with("unpinned", true)
+    }
+
+    /// Fail an apply with `Reason::FieldConflict` rather than take a field from another manager.
+    pub fn unforced(self) -> Self {
+        self.with("unforced", true)
+    }
+
+    /// Delete only the object with this uid.
+    pub fn only_uid(self, uid: &str) -> Self {
+        self.with("uid", uid)
+    }
+
+    /// For a delete; the default is [`Propagation::Background`].
+    pub fn propagation(self, propagation: Propagation) -> Self {
+        self.with("propagation", json!(propagation))
+    }
+
+    /// For a delete.
+    pub fn grace_period_seconds(self, seconds: u32) -> Self {
+        self.with("gracePeriodSeconds", seconds)
+    }
+
+    /// The object of that name, if it exists.
+    pub fn get(self, name: &str) -> Result<Option<T>> {
+        let found = cluster::get(&self.target(name), &self.options()).map_err(Error::from_host)?;
+        found.as_deref().map(decode_object).transpose()
+    }
+
+    /// The objects, by namespace and then name. Fails, naming the object, if one can't be decoded.
+    pub fn list(self) -> Result<Vec<T>> {
+        self.list_each()?.into_iter().collect()
+    }
+
+    /// Like [`list`](Self::list), but an object that can't be decoded fails only its own item.
+    pub fn list_each(self) -> Result<Vec<Result<T>>> {
+        let namespace = self.namespace.clone();
+        let all = self.with("namespace", namespace);
+        let found = cluster::list(&all.kind.to_host(), &all.options()).map_err(Error::from_host)?;
+        Ok(found.iter().map(|json| decode_object(json)).collect())
+    }
+
+    /// Creates an object, which may use `generateName`, or posts to a subresource of the object that it names.
+    pub fn create(self, object: &impl Serialize) -> Result<T> {
+        self.write(cluster::create, object)
+    }
+
+    /// Replaces an object. Fields that the given type lacks are lost, so prefer an apply.
+    pub fn update(self, object: &impl Serialize) -> Result<T> {
+        self.write(cluster::update, object)
+    }
+
+    /// States all the fields that this controller wants on an object, which does not become a child.
+    pub fn apply(self, object: &impl Serialize) -> Result<T> {
+        self.write(cluster::apply, object)
+    }
+
+    /// Creates or updates a child of this key. It is repaired when someone edits or deletes it, and pruned after a
+    /// successful reconcile that does not apply or keep it. Fails with `Reason::NotOwned` on anyone else's object.
+    pub fn apply_child(self, child: &impl Serialize) -> Result<T> {
+        self.with("child", "own").apply(child)
+    }
+
+    /// Like [`apply_child`](Self::apply_child), but also takes an existing object that has no controller.
+    pub fn adopt_child(self, child: &impl Serialize) -> Result<T> {
+        self.with("child", "adopt").apply(child)
+    }
+
+    /// Spares a child from pruning after this reconcile, without writing it.
+    pub fn keep_child(self, name: &str) -> Result<()> {
+        cluster::keep_child(&self.target(name)).map_err(Error::from_host)
+    }
+
+    pub fn patch(self, name: &str, patch: &Patch) -> Result<T> {
+        let (patch_type, body) = match patch {
+            Patch::Merge(body) => (cluster::PatchType::Merge, body),
+            Patch::Strategic(body) => (cluster::PatchType::Strategic, body),
+            Patch::Json(body) => (cluster::PatchType::Json, body),
+        };
+        let stored = cluster::patch(&self.target(name), patch_type, &body.to_string(), &self.options());
+        decode_object(&stored.map_err(Error::from_host)?)
+    }
+
+    /// Deletes an object. One that does not exist is [`Deletion::Gone`].
+    pub fn delete(self, name: &str) -> Result<Deletion> {
+        cluster::delete(&self.target(name), &self.options()).map_err(Error::from_host)
+    }
+
+    fn write(self, call: WriteCall, object: &impl Serialize) -> Result<T> {
+        let body = serde_json::to_string(object)?;
+        let target = target_of(&self.kind, self.namespace.as_ref(), &body)?;
+        decode_object(&call(&target, &body, &self.options()).map_err(Error::from_host)?)
+    }
+
+    fn target(&self, name: &str) -> cluster::Target {
+        cluster::Target { kind: self.kind.to_host(), namespace: self.namespace.clone(), name: name.into() }
+    }
+
+    fn options(&self) -> String {
+        json!(self.options).to_string()
+    }
+}
