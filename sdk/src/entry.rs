@@ -32,7 +32,7 @@ use crate::module::Module;
 /// ```
 ///
 /// The config is `None` while the module is only being inspected. Config that does not decode, or for which the
-/// function fails, is refused before anything runs.
+/// function fails, is refused before anything runs. A function that never fails can return the `Module` itself.
 #[macro_export]
 macro_rules! export {
     ($describe:path) => {
@@ -62,7 +62,22 @@ macro_rules! export {
     };
 }
 
-type Describe<C> = fn(Option<&C>) -> Result<Module<C>>;
+/// What a `describe` function may return.
+pub trait Description<C> {
+    fn into_module(self) -> Result<Module<C>>;
+}
+
+impl<C> Description<C> for Module<C> {
+    fn into_module(self) -> Result<Module<C>> {
+        Ok(self)
+    }
+}
+
+impl<C> Description<C> for Result<Module<C>> {
+    fn into_module(self) -> Self {
+        self
+    }
+}
 
 #[derive(Deserialize)]
 struct DescribeRequest<'a> {
@@ -86,14 +101,21 @@ fn start_logging() {
     }
 }
 
-pub fn describe<C: DeserializeOwned + 'static>(module: Describe<C>, request: &str) -> Result<String, String> {
+pub fn describe<C: DeserializeOwned + 'static, D: Description<C>>(
+    module: fn(Option<&C>) -> D,
+    request: &str,
+) -> Result<String, String> {
     start_logging();
     let request: DescribeRequest = serde_json::from_str(request).map_err(|error| error.to_string())?;
     let config: Option<C> = request.config.map(|config| decode(config.get())).transpose()?;
-    module(config.as_ref()).map(|module| module.descriptor()).map_err(|error| error.to_string())
+    module(config.as_ref()).into_module().map(|module| module.descriptor()).map_err(|error| error.to_string())
 }
 
-pub fn reconcile<C: DeserializeOwned>(module: Describe<C>, request: &str, object: Option<String>) -> exported::Outcome {
+pub fn reconcile<C: DeserializeOwned, D: Description<C>>(
+    module: fn(Option<&C>) -> D,
+    request: &str,
+    object: Option<String>,
+) -> exported::Outcome {
     start_logging();
     match run(module, request, object) {
         Ok(Outcome::Done) => exported::Outcome::Done,
@@ -103,9 +125,13 @@ pub fn reconcile<C: DeserializeOwned>(module: Describe<C>, request: &str, object
     }
 }
 
-fn run<C: DeserializeOwned>(module: Describe<C>, request: &str, primary: Option<String>) -> Result<Outcome> {
+fn run<C: DeserializeOwned, D: Description<C>>(
+    module: fn(Option<&C>) -> D,
+    request: &str,
+    primary: Option<String>,
+) -> Result<Outcome> {
     let ReconcileRequest { controller, namespace, name, class, config, phase } = serde_json::from_str(request)?;
-    let module = module(Some(&config))?;
+    let module = module(Some(&config)).into_module()?;
     let found = module.controllers.iter().find(|candidate| candidate.declaration().name == controller);
     let found =
         found.ok_or_else(|| Error::stalled(format!("describe no longer returns the controller {controller}")))?;

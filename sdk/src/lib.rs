@@ -11,8 +11,8 @@
 //!
 //! oarlock_sdk::export!(describe);
 //!
-//! fn describe(_: Option<&NoConfig>) -> Result<Module> {
-//!     Ok(Module::new().controller(Controller::new("address", reconcile)).children::<ConfigMap>())
+//! fn describe(_: Option<&NoConfig>) -> Module {
+//!     Module::new().controller(Controller::new("address", reconcile)).children::<ConfigMap>()
 //! }
 //!
 //! fn reconcile(service: &Service, cx: &Context) -> Result<Outcome> {

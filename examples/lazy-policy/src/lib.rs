@@ -23,12 +23,12 @@ const WAITING: &str = "examples.oarlock.dev/unedited-spec";
 
 oarlock_sdk::export!(describe);
 
-fn describe(_: Option<&NoConfig>) -> Result<Module> {
-    Ok(Module::new()
+fn describe(_: Option<&NoConfig>) -> Module {
+    Module::new()
         .controller(Controller::new("claim", reconcile).ignore_status_changes())
         .uses(Use::of::<Deployment>().verbs([Verb::Patch]))
         .reads::<Policy>()
-        .children::<Binding>())
+        .children::<Binding>()
 }
 
 fn reconcile(deployment: &Deployment, cx: &Context) -> Result<Outcome> {

@@ -49,18 +49,18 @@ pub struct Metadata {
 #[serde(deny_unknown_fields)]
 pub struct Spec {
     pub module: ModuleSource,
-    #[serde(default)]
+    #[serde(default, deserialize_with = "or_default")]
     pub config: Config,
-    #[serde(default)]
+    #[serde(default, deserialize_with = "or_default")]
     pub classes: Vec<ClassSpec>,
     /// None: all but the host's own.
     #[serde(default, deserialize_with = "stated")]
     pub namespaces: Option<BTreeSet<Namespace>>,
-    #[serde(default)]
+    #[serde(default, deserialize_with = "or_default")]
     pub grants: Vec<Rule>,
-    #[serde(default)]
+    #[serde(default, deserialize_with = "or_default")]
     pub network: Vec<IgnoredAny>,
-    #[serde(default)]
+    #[serde(default, deserialize_with = "or_default")]
     pub limits: Limits,
 }
 
@@ -76,7 +76,7 @@ pub struct ModuleSource {
 #[serde(deny_unknown_fields)]
 pub struct ClassSpec {
     pub name: Class,
-    #[serde(default)]
+    #[serde(default, deserialize_with = "or_default")]
     pub config: Config,
     /// Also takes the objects that name no class.
     #[serde(default)]
@@ -101,9 +101,16 @@ impl Default for Limits {
     }
 }
 
+/// A key with nothing after it, as when its items are commented out, reads as if it were left out.
+fn or_default<'de, D: Deserializer<'de>, T: Deserialize<'de> + Default>(deserializer: D) -> Result<T, D::Error> {
+    Option::deserialize(deserializer).map(Option::unwrap_or_default)
+}
+
 /// Reads a field that means "all" when left out. A key with nothing after it is then empty, and never "all".
-pub(crate) fn stated<'de, D: Deserializer<'de>, T: Deserialize<'de>>(deserializer: D) -> Result<Option<T>, D::Error> {
-    T::deserialize(deserializer).map(Some)
+pub(crate) fn stated<'de, D: Deserializer<'de>, T: Deserialize<'de> + Default>(
+    deserializer: D,
+) -> Result<Option<T>, D::Error> {
+    or_default(deserializer).map(Some)
 }
 
 /// A string or a number as text, so that a missing unit gets the same advice as a wrong one.

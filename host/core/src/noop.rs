@@ -19,10 +19,10 @@ pub struct Applied {
 }
 
 impl Applied {
-    /// None if the object is too deep to examine, or the manager applied it at another version.
+    /// None if the object is too deep to examine, tracks no fields, or was applied by the manager at another version.
     pub fn new(object: &Object, manager: &str, subresource: &str) -> Option<Self> {
         let mut applied = Self { live: object.value()?, own: Value::Object(Map::new()), others: Vec::new() };
-        for mut entry in object.managed_fields()? {
+        for mut entry in object.managed_fields().filter(|entries| !entries.is_empty())? {
             let is_own = entry["manager"] == manager
                 && entry["operation"] == "Apply"
                 && entry["subresource"].as_str().unwrap_or_default() == subresource;
@@ -51,10 +51,18 @@ impl Applied {
         same_map(&wanted, &self.live, &self.own, &self.others.iter().collect::<Vec<_>>())
     }
 
-    /// The manager's fields and their values. While this stays the same, repeating its last apply changes nothing,
-    /// even where the server rewrote what was sent.
-    pub fn footprint(&self) -> String {
-        format!("{}{}", self.own, project(&self.live, &self.own))
+    /// The manager's fields and their values. While this stays as the apply of `body` left it, repeating that apply
+    /// changes nothing, even where the server rewrote what was sent.
+    pub fn footprint(&self, body: &Value) -> String {
+        format!("{}{}{:?}", self.own, project(&self.live, &self.own), self.has_empties(body))
+    }
+
+    /// For each empty list or map in `body`, whether the object has that field. Nobody owns an empty keyed list, so
+    /// only this shows that one is gone.
+    pub fn has_empties(&self, body: &Value) -> Vec<bool> {
+        let mut found = Vec::new();
+        find_empties(body, &self.live, &self.own, &mut found);
+        found
     }
 }
 
@@ -71,9 +79,7 @@ fn same(wanted: &Value, live: &Value, own: &Value, others: &[&Value]) -> bool {
     match wanted {
         // Owned as a whole. But if others own parts of it, it was only applied empty, and its parts are not ours yet.
         _ if members(own).next().is_none() => {
-            let is_empty =
-                wanted.as_object().is_some_and(Map::is_empty) || wanted.as_array().is_some_and(Vec::is_empty);
-            wanted == live && (is_empty || others.iter().all(|set| members(set).next().is_none()))
+            wanted == live && (is_empty(wanted) || others.iter().all(|set| members(set).next().is_none()))
         }
         Value::Object(wanted) => same_map(wanted, live, own, others),
         Value::Array(wanted) => same_list(wanted, live, own, others),
@@ -124,6 +130,27 @@ fn project(live: &Value, own: &Value) -> Value {
             .collect(),
         Value::Array(_) => owned_items(live, own).into_iter().map(|(live, _, own)| project(live, own)).collect(),
         _ => live.clone(),
+    }
+}
+
+fn is_empty(value: &Value) -> bool {
+    value.as_object().is_some_and(Map::is_empty) || value.as_array().is_some_and(Vec::is_empty)
+}
+
+fn find_empties(wanted: &Value, live: &Value, own: &Value, found: &mut Vec<bool>) {
+    match wanted {
+        _ if is_empty(wanted) => found.push(!live.is_null()),
+        Value::Object(fields) => {
+            for (name, wanted) in fields {
+                find_empties(wanted, &live[name], &own[format!("f:{name}")], found);
+            }
+        }
+        Value::Array(items) => {
+            for (wanted, (live, _, own)) in items.iter().zip(owned_items(live, own)) {
+                find_empties(wanted, live, own, found);
+            }
+        }
+        _ => {}
     }
 }
 

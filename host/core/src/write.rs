@@ -223,10 +223,22 @@ impl Write {
         let state = match self.operation {
             Operation::Create | Operation::JsonPatch => return None,
             Operation::Apply { .. } => Applied::new(object, &self.manager, &self.subresource)
-                .map_or_else(|| object.version.as_str().to_owned(), |applied| applied.footprint()),
+                .map_or_else(|| object.version.as_str().to_owned(), |applied| applied.footprint(&self.body)),
             _ => object.version.as_str().to_owned(),
         };
         Some(self.fingerprint().with(&object.uid).with(&state))
+    }
+
+    /// The receipt to keep after this write turned `before` into `after`, where a comparison won't do next time.
+    pub fn earned_receipt(&self, before: Option<&Object>, after: &Object) -> Option<Fingerprint> {
+        if self.changes_nothing(after) {
+            return None;
+        }
+        // An apply that empties a list removes it, and a second one puts it back empty.
+        let applied = Applied::new(after, &self.manager, &self.subresource).filter(|_| self.operation.is_apply());
+        let may_differ_again = applied.is_some_and(|applied| applied.has_empties(&self.body).contains(&false));
+        self.receipt(after)
+            .filter(|receipt| !may_differ_again || before.is_none_or(|before| self.receipt(before) == Some(*receipt)))
     }
 
     /// The request. It can only change `current`, and only at that version if `pinned`; with no `current`, it can

@@ -24,9 +24,9 @@ const JSON: &str = "application/json";
 
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
-    #[error("found no cluster; set KUBECONFIG, or run in a pod: {0}")]
+    #[error("found no cluster; set KUBECONFIG, or run in a pod")]
     NoCluster(#[from] kube::config::KubeconfigError),
-    #[error("can't use the cluster's settings: {0}")]
+    #[error("can't use the cluster's settings")]
     Client(#[from] Box<kube::Error>),
 }
 

@@ -45,9 +45,8 @@ pub fn read_manifest_text(path: &Path) -> Result<String, String> {
 pub fn parse_manifest(text: &str, path: &Path) -> Result<Manifest, String> {
     // As for kubectl, a string in quotes stays a string. Unlike there, so does `no`.
     let options = serde_saphyr::options! { strict_booleans: true, with_snippet: false };
-    let documents: Vec<Manifest> = serde_saphyr::from_str_multiple_with_options(text, options).map_err(|error| {
-        shorten(&error.render_with_formatter(&serde_saphyr::UserMessageFormatter), 1000).into_owned()
-    })?;
+    let documents: Vec<Manifest> =
+        serde_saphyr::from_str_multiple_with_options(text, options).map_err(|error| explain(&error, text))?;
     let manifest = match <[Manifest; 1]>::try_from(documents) {
         Ok([manifest]) => manifest,
         Err(none) if none.is_empty() => return Err("the file is empty; `oarlock add` writes a manifest".into()),
@@ -61,4 +60,21 @@ pub fn parse_manifest(text: &str, path: &Path) -> Result<Manifest, String> {
     }
     manifest.spec.check()?;
     Ok(manifest)
+}
+
+/// The parser's complaint, with the line that it is about and in the words of someone who writes manifests.
+fn explain(error: &serde_saphyr::Error, text: &str) -> String {
+    let rendered = error.render_with_formatter(&serde_saphyr::UserMessageFormatter);
+    let complaint = shorten(rendered.rsplit_once(" at line ").map_or(&rendered, |(complaint, _)| complaint), 1000)
+        .replace("sequence start", "a list here, as in [a, b]")
+        .replace("mapping start", "a map here, as in {key: value}")
+        .replace("unknown variant", "unknown value");
+    let Some(place) = error.location() else { return complaint };
+    let line = usize::try_from(place.line()).ok().and_then(|number| text.lines().nth(number.checked_sub(1)?));
+    format!(
+        "line {}, column {} (`{}`): {complaint}",
+        place.line(),
+        place.column(),
+        shorten(line.unwrap_or_default().trim(), 100)
+    )
 }

@@ -129,7 +129,8 @@ impl Entry {
                 leader: report.leader,
                 lease: core.id.name(),
                 state: match report.hindrance {
-                    None if report.leader => "leading",
+                    None if report.leader && report.is_working => "leading",
+                    None if report.leader => "catching-up",
                     None => "standby",
                     Some(Hindrance::Syncing) => SYNCING,
                     Some(Hindrance::Waiting(_)) => "waiting",

@@ -51,7 +51,6 @@ pub async fn run(core: Arc<Core>, mut candidate: Candidate, mut stop: oneshot::R
         }
         if leading.as_ref().map(|leading| &leading.gate.term) != standing.term.as_ref() {
             leading = standing.term.map(|term| Leading::new(Gate::new(term, core.services.cluster.clone())));
-            *core.ledger.lock() = leading.as_ref().map(|leading| leading.ledger.clone());
         }
         if let Some(leading) = &mut leading {
             let is_caught_up = program.catch_up_to(leading.gate.term.began);
@@ -61,6 +60,8 @@ pub async fn run(core: Arc<Core>, mut candidate: Candidate, mut stop: oneshot::R
                 leading.shift = None;
             }
         }
+        *core.ledger.lock() =
+            leading.as_ref().filter(|leading| leading.shift.is_some()).map(|leading| leading.ledger.clone());
         hindered = hindrance;
         tokio::select! {
             biased;

@@ -53,7 +53,7 @@ pub struct Core {
     /// What the plugin's newest manifest allows. It binds a running program at once.
     newest: watch::Receiver<Arc<Access>>,
     standing: watch::Receiver<Standing>,
-    /// Set while this host leads.
+    /// Set while this host leads and its caches have caught up.
     ledger: Mutex<Option<Arc<Ledger>>>,
     reporter: Reporter,
     lane: Lane,
@@ -62,6 +62,8 @@ pub struct Core {
 /// A unit, as `/status` shows it.
 pub struct Report {
     pub leader: bool,
+    /// Whether it starts reconciles.
+    pub is_working: bool,
     /// Why the unit can't work at all.
     pub hindrance: Option<Hindrance>,
     /// What is failing that it has outlasted so far.
@@ -118,8 +120,10 @@ impl Core {
     pub fn report(&self) -> Report {
         let (program, standing, newest) =
             (self.program(), self.standing.borrow().clone(), self.newest.borrow().clone());
-        let (queued, running, unsettled) = self.ledger.lock().clone().map(|ledger| ledger.load()).unwrap_or_default();
+        let ledger = self.ledger.lock().clone();
+        let (queued, running, unsettled) = ledger.as_ref().map(|ledger| ledger.load()).unwrap_or_default();
         Report {
+            is_working: ledger.is_some(),
             leader: standing.term.is_some_and(|term| term.is_open()),
             hindrance: program.hindrance(&newest).or(standing.refusal.map(Hindrance::Refused)),
             trouble: standing.problem.or_else(|| program.lag()),

@@ -118,3 +118,49 @@ impl Module {
         result.map_err(|_| Fault::timeout(timeout))?.map_err(|error| Fault::trap(&error, sandbox))
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use oarlock_core::names::UnitId;
+    use oarlock_core::size::Size;
+
+    use super::*;
+    use crate::tasks::Tasks;
+    use crate::wasm::engine::Layout;
+    use crate::wasm::memory::GuestMemory;
+
+    #[test]
+    fn the_world_version_is_that_of_the_wit_file() {
+        assert!(include_str!("../../../wit/reconcile.wit").contains(&format!("package oarlock:reconcile@{WORLD};")));
+    }
+
+    #[tokio::test]
+    async fn a_module_built_for_0_1_0_loads_in_a_host_whose_world_has_gained_a_function() {
+        let bytes = std::fs::read(concat!(env!("CARGO_MANIFEST_DIR"), "/../target/test-modules/puppet.wasm"))
+            .expect("run `make test`");
+        let runtime = wasmtime::Engine::new(&Layout::Roomy.config()).unwrap();
+        let component = Component::new(&runtime, &bytes).unwrap();
+
+        // The later host has nothing at 0.1.0. Its `log` tells that the module's call reached it.
+        let mut linker = Linker::new(&runtime);
+        wasmtime_wasi::p2::add_to_linker_async(&mut linker).unwrap();
+        let (called, calls) = std::sync::mpsc::channel();
+        let cluster = ["get", "list", "create", "update", "apply", "patch", "delete", "keep-child", "gained"];
+        for (interface, functions) in [("cluster", &cluster[..]), ("report", &["log", "event"])] {
+            let mut instance = linker.instance(&format!("oarlock:reconcile/{interface}@0.1.1")).unwrap();
+            for &function in functions {
+                let called = called.clone();
+                instance.func_new(function, move |_, _, _, _| Ok(called.send(function)?)).unwrap();
+            }
+        }
+        assert!(component.get_export_index(None, "oarlock:reconcile/controllers@0.1.1").is_some());
+
+        let epochs = Epochs::start(&runtime, &Tasks::default()).unwrap();
+        let module = Module::link(&linker, &component, Digest::of(&bytes), epochs).unwrap();
+        let (size, payer) = (Size::mebibytes(64), UnitId::loading(&"p".parse().unwrap()));
+        let memory = GuestMemory::new(size, 1).reserve(&payer, size).await;
+        let request = r#"{"controller":"puppet","namespace":"","name":"","phase":"apply","config":{"singleton":true}}"#;
+        let outcome = module.reconcile(request.into(), None, Arc::new(NoCluster), &memory, DESCRIBE_TIMEOUT).await;
+        assert_eq!((module.world.as_str(), outcome.unwrap(), calls.try_recv()), ("0.1.0", Outcome::Done, Ok("log")));
+    }
+}

@@ -7,7 +7,8 @@ use proptest::prelude::*;
 
 use crate::fixtures::{ms, seeded};
 
-const TIMINGS: Timings = Timings { lease: Duration::from_secs(15), renew_deadline: Duration::from_secs(10), retry: Duration::from_secs(2) };
+const TIMINGS: Timings =
+    Timings { lease: Duration::from_secs(15), renew_deadline: Duration::from_secs(10), retry: Duration::from_secs(2) };
 
 /// Hosts whose requests, replies and watch events may each be late or lost.
 struct Simulation {
@@ -39,7 +40,13 @@ enum Step {
 
 impl Simulation {
     fn new() -> Self {
-        let host = |n: u64| Host { election: Election::new(&n.to_string(), TIMINGS), offset: ms(n * 77_777), known: None, request: None, reply: None };
+        let host = |n: u64| Host {
+            election: Election::new(&n.to_string(), TIMINGS),
+            offset: ms(n * 77_777),
+            known: None,
+            request: None,
+            reply: None,
+        };
         Self { now: ms(1), lease: None, hosts: (0..3).map(host).collect(), version: 0 }
     }
 

@@ -36,5 +36,8 @@ pub fn object(number: u8, version: usize, colour: u8) -> Arc<Object> {
 
 pub fn manifest(name: &str, mut spec: Value) -> Manifest {
     spec["module"] = json!({"path": "m.wasm"});
-    serde_json::from_value(json!({"apiVersion": "oarlock.dev/v1alpha1", "kind": "Plugin", "metadata": {"name": name}, "spec": spec})).unwrap()
+    serde_json::from_value(
+        json!({"apiVersion": "oarlock.dev/v1alpha1", "kind": "Plugin", "metadata": {"name": name}, "spec": spec}),
+    )
+    .unwrap()
 }

@@ -27,12 +27,19 @@ fn rules() -> impl Strategy<Value = Vec<Rule>> {
         some_of(&["x", "y"], 0),
         of(some_of(&["a", "b", "host", "*"], 1)),
     );
-    let rule = |(api_groups, resources, verbs, resource_names, namespaces)| Rule { api_groups, resources, verbs, resource_names, namespaces };
+    let rule = |(api_groups, resources, verbs, resource_names, namespaces)| Rule {
+        api_groups,
+        resources,
+        verbs,
+        resource_names,
+        namespaces,
+    };
     prop::collection::vec(parts.prop_map(rule), 0..4)
 }
 
 fn id() -> impl Strategy<Value = Id> {
-    (select(vec!["", "a", "b", "c", "host"]), select(vec!["x", "z"])).prop_map(|(namespace, name)| Id::new(namespace, name))
+    (select(vec!["", "a", "b", "c", "host"]), select(vec!["x", "z"]))
+        .prop_map(|(namespace, name)| Id::new(namespace, name))
 }
 
 fn access(rules: &[Rule], namespaces: Option<&Vec<String>>) -> Access {
@@ -92,7 +99,11 @@ fn no_grant_writes_what_the_host_runs_by() {
         ("apiextensions.k8s.io", "customresourcedefinitions", Id::new("", "plugins.oarlock.dev")),
     ] {
         for verb in Verb::ALL {
-            assert_eq!(access.allows(Need { group, plural, subresource: "", verb }, &id), !verb.writes(), "{verb} {plural}");
+            assert_eq!(
+                access.allows(Need { group, plural, subresource: "", verb }, &id),
+                !verb.writes(),
+                "{verb} {plural}"
+            );
         }
     }
 }

@@ -7,8 +7,9 @@ use crate::fixtures::seeded;
 fn unit() -> impl Strategy<Value = (UnitId, String)> {
     let long = "(a{40}[ab]|[ab]([-.][ab])?)";
     let class = prop_oneof!["[aAb./-]{1,3}", "a{250}[aA./]{1,3}", "[é日\"]{1,2}"];
-    (long, of(class), "(a{40}[ab]|[ab](-[ab])?)")
-        .prop_map(|(plugin, class, controller)| (UnitId { plugin: plugin.parse().unwrap(), class: class.map(|class| class.parse().unwrap()) }, controller))
+    (long, of(class), "(a{40}[ab]|[ab](-[ab])?)").prop_map(|(plugin, class, controller)| {
+        (UnitId { plugin: plugin.parse().unwrap(), class: class.map(|class| class.parse().unwrap()) }, controller)
+    })
 }
 
 proptest! {
@@ -36,6 +37,6 @@ fn stored_names_stay_as_they_are() {
     let unit = UnitId { plugin: "ingress-routes".parse().unwrap(), class: "public".parse().ok() };
     let marks = unit.marks(&"routes".parse().unwrap());
     assert_eq!(unit.name(), "ingress-routes-public-d62ea27e74da0ba9");
-    assert_eq!(marks.finalizer(), "FINALIZER");
-    assert_eq!(marks.manager(Role::Child, None), "MANAGER");
+    assert_eq!(marks.finalizer(), "ingress-routes.oarlock.dev/public-aca65c7d6d93d140.routes-3ee3284284d810e7");
+    assert_eq!(marks.manager(Role::Child, None), "oarlock.dev/ingress-routes-public-routes-1897a410729ee391+child");
 }

@@ -15,9 +15,12 @@ use crate::fixtures::{kind, manifest, parse, seeded};
 
 /// The duties of the classes `a`, which is the default, and `b`.
 fn duties() -> Vec<Duty> {
-    let controller = json!({"name": "c", "primary": {"apiVersion": "networking.k8s.io/v1", "kind": "Ingress"}, "perClass": {}});
+    let controller =
+        json!({"name": "c", "primary": {"apiVersion": "networking.k8s.io/v1", "kind": "Ingress"}, "perClass": {}});
     let descriptor = Descriptor::parse(&json!({"controllers": [controller]}).to_string()).unwrap();
-    let units = outline(&manifest("p", json!({"classes": [{"name": "a", "default": true}, {"name": "b"}]})), &descriptor).unwrap();
+    let units =
+        outline(&manifest("p", json!({"classes": [{"name": "a", "default": true}, {"name": "b"}]})), &descriptor)
+            .unwrap();
     units.into_iter().flat_map(|unit| unit.complete(descriptor.clone()).unwrap().duties).collect()
 }
 
@@ -28,7 +31,8 @@ fn primary(name: &str, uid: &str) -> Arc<Object> {
 fn child(duty: &Duty, primary: &Object, namespace: &str) -> Value {
     let mut body = json!({"metadata": {"namespace": namespace, "name": "child"}});
     duty.stamp(Some(primary), &kind(), &Id::new(namespace, "child"), &mut body).unwrap();
-    body["metadata"]["managedFields"] = json!([{"manager": duty.marks.manager(Role::Child, None), "operation": "Apply"}]);
+    body["metadata"]["managedFields"] =
+        json!([{"manager": duty.marks.manager(Role::Child, None), "operation": "Apply"}]);
     body
 }
 

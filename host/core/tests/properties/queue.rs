@@ -17,7 +17,15 @@ enum Step {
 }
 
 fn step() -> impl Strategy<Value = Step> {
-    let endings = vec![Ending::Done, Ending::Again(ms(0)), Ending::Again(ms(700)), Ending::Retry, Ending::Conflict, Ending::Stalled, Ending::Gone];
+    let endings = vec![
+        Ending::Done,
+        Ending::Again(ms(0)),
+        Ending::Again(ms(700)),
+        Ending::Retry,
+        Ending::Conflict,
+        Ending::Stalled,
+        Ending::Gone,
+    ];
     prop_oneof![
         (0..5_u8, select(vec![Lane::Fresh, Lane::Bulk])).prop_map(|(key, lane)| Step::Push(key, lane)),
         Just(Step::Pop),
@@ -94,7 +102,12 @@ proptest! {
 fn a_bulk_rerun_ends_although_fresh_changes_never_stop() {
     let mut queue = Queue::default();
     queue.push(&0, Lane::Bulk, ms(0));
-    let popped: Vec<_> = (1..=10).filter_map(|key| { queue.push(&key, Lane::Fresh, ms(0)); queue.pop(ms(0)) }).collect();
+    let popped: Vec<_> = (1..=10)
+        .filter_map(|key| {
+            queue.push(&key, Lane::Fresh, ms(0));
+            queue.pop(ms(0))
+        })
+        .collect();
     assert!(popped.contains(&0));
 }
 

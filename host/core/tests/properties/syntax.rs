@@ -87,7 +87,8 @@ proptest! {
 
 #[test]
 fn a_field_path_goes_through_lists_and_into_dotted_keys() {
-    let json = json!({"spec": {"rules": [{"host": "a"}, {}, {"host": ["b", 7]}]}, "metadata": {"labels": {"x.io/y": "z"}}});
+    let json =
+        json!({"spec": {"rules": [{"host": "a"}, {}, {"host": ["b", 7]}]}, "metadata": {"labels": {"x.io/y": "z"}}});
     let values = |path: &str| FieldPath::try_from(path.to_owned()).map(|path| path.values(&json.to_string()));
     assert_eq!(values("spec.rules.host").unwrap(), ["a", "b", "7"]);
     assert_eq!(values("metadata.labels[x.io/y]").unwrap(), ["z"]);
@@ -105,6 +106,7 @@ fn an_object_nested_past_any_parsers_limit_is_still_cached_whole() {
 
 #[test]
 fn plurals_follow_english() {
-    let plurals = ["Ingress", "Policy", "Gateway", "Endpoints", "Pod"].map(|kind| Kind::new("v1", kind).likely_plural());
+    let plurals =
+        ["Ingress", "Policy", "Gateway", "Endpoints", "Pod"].map(|kind| Kind::new("v1", kind).likely_plural());
     assert_eq!(plurals, ["ingresses", "policies", "gateways", "endpoints", "pods"]);
 }

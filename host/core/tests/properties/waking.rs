@@ -19,12 +19,19 @@ fn read() -> impl Strategy<Value = Read> {
         selector: label.map(|colour| format!("colour!={colour}")).unwrap_or_default().parse().unwrap(),
         index: field.map(|colour| (Index::Field("data.colour".to_owned().try_into().unwrap()), colour.to_string())),
     });
-    prop_oneof![(0..4_u8).prop_map(|number| Read::Object(object(number, 1, 0).id.clone())), list.prop_map(|filter| Read::List(Arc::new(filter)))]
+    prop_oneof![
+        (0..4_u8).prop_map(|number| Read::Object(object(number, 1, 0).id.clone())),
+        list.prop_map(|filter| Read::List(Arc::new(filter)))
+    ]
 }
 
 fn change(number: u8, version: usize, old: Option<u8>, new: Option<u8>) -> Change {
     let id = object(number, 1, 0).id.clone();
-    Change { id, old: old.map(|colour| object(number, version - 1, colour)), new: new.map(|colour| object(number, version, colour)) }
+    Change {
+        id,
+        old: old.map(|colour| object(number, version - 1, colour)),
+        new: new.map(|colour| object(number, version, colour)),
+    }
 }
 
 proptest! {

@@ -176,9 +176,8 @@ impl Pass {
             let error = match self.send(write.request(current.as_deref(), is_pinned), write.fingerprint()).await {
                 Ok(reply) => {
                     let stored = parse(&reply, write)?;
-                    if !write.changes_nothing(&stored) {
-                        self.notes.lock().receipts.extend(write.receipt(&stored));
-                    }
+                    let receipt = write.earned_receipt(current.as_deref(), &stored);
+                    self.notes.lock().receipts.extend(receipt);
                     self.landed(subject, write, &stored, is_pinned || current.is_none()).await?;
                     return Ok(stored);
                 }
@@ -240,6 +239,9 @@ impl Pass {
 
     /// Only an apply makes a missing object, never the primary, and only if it may create.
     fn check_create(&self, subject: &Subject, write: &Write) -> Result<(), CallError> {
+        if self.is_primary(subject) && self.primary().is_some() {
+            return Err(CallError::conflict(subject.kind(), &subject.id));
+        }
         if !write.operation.is_apply() || !write.subresource.is_empty() || self.is_primary(subject) {
             return Err(CallError::not_found(subject.kind(), &subject.id));
         }

@@ -43,11 +43,11 @@ struct Usage {
 
 oarlock_sdk::export!(describe);
 
-fn describe(config: Option<&Config>) -> Result<Module<Config>> {
+fn describe(config: Option<&Config>) -> Module<Config> {
     let config = config.cloned().unwrap_or_default();
     let module = config.uses.iter().map(usage).fold(Module::new(), Module::uses);
     if config.singleton {
-        return Ok(module.controller(Controller::singleton("puppet", |cx| run("apply", None, cx))));
+        return module.controller(Controller::singleton("puppet", |cx| run("apply", None, cx)));
     }
     let primary = config.primary.unwrap_or_else(|| Kind::new("test.oarlock.dev/v1", "Script"));
     let mut controller = Controller::of_kind("puppet", primary, |object: &Value, cx| run("apply", Some(object), cx))
@@ -62,7 +62,7 @@ fn describe(config: Option<&Config>) -> Result<Module<Config>> {
     if config.ignore_status {
         controller = controller.ignore_status_changes();
     }
-    Ok(module.controller(controller))
+    module.controller(controller)
 }
 
 fn usage(Usage { kind, how, with }: &Usage) -> Use {

@@ -1,0 +1,243 @@
+//! A running `oarlock run`.
+
+use std::path::PathBuf;
+use std::process::Command;
+
+use oarlock::control_plane::Process;
+use rustix::process::Signal;
+use serde_json::{Value, json};
+
+use super::{Proxy, World, eventually, items, text};
+
+pub struct Launch<'a> {
+    world: &'a World,
+    user: String,
+    groups: Vec<&'static str>,
+    server: Option<String>,
+    plugins: PathBuf,
+    arguments: Vec<String>,
+    /// Shell commands to run before the host.
+    prelude: &'static str,
+}
+
+impl<'a> Launch<'a> {
+    pub(super) fn new(world: &'a World, user: String) -> Self {
+        Self {
+            world,
+            user,
+            groups: vec!["system:masters"],
+            server: None,
+            plugins: world.plugins(),
+            arguments: Vec::new(),
+            prelude: "",
+        }
+    }
+
+    pub fn through(self, proxy: &Proxy) -> Self {
+        Self { server: Some(format!("http://{}", proxy.address)), ..self }
+    }
+
+    pub fn with(mut self, arguments: &str) -> Self {
+        self.arguments.extend(arguments.split(' ').map(Into::into));
+        self
+    }
+
+    /// Elections of a few seconds.
+    pub fn brisk(self) -> Self {
+        self.with("--lease-duration 5s --renew-deadline 4s --retry-period 500ms")
+    }
+
+    pub fn on(self, plugins: PathBuf) -> Self {
+        Self { plugins, ..self }
+    }
+
+    pub fn after(self, prelude: &'static str) -> Self {
+        Self { prelude, ..self }
+    }
+
+    /// With only the rights that are bound to this group.
+    pub fn in_group(self, group: &'static str) -> Self {
+        Self { groups: vec![group], ..self }
+    }
+
+    /// Returns once the admin port is open.
+    pub async fn started(self) -> Host {
+        let file = |extension: &str| self.world.folder.path().join(format!("{}.{extension}", self.user));
+        let mut kubeconfig: Value =
+            serde_json::from_slice(&std::fs::read(self.world.plane().kubeconfig()).unwrap()).unwrap();
+        let user = &mut kubeconfig["users"][0]["user"];
+        (user["as"], user["as-groups"]) = (json!(self.user), json!(self.groups));
+        if let Some(server) = &self.server {
+            kubeconfig["clusters"][0]["cluster"] = json!({"server": server});
+        }
+        std::fs::write(file("kubeconfig"), kubeconfig.to_string()).unwrap();
+
+        let mut command = Command::new("sh");
+        command.args(["-c", &format!("{}\nexec \"$@\"", self.prelude), "sh", env!("CARGO_BIN_EXE_oarlock")]);
+        command.args([
+            "run",
+            "--log-json",
+            "--admin-address",
+            "127.0.0.1:0",
+            "--namespace",
+            &self.world.system().namespace,
+        ]);
+        command
+            .arg("--plugins")
+            .arg(&self.plugins)
+            .args(&self.arguments)
+            .env("KUBECONFIG", file("kubeconfig"))
+            .env_remove("RUST_LOG");
+        let mut host = Host {
+            process: Process::start(&mut command, &file("log")).unwrap(),
+            admin: String::new(),
+            user: self.user,
+        };
+        eventually!(host.process.check_running().map(|()| host.process.log().contains("is starting")).unwrap());
+        eventually!(
+            host.lines()
+                .iter()
+                .find_map(|line| line["fields"]["admin"].as_str())
+                .map(|admin| host.admin = admin.into())
+                .is_some()
+        );
+        host
+    }
+
+    pub async fn ready(self) -> Host {
+        let host = self.started().await;
+        eventually!(host.ask("/readyz").await.0 == 200);
+        host
+    }
+
+    pub async fn leading(self) -> Host {
+        let host = self.ready().await;
+        eventually!(
+            host.units()
+                .await
+                .iter()
+                .all(|unit| !["standby", "syncing", "catching-up"].contains(&text(&unit["state"])))
+        );
+        host
+    }
+}
+
+/// Dropping it kills the process.
+pub struct Host {
+    pub process: Process,
+    pub user: String,
+    admin: String,
+}
+
+impl Host {
+    pub async fn ask(&self, path: &str) -> (u16, String) {
+        let url = format!("http://{}{path}", self.admin);
+        let ask = move || {
+            let agent = ureq::Agent::config_builder().http_status_as_error(false).proxy(None).build().new_agent();
+            let mut reply = agent.get(url).call().unwrap();
+            (reply.status().as_u16(), reply.body_mut().read_to_string().unwrap())
+        };
+        tokio::task::spawn_blocking(ask).await.unwrap()
+    }
+
+    pub async fn plugins(&self) -> Vec<Value> {
+        items(&serde_json::from_str::<Value>(&self.ask("/status").await.1).unwrap()["plugins"]).to_vec()
+    }
+
+    /// Null if `/status` does not list it.
+    pub async fn plugin(&self, name: &str) -> Value {
+        self.plugins().await.into_iter().find(|plugin| plugin["name"] == name).unwrap_or_default()
+    }
+
+    pub async fn error(&self, plugin: &str) -> String {
+        text(&self.plugin(plugin).await["error"]).to_owned()
+    }
+
+    pub async fn units(&self) -> Vec<Value> {
+        self.plugins().await.iter().flat_map(|plugin| items(&plugin["units"]).to_vec()).collect()
+    }
+
+    /// The classes of the units that it leads.
+    pub async fn leads(&self) -> Vec<String> {
+        self.units()
+            .await
+            .iter()
+            .filter(|unit| unit["leader"] == true)
+            .map(|unit| text(&unit["class"]).to_owned())
+            .collect()
+    }
+
+    /// The sum of the series of `oarlock_NAME` whose labels contain `labels`.
+    pub async fn metric(&self, name: &str, labels: &str) -> u64 {
+        let (metrics, prefix) = (self.ask("/metrics").await.1, format!("oarlock_{name}{{"));
+        let series = metrics.lines().filter(|line| line.starts_with(&prefix) && line.contains(labels));
+        series.map(|line| line.rsplit_once(' ').unwrap().1.parse::<u64>().unwrap()).sum()
+    }
+
+    pub async fn reconciles(&self) -> u64 {
+        self.metric("reconcile_total", "").await
+    }
+
+    pub fn lines(&self) -> Vec<Value> {
+        self.process.log().lines().filter_map(|line| serde_json::from_str(line).ok()).collect()
+    }
+
+    /// The log's messages that contain `part`.
+    pub fn said(&self, part: &str) -> Vec<String> {
+        self.lines()
+            .iter()
+            .map(|line| text(&line["fields"]["message"]).to_owned())
+            .filter(|message| message.contains(part))
+            .collect()
+    }
+
+    /// The log's warnings and errors.
+    pub fn complaints(&self) -> Vec<Value> {
+        self.lines().into_iter().filter(|line| line["level"] == "ERROR" || line["level"] == "WARN").collect()
+    }
+
+    /// The puppet's records of its runs for the primary of this name.
+    pub fn runs(&self, name: &str) -> Vec<Value> {
+        let records = self
+            .said("ran {")
+            .into_iter()
+            .filter_map(|message| serde_json::from_str::<Value>(message.strip_prefix("ran ")?).ok());
+        records.filter(|record| record["name"] == name).collect()
+    }
+
+    pub fn phases(&self, name: &str) -> Vec<String> {
+        self.runs(name).iter().map(|run| text(&run["phase"]).to_owned()).collect()
+    }
+
+    /// What the steps of the newest run returned.
+    pub fn last(&self, name: &str) -> Value {
+        self.runs(name).pop().unwrap_or_default()["results"].clone()
+    }
+
+    /// Waits for a first run, and returns what its steps returned.
+    pub async fn first(&self, name: &str) -> Value {
+        eventually!(!self.runs(name).is_empty());
+        self.runs(name)[0]["results"].clone()
+    }
+
+    /// Sends SIGTERM, and checks that it ends well.
+    pub async fn stop(&mut self) {
+        self.process.signal(Signal::TERM);
+        eventually!(self.process.exit_status().is_some());
+        assert!(self.process.exit_status().unwrap().success());
+    }
+}
+
+impl Drop for Host {
+    fn drop(&mut self) {
+        if std::thread::panicking() {
+            let log = self.process.log();
+            let lines: Vec<&str> = log.lines().collect();
+            eprintln!(
+                "--- the end of the log of {}\n{}",
+                self.user,
+                lines[lines.len().saturating_sub(40)..].join("\n")
+            );
+        }
+    }
+}

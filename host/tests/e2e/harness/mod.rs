@@ -1,0 +1,123 @@
+//! What every test stands on.
+//!
+//! Tests share one control plane. Each has its own namespace for objects, its own for Leases, and a user per host,
+//! by which the audit log tells its writes apart.
+
+mod api;
+mod host;
+mod proxy;
+mod world;
+
+use std::fmt::Debug;
+use std::path::{Path, PathBuf};
+use std::time::{Duration, Instant};
+
+pub use api::*;
+pub use host::{Host, Launch};
+pub use proxy::{Fault, Proxy, Requests};
+pub use serde_json::{Value, json};
+pub use world::World;
+
+/// Generous, because only a failing test ever waits this long.
+const PATIENCE: Duration = Duration::from_mins(1);
+const POLL: Duration = Duration::from_millis(25);
+/// How long a test watches to show that nothing happens.
+pub const A_WHILE: Duration = Duration::from_millis(1200);
+
+/// Waits until `$actual`, which may await, equals `$expected`.
+macro_rules! becomes {
+    ($actual:expr, $expected:expr) => {{
+        let mut patience = $crate::harness::Patience::new();
+        loop {
+            let actual = $actual;
+            if actual == $expected {
+                break;
+            }
+            patience
+                .wait(concat!(file!(), ":", line!(), ": ", stringify!($actual), " == ", stringify!($expected)), &actual)
+                .await;
+        }
+    }};
+}
+
+/// Waits until a condition, which may await, holds.
+macro_rules! eventually {
+    ($condition:expr) => {
+        $crate::harness::becomes!($condition, true)
+    };
+}
+
+/// Waits until `$actual` equals `$expected`, and checks that it still does a while later.
+macro_rules! settles {
+    ($actual:expr, $expected:expr) => {{
+        $crate::harness::becomes!($actual, $expected);
+        tokio::time::sleep($crate::harness::A_WHILE).await;
+        assert_eq!($actual, $expected);
+    }};
+}
+
+pub(crate) use {becomes, eventually, settles};
+
+pub struct Patience(Instant);
+
+impl Patience {
+    pub fn new() -> Self {
+        Self(Instant::now())
+    }
+
+    pub async fn wait(&mut self, what: &str, actual: &impl Debug) {
+        assert!(self.0.elapsed() < PATIENCE, "gave up waiting for {what}; last saw {actual:?}");
+        tokio::time::sleep(POLL).await;
+    }
+}
+
+pub fn in_checkout(path: &str) -> PathBuf {
+    Path::new(env!("CARGO_MANIFEST_DIR")).with_file_name(path)
+}
+
+pub fn module(name: &str) -> Vec<u8> {
+    let read = |folder| std::fs::read(in_checkout(&format!("target/{folder}/{name}.wasm")));
+    read("plugins")
+        .or_else(|_| read("test-modules"))
+        .unwrap_or_else(|_| panic!("{name}.wasm is not built; run `make test`"))
+}
+
+/// The same program with another digest: a custom section is appended.
+pub fn respun(mut module: Vec<u8>, number: u32) -> Vec<u8> {
+    module.extend([0, 6, 1, b'n'].into_iter().chain(number.to_be_bytes()));
+    module
+}
+
+/// `module` with each `from` replaced by `to`, which has the same length.
+pub fn edited(mut module: Vec<u8>, from: &str, to: &str) -> Vec<u8> {
+    let places: Vec<usize> = (0..module.len()).filter(|place| module[*place..].starts_with(from.as_bytes())).collect();
+    assert!(!places.is_empty(), "the module has no {from}");
+    for place in places {
+        module[place..place + from.len()].copy_from_slice(to.as_bytes());
+    }
+    module
+}
+
+pub fn digest(module: &[u8]) -> Value {
+    json!(oarlock_core::names::Digest::of(module))
+}
+
+pub fn text(value: &Value) -> &str {
+    value.as_str().unwrap_or_default()
+}
+
+pub fn items(value: &Value) -> &[Value] {
+    value.as_array().map_or(&[], Vec::as_slice)
+}
+
+/// Runs a command of the binary to its end. Returns whether it succeeded, and both of its outputs.
+pub fn oarlock(folder: &Path, kubeconfig: Option<&Path>, arguments: &[&str]) -> (bool, String) {
+    let mut command = std::process::Command::new(env!("CARGO_BIN_EXE_oarlock"));
+    let output = command
+        .args(arguments)
+        .current_dir(folder)
+        .env("KUBECONFIG", kubeconfig.unwrap_or("/dev/null".as_ref()))
+        .output()
+        .unwrap();
+    (output.status.success(), String::from_utf8([output.stdout, output.stderr].concat()).unwrap())
+}

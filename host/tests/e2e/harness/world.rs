@@ -1,0 +1,217 @@
+//! One test's part of a cluster.
+
+use std::path::{Path, PathBuf};
+use std::sync::LazyLock;
+use std::sync::atomic::{AtomicU32, Ordering};
+
+use oarlock::cluster::Settings;
+use oarlock::control_plane::{ControlPlane, Folder, Programs, say};
+use serde_json::{Value, json};
+
+use super::{Api, Host, LEASE, Launch, NAMESPACE, Proxy, SCRIPT, WIDGET, in_checkout, items, module, text};
+
+/// Never dropped: its processes and files go when this process ends.
+static SHARED: LazyLock<ControlPlane> = LazyLock::new(|| {
+    let start = || tokio::runtime::Runtime::new().unwrap().block_on(start_plane());
+    std::thread::spawn(start).join().unwrap()
+});
+
+async fn start_plane() -> ControlPlane {
+    let plane = ControlPlane::start(Programs::find_or_install().unwrap()).await.unwrap();
+    let api = connect(&plane, "default").await;
+    api.define(SCRIPT).await;
+    api.define(WIDGET).await;
+    let crds = std::fs::read_to_string(in_checkout("examples/lazy-policy/crds.yaml")).unwrap();
+    for crd in serde_saphyr::from_str_multiple::<Value, Vec<_>>(&crds).unwrap() {
+        api.install(&crd).await;
+    }
+    plane
+}
+
+async fn connect(plane: &ControlPlane, namespace: &str) -> Api {
+    Api {
+        cluster: Settings::from_file(&plane.kubeconfig()).await.unwrap().connect().unwrap(),
+        namespace: namespace.into(),
+    }
+}
+
+/// Dereferences to the API within the test's namespace.
+pub struct World {
+    api: Api,
+    pub folder: Folder,
+    pub own_plane: Option<ControlPlane>,
+    hosts: AtomicU32,
+}
+
+impl std::ops::Deref for World {
+    type Target = Api;
+
+    fn deref(&self) -> &Api {
+        &self.api
+    }
+}
+
+impl World {
+    pub async fn new() -> Self {
+        Self::on(None).await
+    }
+
+    /// With a control plane of its own, to stop and start.
+    pub async fn alone() -> Self {
+        Self::on(Some(start_plane().await)).await
+    }
+
+    async fn on(own_plane: Option<ControlPlane>) -> Self {
+        static WORLDS: AtomicU32 = AtomicU32::new(0);
+        let name = format!("t{}", WORLDS.fetch_add(1, Ordering::Relaxed));
+        let api = connect(own_plane.as_ref().unwrap_or_else(|| &SHARED), &name).await;
+        api.create(NAMESPACE, &name, json!({})).await;
+        let world = Self { api, folder: Folder::new("oarlock-test-").unwrap(), own_plane, hosts: AtomicU32::new(0) };
+        std::fs::create_dir(world.plugins()).unwrap();
+        world
+    }
+
+    pub fn plane(&self) -> &ControlPlane {
+        self.own_plane.as_ref().unwrap_or_else(|| &SHARED)
+    }
+
+    /// Whether the control plane collects garbage. Without that, a test is skipped aloud, and fails in CI.
+    pub fn has_collector(&self) -> bool {
+        let has = self.plane().programs.controller_manager.is_some();
+        if !has {
+            assert!(std::env::var_os("CI").is_none(), "CI needs kube-controller-manager");
+            say(&format!("SKIPPED {}: no kube-controller-manager", std::thread::current().name().unwrap_or_default()));
+        }
+        has
+    }
+
+    /// Makes a further namespace.
+    pub async fn another(&self, suffix: &str) -> Api {
+        let api = self.within(&format!("{}-{suffix}", self.namespace));
+        api.create(NAMESPACE, &api.namespace, json!({})).await;
+        api
+    }
+
+    /// The hosts' own namespace, which they make.
+    pub fn system(&self) -> Api {
+        self.within(&format!("{}-system", self.namespace))
+    }
+
+    pub fn plugins(&self) -> PathBuf {
+        self.folder.path().join("plugins")
+    }
+
+    /// Replaces a file of the plugin folder in one step.
+    pub fn write(&self, file: &str, contents: impl AsRef<[u8]>) {
+        write_in(&self.plugins(), file, contents.as_ref());
+    }
+
+    pub fn remove(&self, plugin: &str) {
+        for extension in ["yaml", "wasm"] {
+            std::fs::remove_file(self.plugins().join(format!("{plugin}.{extension}"))).unwrap();
+        }
+    }
+
+    /// A manifest. Unless `spec` says otherwise, it grants everything in the test's namespace; null leaves a field out.
+    pub fn manifest(&self, name: &str, spec: &Value) -> String {
+        let mut all = json!({
+            "module": {"path": format!("{name}.wasm")},
+            "namespaces": [self.namespace],
+            "grants": [{"apiGroups": ["*"], "resources": ["*"], "verbs": ["*"]}],
+        });
+        let fields = all.as_object_mut().unwrap();
+        fields.extend(spec.as_object().unwrap().clone());
+        fields.retain(|_, value| !value.is_null());
+        json!({"apiVersion": "oarlock.dev/v1alpha1", "kind": "Plugin", "metadata": {"name": name}, "spec": all})
+            .to_string()
+    }
+
+    #[allow(clippy::needless_pass_by_value)]
+    pub fn configure(&self, name: &str, spec: Value) {
+        self.write(&format!("{name}.yaml"), self.manifest(name, &spec));
+    }
+
+    pub fn plugin(&self, name: &str, module_name: &str, spec: Value) {
+        self.write(&format!("{name}.wasm"), module(module_name));
+        self.configure(name, spec);
+    }
+
+    /// Adds the plugin `puppet`.
+    #[allow(clippy::needless_pass_by_value)]
+    pub fn puppet(&self, config: Value) {
+        self.plugin("puppet", "puppet", json!({"config": config}));
+    }
+
+    /// Adds `ingress-routes` as its example manifest has it: `public`, the default, is 192.0.2.10, and `internal` is .20.
+    pub fn ingress_routes(&self) {
+        self.plugin("ingress-routes", "ingress-routes", Self::example_spec("ingress-routes"));
+    }
+
+    pub fn example_spec(name: &str) -> Value {
+        let manifest = std::fs::read_to_string(in_checkout(&format!("examples/{name}/{name}.yaml"))).unwrap();
+        let mut spec = serde_saphyr::from_str::<Value>(&manifest).unwrap()["spec"].take();
+        spec.as_object_mut().unwrap().remove("module");
+        spec
+    }
+
+    pub fn launch(&self) -> Launch<'_> {
+        Launch::new(self, format!("{}-host{}", self.namespace, self.hosts.fetch_add(1, Ordering::Relaxed)))
+    }
+
+    /// Starts a host, and waits until it leads all that it can.
+    pub async fn host(&self) -> Host {
+        self.launch().leading().await
+    }
+
+    /// The same, with a proxy between the host and the API server.
+    pub async fn proxied_host(&self) -> (Host, Proxy) {
+        let proxy = self.proxy().await;
+        (self.launch().through(&proxy).leading().await, proxy)
+    }
+
+    pub async fn proxy(&self) -> Proxy {
+        Proxy::start(&self.plane().kubeconfig()).await
+    }
+
+    /// The audit log's record of all that this world's hosts wrote, Leases included.
+    pub fn audit(&self) -> Vec<Value> {
+        let log = std::fs::read_to_string(self.plane().audit_log()).unwrap();
+        let user = format!("\"{}-host", self.namespace);
+        log.lines().filter(|line| line.contains(&user)).filter_map(|line| serde_json::from_str(line).ok()).collect()
+    }
+
+    /// What this world's hosts wrote outside their own namespace, as `patch configmaps/NAME 200`.
+    pub fn writes(&self) -> Vec<String> {
+        let describe = |entry: &Value| {
+            let object = &entry["objectRef"];
+            let parts = ["resource", "name", "subresource"].map(|part| text(&object[part]));
+            format!(
+                "{} {} {}",
+                text(&entry["verb"]),
+                parts.join("/").trim_end_matches('/'),
+                entry["responseStatus"]["code"]
+            )
+        };
+        let is_own = |entry: &&Value| !["leases", "namespaces"].contains(&text(&entry["objectRef"]["resource"]));
+        self.audit().iter().filter(is_own).map(describe).collect()
+    }
+
+    /// Each Lease's class, holder and time of acquisition.
+    pub async fn holds(&self) -> Vec<[Value; 3]> {
+        let hold = |lease: &Value| {
+            [
+                &lease["metadata"]["annotations"]["oarlock.dev/class"],
+                &lease["spec"]["holderIdentity"],
+                &lease["spec"]["acquireTime"],
+            ]
+            .map(Clone::clone)
+        };
+        items(&self.system().get(LEASE, "").await["items"]).iter().map(hold).collect()
+    }
+}
+
+fn write_in(folder: &Path, file: &str, contents: &[u8]) {
+    let temporary = folder.join(".writing");
+    std::fs::write(&temporary, contents).unwrap();
+    std::fs::rename(temporary, folder.join(file)).unwrap();
+}
