@@ -5,7 +5,7 @@ WASM := wasm32-wasip2
 PLUGINS := ingress-routes lazy-policy
 export CARGO_TARGET_DIR := $(CURDIR)/target
 
-.PHONY: build test demo lint plugins test-modules wasm-target
+.PHONY: build test demo chaos bench soak lint plugins test-modules wasm-target
 .NOTPARALLEL:
 
 ## The host in target/release/oarlock, and every example in target/plugins/NAME.wasm.
@@ -20,6 +20,21 @@ test: plugins test-modules
 demo: plugins target/test-modules/ingress-routes-count.wasm
 	$(CARGO) build --locked --bins --example demo
 	target/debug/examples/demo $(if $(filter-out 0,$(KEEP)),--keep)
+
+## The chaos run of `make test`, for longer and on the release host.
+SEEDS := 1
+SECONDS := 120
+chaos: plugins test-modules
+	for seed in $(SEEDS); do OARLOCK_CHAOS_SEED=$$seed OARLOCK_CHAOS_SECONDS=$(SECONDS) \
+		$(CARGO) test --locked --release --test e2e -- --nocapture chaos:: || exit 1; done
+
+## Failover times, and what a misbehaving plugin costs its neighbour.
+bench: plugins test-modules
+	$(CARGO) bench --locked --bench measure -- failover neighbours
+
+## 500 swaps in 20 minutes. Fails if memory, threads or file descriptors grow.
+soak: plugins test-modules
+	$(CARGO) bench --locked --bench measure -- soak
 
 lint: wasm-target
 	$(CARGO) fmt --all --check

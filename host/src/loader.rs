@@ -38,9 +38,9 @@ pub struct Loaded {
 
 pub async fn load(engine: &Engine, manifest: &Manifest, module_path: &Path) -> Result<Loaded, Refusal> {
     let (memory, total) = (manifest.spec.limits.memory, engine.options.guest_memory);
-    if memory > total {
+    if memory.0 > total.0 / 2 {
         let message = format!(
-            "spec.limits.memory: {memory} is more than all guests may use, {total}; lower it, or raise --guest-memory"
+            "spec.limits.memory: {memory} is more than half of the {total} for all guests; lower it, or raise --guest-memory"
         );
         return Err(message.into());
     }
@@ -59,9 +59,7 @@ pub async fn open(engine: &Engine, path: &Path, pinned: Option<&Digest>) -> Resu
     let file = path.to_owned();
     let read = tokio::task::spawn_blocking(move || read_module(&file).map(|bytes| (Digest::of(&bytes), bytes))).await;
     let (digest, bytes) = read.unwrap_or_else(|error| Err(error.into())).map_err(|error| match error.kind() {
-        std::io::ErrorKind::NotFound => {
-            refuse("there is no such file; put the module there, or correct the path".into())
-        }
+        std::io::ErrorKind::NotFound => refuse("there is no such file; check the path".into()),
         _ => refuse(format!("can't read it: {error}")),
     })?;
     if let Some(pinned) = pinned.filter(|pinned| **pinned != digest) {
@@ -80,10 +78,10 @@ pub async fn blueprints(engine: &Engine, module: &LoadedModule, manifest: &Manif
     let describe = async |request: DescribeRequest<'_>| {
         describe(engine, module, &payer, manifest.spec.limits.memory, &request).await
     };
-    let bare = describe(DescribeRequest::default()).await.map_err(|problem| format!("spec.module: {problem}"))?;
+    let bare = describe(DescribeRequest::new(None, None)).await.map_err(|problem| format!("spec.module: {problem}"))?;
     let mut units = Vec::new();
     for unit in outline(manifest, &bare)? {
-        let descriptor = describe(DescribeRequest { config: Some(&unit.config), class: unit.id.class.as_ref() }).await;
+        let descriptor = describe(DescribeRequest::new(Some(&unit.config), unit.id.class.as_ref())).await;
         let descriptor = descriptor.map_err(|problem| format!("{}: {problem}", unit.place))?;
         units.push(unit.complete(descriptor)?);
     }
@@ -99,7 +97,7 @@ pub async fn describe(
 ) -> Result<Descriptor, String> {
     let (has_config, request) = (request.config.is_some(), serde_json::json!(request).to_string());
     let (module, memory) = (module.clone(), engine.reserve(payer, memory).await);
-    let problem = match engine.lane().run(async move { module.describe(request, &memory).await }).await {
+    let problem = match engine.cpu_share().run(async move { module.describe(request, &memory).await }).await {
         Ok(Ok(json)) => match Descriptor::parse(&json) {
             Ok(descriptor) => return Ok(descriptor),
             Err(problem) => format!("the module describes itself wrongly, or needs a newer host: {problem}"),

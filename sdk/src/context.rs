@@ -8,7 +8,7 @@ use serde_json::{Value, json};
 
 use crate::error::{Error, Result};
 use crate::host::{cluster, report};
-use crate::kind::{Header, Kind, Resource};
+use crate::kind::{Kind, Resource};
 use crate::module::NoConfig;
 use crate::objects::{Objects, target_of};
 
@@ -36,6 +36,7 @@ pub(crate) enum Phase {
 pub struct Context<C = NoConfig> {
     pub(crate) namespace: String,
     pub(crate) name: String,
+    pub(crate) uid: Option<String>,
     pub(crate) class: Option<String>,
     pub(crate) config: C,
     pub(crate) primary_kind: Option<Kind>,
@@ -51,6 +52,11 @@ impl<C> Context<C> {
     /// The primary's namespace; empty if it has none.
     pub fn namespace(&self) -> &str {
         &self.namespace
+    }
+
+    /// The primary's uid, also while letting go of one that is gone. None for a singleton.
+    pub fn uid(&self) -> Option<&str> {
+        self.uid.as_deref()
     }
 
     /// The class that this reconcile runs for, if the controller runs per class.
@@ -113,28 +119,26 @@ impl<C> Context<C> {
     /// An owner reference to the primary, for an object that you [`create`](Objects::create). The garbage collector
     /// deletes such an object with the primary, but the host neither repairs nor prunes it.
     pub fn owner_reference<T: DeserializeOwned>(&self) -> Result<T> {
-        let (kind, json) = (self.primary_kind.as_ref().zip(self.primary_json()))
-            .ok_or_else(|| Error::stalled("there is no primary to be the owner"))?;
-        let uid = serde_json::from_str::<Header>(json)?.metadata.uid;
+        let kind = self.primary_kind.as_ref().ok_or_else(|| Error::stalled("a singleton has no primary"))?;
         Ok(serde_json::from_value(json!({
-            "apiVersion": kind.api_version, "kind": kind.kind, "name": self.name, "uid": uid, "controller": true,
+            "apiVersion": kind.api_version, "kind": kind.kind, "name": self.name, "uid": self.uid, "controller": true,
         }))?)
     }
 
     /// Records a Normal Event on the primary. `reason` is one word, such as `Scaled`.
     pub fn event(&self, reason: &str, note: &str) {
-        report::event(report::Severity::Normal, reason, note, None);
+        report::event(report::Severity::Normal, reason, note, None, "{}");
     }
 
     /// Records a Warning Event on the primary.
     pub fn warning(&self, reason: &str, note: &str) {
-        report::event(report::Severity::Warning, reason, note, None);
+        report::event(report::Severity::Warning, reason, note, None, "{}");
     }
 
     /// Records a Warning Event on another object that this reconcile has read or written.
     pub fn warning_about<T: Resource>(&self, object: &T, reason: &str, note: &str) -> Result<()> {
         let target = target_of(&Kind::of::<T>(), None, &serde_json::to_string(object)?)?;
-        report::event(report::Severity::Warning, reason, note, Some(&target));
+        report::event(report::Severity::Warning, reason, note, Some(&target), "{}");
         Ok(())
     }
 }

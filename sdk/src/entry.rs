@@ -90,6 +90,7 @@ struct ReconcileRequest<C> {
     controller: String,
     namespace: String,
     name: String,
+    uid: Option<String>,
     class: Option<String>,
     config: C,
     phase: Phase,
@@ -130,11 +131,11 @@ fn run<C: DeserializeOwned, D: Description<C>>(
     request: &str,
     primary: Option<String>,
 ) -> Result<Outcome> {
-    let ReconcileRequest { controller, namespace, name, class, config, phase } = serde_json::from_str(request)?;
+    let ReconcileRequest { controller, namespace, name, uid, class, config, phase } = serde_json::from_str(request)?;
     let module = module(Some(&config)).into_module()?;
     let found = module.controllers.iter().find(|candidate| candidate.declaration().name == controller);
     let found =
         found.ok_or_else(|| Error::stalled(format!("describe no longer returns the controller {controller}")))?;
     let primary_kind = found.declaration().primary.clone();
-    found.run(phase, &Context { namespace, name, class, config, primary_kind, primary })
+    found.run(phase, &Context { namespace, name, uid, class, config, primary_kind, primary })
 }

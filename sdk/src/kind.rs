@@ -76,7 +76,6 @@ pub(crate) struct Header {
 pub(crate) struct Names {
     pub namespace: Option<String>,
     pub name: Option<String>,
-    pub uid: Option<String>,
 }
 
 /// Declares a marker that gives a struct of your own its kind. The struct needs only the fields that you use.

@@ -192,7 +192,7 @@ impl<T: DeserializeOwned> Objects<T> {
 
     /// Spares a child from pruning after this reconcile, without writing it.
     pub fn keep_child(self, name: &str) -> Result<()> {
-        cluster::keep_child(&self.target(name)).map_err(Error::from_host)
+        cluster::keep_child(&self.target(name), &self.options()).map_err(Error::from_host)
     }
 
     pub fn patch(self, name: &str, patch: &Patch) -> Result<T> {

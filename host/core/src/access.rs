@@ -78,7 +78,7 @@ impl Access {
             rule.covers(need)
                 && match &rule.namespaces {
                     None => self.has_primaries_in(namespace),
-                    Some(own) => self.includes(own, namespace),
+                    Some(own) => !namespace.is_empty() && self.includes(own, namespace),
                 }
         })
     }

@@ -59,8 +59,14 @@ pub fn outline(manifest: &Manifest, bare: &Descriptor) -> Result<Vec<Outline>, S
     };
     let has_others = per_class == 0 || per_class < bare.controllers.len();
     let classes = spec.classes.iter().enumerate();
-    let classes =
-        classes.map(|(n, class)| unit(Some(class), format!("spec.classes[{n}].config (class \"{}\")", class.name)));
+    let classes = classes.map(|(n, class)| {
+        let place = match (spec.config.is_empty(), class.config.is_empty()) {
+            (false, true) => "spec.config".to_owned(),
+            (false, false) => format!("spec.config with spec.classes[{n}].config"),
+            (true, _) => format!("spec.classes[{n}].config"),
+        };
+        unit(Some(class), format!("{place} (class \"{}\")", class.name))
+    });
     Ok(has_others.then(|| unit(None, "spec.config".into())).into_iter().chain(classes).collect())
 }
 

@@ -18,11 +18,11 @@ impl Budget {
 
     /// Reserves `bytes` if the unit may have them now.
     ///
-    /// Beyond one reconcile per unit, a plugin never grows past what it leaves free. So however many of its
-    /// reconciles hang, there is room for other plugins and for its own other classes.
+    /// Beyond its first reconcile, a unit takes at most half of what others leave, and a plugin three quarters. So
+    /// reconciles that hang leave room for other plugins, and for other classes of their own.
     pub fn take(&mut self, unit: &UnitId, bytes: u64) -> bool {
         let plugin_holds: u64 = self.held.iter().filter(|(id, _)| id.plugin == unit.plugin).map(|(_, held)| held).sum();
-        let needed = if self.held.contains_key(unit) { plugin_holds + 2 * bytes } else { bytes };
+        let needed = self.held.get(unit).map_or(bytes, |held| (*held).max(plugin_holds / 3) + 2 * bytes);
         let admitted = needed <= self.free;
         if admitted {
             self.free -= bytes;

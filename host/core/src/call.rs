@@ -35,11 +35,13 @@ pub struct CallError {
     /// The API server's HTTP status, or 0 if it gave none.
     pub code: u16,
     pub message: String,
+    /// The `details` of the API server's `Status`, as JSON.
+    pub details: Option<Box<str>>,
 }
 
 impl Reason {
     pub fn error(self, message: impl Into<String>) -> CallError {
-        CallError { reason: self, code: 0, message: message.into() }
+        CallError { reason: self, code: 0, message: message.into(), details: None }
     }
 }
 
@@ -61,11 +63,16 @@ impl CallError {
             _ => Reason::Other,
         };
         let message = status["message"].as_str().map_or_else(|| format!("the API server answered {code}"), Into::into);
-        Self { reason, code, message }
+        Self { reason, code, message, details: status.get("details").map(|details| details.to_string().into()) }
     }
 
     pub fn conflict(kind: &Kind, id: &Id) -> Self {
         Reason::Conflict.error(format!("{} {id} has changed since this reconcile saw it", kind.kind))
+    }
+
+    pub fn other_object(kind: &Kind, id: &Id) -> Self {
+        Reason::Conflict
+            .error(format!("{} {id} does not have the uid or resourceVersion that the write names", kind.kind))
     }
 
     pub fn not_found(kind: &Kind, id: &Id) -> Self {
@@ -111,6 +118,11 @@ pub fn options<T: DeserializeOwned>(json: &str) -> Result<T, CallError> {
     serde_json::from_str(json)
         .map_err(|error| Reason::Invalid.error(format!("the call's options are invalid: {error}")))
 }
+
+/// The options of a call that has none yet.
+#[derive(Debug, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct NoOptions {}
 
 /// The options of `get`.
 #[derive(Debug, Default, Deserialize)]

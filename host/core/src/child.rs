@@ -66,7 +66,7 @@ pub fn may_own(owner: &Id, child: &Id) -> bool {
 
 /// What an existing object is to a key that applies it as a child.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Standing {
+pub enum Kinship {
     Own,
     /// This primary's, but stamped by another unit or stripped of its owner reference. Taking it on a stale view of
     /// the primary would undo a class move or an orphaning delete, so the primary must be confirmed first.
@@ -115,19 +115,19 @@ impl Duty {
     }
 
     /// `primary` is none for a singleton.
-    pub fn standing(&self, primary: Option<&Object>, object: &Object) -> Standing {
+    pub fn kinship(&self, primary: Option<&Object>, object: &Object) -> Kinship {
         let (id, uid) = primary.map_or((Id::default(), ""), |primary| (primary.id.clone(), &*primary.uid));
         let controller = object.owners.iter().find(|owner| owner.controller);
         let stamp = object.stamp.as_deref();
         match stamp.filter(|stamp| stamp.key_id() == id && self.is_for_same_primaries(stamp)) {
             Some(stamp) if !stamp.has_other_controller(object) => match (stamp.uid == uid, stamp.is_freed(object)) {
-                (true, false) if self.made(stamp) => Standing::Own,
-                (false, true) => Standing::Unowned,
-                _ => Standing::Reclaimable,
+                (true, false) if self.made(stamp) => Kinship::Own,
+                (false, true) => Kinship::Unowned,
+                _ => Kinship::Reclaimable,
             },
-            _ if controller.is_some_and(|owner| &*owner.uid == uid) => Standing::Reclaimable,
-            _ if controller.is_some() || stamp.is_some_and(|stamp| !stamp.is_freed(object)) => Standing::Foreign,
-            _ => Standing::Unowned,
+            _ if controller.is_some_and(|owner| &*owner.uid == uid) => Kinship::Reclaimable,
+            _ if controller.is_some() || stamp.is_some_and(|stamp| !stamp.is_freed(object)) => Kinship::Foreign,
+            _ => Kinship::Unowned,
         }
     }
 

@@ -12,6 +12,9 @@ use crate::names::{Class, ControllerName, is_dns_label};
 use crate::object::{Extent, Object};
 use crate::selector::Selector;
 
+/// The version of the world in `wit/reconcile.wit`.
+pub const WORLD: &str = "0.1.0";
+
 const MOST_CONTROLLERS: usize = 64;
 const MOST_KINDS: usize = 128;
 const MOST_INDEXES: usize = 16;
@@ -19,13 +22,21 @@ const MOST_INDEXES: usize = 16;
 const STREAMS: [&str; 5] = ["attach", "exec", "log", "portforward", "proxy"];
 
 /// What `describe` is called with.
-#[derive(Debug, Default, Serialize)]
+#[derive(Debug, Serialize)]
 #[cfg_attr(test, derive(schemars::JsonSchema))]
 pub struct DescribeRequest<'a> {
+    /// The version of the world that the host has, and so of these schemas.
+    world: &'static str,
     /// The unit's config. Null when the module is only being inspected.
     pub config: Option<&'a Value>,
     /// The unit's class, if it has one.
     pub class: Option<&'a Class>,
+}
+
+impl<'a> DescribeRequest<'a> {
+    pub fn new(config: Option<&'a Value>, class: Option<&'a Class>) -> Self {
+        Self { world: WORLD, config, class }
+    }
 }
 
 /// A module's controllers, and the kinds that they use.
@@ -249,6 +260,8 @@ fn imply(controller: &mut Controller, kinds: &mut Vec<KindUse>) -> Result<(), &'
     let class_field = controller.per_class.as_ref().and_then(|rule| rule.field.as_ref());
     if !usage.selector.is_empty() {
         Err("has a primary kind with a selector; put the selector on the controller, so that it sees objects leave")
+    } else if usage.metadata_only && controller.ignore_status {
+        Err("ignores changes of status, so its primary kind must be cached whole")
     } else if usage.metadata_only && class_field.is_some_and(|path| !path.is_in_metadata()) {
         Err("reads its class from a field, so its primary kind must be cached whole")
     } else {

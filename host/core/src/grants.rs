@@ -201,7 +201,7 @@ pub fn check_covered(rules: &[Rule], needs: &BTreeSet<Need>) -> Result<(), Strin
     let asked: Vec<String> = missing.iter().map(Need::to_string).collect();
     let cure: Vec<String> = rules_for(missing).iter().map(Rule::to_string).collect();
     Err(format!(
-        "spec.grants: the module asks to {}, which the manifest does not grant; add to spec.grants: {}",
+        "spec.grants: the module asks to {}, which the manifest does not grant; run `oarlock add` on it, or add to spec.grants: {}",
         asked.join(", "),
         cure.join(", "),
     ))

@@ -24,6 +24,8 @@ pub struct Memory {
     pub receipts: HashSet<Fingerprint>,
     /// The writes of its last reconcile that sent any.
     pub sent: HashSet<Fingerprint>,
+    /// How many of its last reconciles ended on a conflict.
+    pub conflicts: u32,
 }
 
 /// A state of an object: its kind at any version, its id and its version.

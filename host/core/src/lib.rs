@@ -21,6 +21,7 @@ pub mod names;
 pub mod noop;
 pub mod object;
 pub mod phase;
+pub mod pin;
 pub mod queue;
 pub mod rate;
 pub mod reads;

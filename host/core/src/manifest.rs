@@ -120,8 +120,12 @@ pub(crate) fn scalar_text<'de, D: Deserializer<'de>>(deserializer: D) -> Result<
 
 fn duration<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Duration, D::Error> {
     let text = scalar_text(deserializer)?;
+    // Only what Kubernetes itself would read as a duration.
+    let is_usual = text.split(|c: char| c.is_ascii_digit()).all(|unit| ["", "ms", "s", "m", "h"].contains(&unit));
     humantime::parse_duration(&text)
-        .map_err(|_| D::Error::custom(format!("{text:?} is not a duration; write a number and a unit, as in 30s")))
+        .ok()
+        .filter(|_| is_usual)
+        .ok_or_else(|| D::Error::custom(format!("{text:?} is not a duration; write a number and a unit, as in 30s")))
 }
 
 impl Spec {

@@ -156,17 +156,27 @@ impl UnitId {
         Marks {
             unit: self.name(),
             controller: controller.clone(),
-            finalizer: self.finalizer_prefix() + &slug_and_hash(&[(controller.as_str(), 14)]),
+            finalizer: self.finalizer_prefix() + &finalizer_suffix(controller),
             base: format!("oarlock.dev/{name}"),
         }
     }
 
-    /// How every finalizer of this class begins; without a class, every finalizer of the plugin.
-    /// This is what lets `oarlock release` find them with no manifest.
-    pub fn finalizer_prefix(&self) -> String {
+    /// Whether a finalizer is of this class, or with no class, of this plugin at all. It takes no manifest to tell.
+    pub fn owns_finalizer(&self, finalizer: &str, controller: Option<&ControllerName>) -> bool {
+        let is_of = |rest: &str, controller| rest.rsplit('.').next() == Some(&finalizer_suffix(controller));
+        finalizer
+            .strip_prefix(&self.finalizer_prefix())
+            .is_some_and(|rest| controller.is_none_or(|name| is_of(rest, name)))
+    }
+
+    fn finalizer_prefix(&self) -> String {
         let class = self.class.as_ref().map(|class| slug_and_hash(&[(class.as_str(), 14)]) + ".");
         format!("{}.oarlock.dev/{}", self.plugin, class.unwrap_or_default())
     }
+}
+
+fn finalizer_suffix(controller: &ControllerName) -> String {
+    slug_and_hash(&[(controller.as_str(), 14)])
 }
 
 /// What an object is to the key that writes it.

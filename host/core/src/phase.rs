@@ -29,6 +29,8 @@ pub struct ReconcileRequest<'a> {
     pub namespace: &'a str,
     /// Empty for a singleton.
     pub name: &'a str,
+    /// The uid of the primary, also when it is gone and another has its name. Null for a singleton.
+    pub uid: Option<&'a str>,
     /// The unit's class, if it has one.
     pub class: Option<&'a Class>,
     /// The plugin's config, with the class's merged over it.
@@ -47,10 +49,10 @@ pub enum Work {
 }
 
 impl Duty {
-    /// Whether `primary` carries this controller's finalizer or fields.
+    /// Whether `primary` carries this controller's finalizer or applied fields. A patch does not count: nothing
+    /// can withdraw it, so the let-go would never end.
     fn has_marked(&self, primary: &Object) -> bool {
-        primary.has_finalizer(self.marks.finalizer())
-            || primary.managers.iter().any(|entry| self.marks.is_manager(Role::Primary, &entry.manager))
+        primary.has_finalizer(self.marks.finalizer()) || self.applied(Role::Primary, primary).next().is_some()
     }
 
     /// Whether an object of the primary kind is one to apply or to let go of.

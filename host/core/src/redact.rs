@@ -8,10 +8,16 @@ use serde_json::Value;
 
 /// Shorter values, such as `1` or `yes`, would match all over ordinary text.
 const SHORTEST: usize = 4;
+/// A file's lines are often printed one by one. Shorter ones are mostly syntax.
+const SHORTEST_LINE: usize = 16;
+const MOST_BYTES: usize = 16 << 20;
 
-/// The spellings in which a Secret's values are likely to be printed.
 #[derive(Debug, Default)]
-pub struct Redactor(BTreeSet<String>);
+pub struct Redactor {
+    values: BTreeSet<Vec<u8>>,
+    /// Of all values that were offered. Past the limit they are not kept, so no text can be cleared.
+    bytes: usize,
+}
 
 impl Redactor {
     /// Learns the values in a Secret, or in a patch of one.
@@ -23,36 +29,32 @@ impl Redactor {
         let patched = secret.as_array().into_iter().flatten().map(|operation| &operation["value"]);
         let patched =
             patched.flat_map(|value| value.as_object().into_iter().flat_map(|all| all.values()).chain([value]));
-        for text in texts("data").chain(patched.filter_map(Value::as_str)) {
+        for text in patched.filter_map(Value::as_str) {
             self.learn_bytes(text.as_bytes());
             self.learn_bytes(&BASE64_STANDARD.decode(text).unwrap_or_default());
+        }
+        for text in texts("data") {
+            self.learn_bytes(&BASE64_STANDARD.decode(text).unwrap_or_else(|_| text.into()));
         }
     }
 
     /// Learns one value.
     pub fn learn_bytes(&mut self, value: &[u8]) {
-        if value.len() < SHORTEST {
-            return;
+        if value.len() >= SHORTEST && !self.values.contains(value) {
+            self.bytes = self.bytes.saturating_add(value.len() + size_of::<Vec<u8>>());
+            self.values.extend((self.bytes <= MOST_BYTES).then(|| value.to_vec()));
         }
-        let text = String::from_utf8_lossy(value);
-        let unquoted = |quoted: String| quoted[1..quoted.len() - 1].to_owned();
-        let spellings = [
-            BASE64_STANDARD.encode(value),
-            unquoted(format!("{value:?}")),
-            unquoted(format!("{text:?}")),
-            unquoted(Value::from(&*text).to_string()),
-            text.trim().to_owned(),
-        ];
-        // A file's lines are often printed one by one. Short ones are mostly syntax.
-        let lines = text.lines().map(str::trim).filter(|line| line.len() >= 4 * SHORTEST).map(str::to_owned);
-        self.0.extend(spellings.into_iter().chain(lines).filter(|spelling| spelling.len() >= SHORTEST));
     }
 
-    /// `text` with `[secret]` for each stretch that is part of a known value.
+    /// `text` with `[secret]` for each stretch that spells a known value.
     pub fn redact(&self, text: &str) -> String {
-        let mut stretches: Vec<(usize, usize)> = (self.0.iter())
-            .flat_map(|value| text.match_indices(value).map(|(start, found)| (start, start + found.len())))
-            .collect();
+        if self.bytes > MOST_BYTES {
+            return "[withheld: this reconcile handled too much Secret data to check the text]".into();
+        }
+        let mut stretches = Vec::new();
+        for spelling in self.values.iter().flat_map(|value| spellings(value, text.len())) {
+            stretches.extend(text.match_indices(&spelling).map(|(start, found)| (start, start + found.len())));
+        }
         stretches.sort_unstable();
         let (mut shown, mut done) = (String::new(), 0);
         for (start, end) in stretches {
@@ -64,4 +66,18 @@ impl Redactor {
         }
         shown + &text[done..]
     }
+}
+
+/// The ways in which a value is likely to be printed, as far as they could fit in `room` bytes.
+fn spellings(value: &[u8], room: usize) -> Vec<String> {
+    let text = String::from_utf8_lossy(value);
+    let lines = text.lines().map(str::trim).filter(|line| line.len() >= SHORTEST_LINE);
+    let parts = lines.chain([text.trim()]).filter(|part| (SHORTEST..=room).contains(&part.len()));
+    let mut spellings: Vec<String> = parts.map(str::to_owned).collect();
+    if value.len() <= room {
+        let quoted = [format!("{value:?}"), format!("{text:?}"), Value::from(&*text).to_string()];
+        spellings.extend(quoted.map(|quoted| quoted[1..quoted.len() - 1].to_owned()));
+        spellings.push(BASE64_STANDARD.encode(value));
+    }
+    spellings
 }

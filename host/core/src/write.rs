@@ -10,6 +10,7 @@ use crate::kind::{Kind, Resource, encode};
 use crate::names::Fingerprint;
 use crate::noop::{self, Applied};
 use crate::object::{Id, Object};
+use crate::pin::Terms;
 
 /// The most bytes in a body: the API server's own limit.
 pub const MOST_BODY: usize = 3 << 20;
@@ -75,8 +76,7 @@ impl Request {
     }
 
     /// Deletes `current` and no other object of its name; if pinned, only at that version.
-    pub fn delete(resource: &Resource, current: &Object, options: &DeleteOptions) -> Self {
-        let pinned = !options.unpinned || options.resource_version.is_some();
+    pub fn delete(resource: &Resource, current: &Object, pinned: bool, options: &DeleteOptions) -> Self {
         let body = json!({
             "preconditions": {"uid": current.uid, "resourceVersion": pinned.then(|| current.version.as_str())},
             "propagationPolicy": options.propagation,
@@ -95,20 +95,6 @@ pub struct Write {
     pub subresource: String,
     pub manager: String,
     pub body: Value,
-}
-
-/// The uid and version that a module put in a body itself.
-#[derive(Debug, Default)]
-pub struct Precondition {
-    pub uid: Option<String>,
-    pub version: Option<String>,
-}
-
-impl Precondition {
-    pub fn holds_for(&self, object: &Object) -> bool {
-        self.uid.as_ref().is_none_or(|uid| **uid == *object.uid)
-            && self.version.as_ref().is_none_or(|version| version == object.version.as_str())
-    }
 }
 
 /// Reads a body from a module.
@@ -151,11 +137,11 @@ impl Write {
         }
     }
 
-    /// Makes the body name its target and nothing else, and takes out the precondition that it states.
-    pub fn normalize(&mut self) -> Result<Precondition, CallError> {
+    /// Makes the body name its target and nothing else, and takes out the uid and version that it states.
+    pub fn normalize(&mut self) -> Result<Terms, CallError> {
         if self.operation == Operation::JsonPatch {
             let invalid = || Reason::Invalid.error("a JSON patch must be a list of operations");
-            return self.body.as_array().map(|_| Precondition::default()).ok_or_else(invalid);
+            return self.body.as_array().map(|_| Terms::default()).ok_or_else(invalid);
         }
         let is_patch = matches!(self.operation, Operation::MergePatch | Operation::StrategicPatch);
         if let Some(kind) = self.body_kind().filter(|_| !is_patch) {
@@ -178,7 +164,7 @@ impl Write {
             metadata.remove("managedFields");
         }
         let mut take = |name| metadata.remove(name)?.as_str().filter(|text| !text.is_empty()).map(str::to_owned);
-        Ok(Precondition { uid: take("uid"), version: take("resourceVersion") })
+        Ok(Terms { unpinned: false, uid: take("uid"), version: take("resourceVersion") })
     }
 
     /// The uids of the owners that the body names.
@@ -209,6 +195,17 @@ impl Write {
             Operation::JsonPatch => noop::json_patch_changes_nothing,
         };
         current.value().is_some_and(|live| check(&live, &self.body))
+    }
+
+    /// Restates the refusal of a write to an object that is known to exist.
+    pub fn explain(&self, refusal: CallError) -> CallError {
+        if refusal.code != 404 || self.subresource.is_empty() {
+            return refusal;
+        }
+        let (kind, name) = (&self.resource.kind, &self.subresource);
+        let message =
+            format!("{kind} has no subresource {name}; a CRD needs `subresources: {{{name}: {{}}}}` in each version");
+        CallError { reason: Reason::Invalid, message, ..refusal }
     }
 
     /// Stands for this write, whatever it is pinned to.

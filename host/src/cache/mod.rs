@@ -23,6 +23,8 @@ pub use watch::Watch;
 use crate::cluster::{Cluster, Query};
 use crate::tasks::Tasks;
 
+const CONVERSION_TIMEOUT: Duration = Duration::from_secs(2);
+
 /// Hears of each change to a cache at the moment that readers can first see it. It must not read any cache.
 pub trait Listener: Send + Sync {
     fn changed(&self, kind: &Kind, change: &Change);
@@ -114,17 +116,27 @@ impl Caches {
         }
     }
 
-    /// Tells every cache what a write did. Only the server can convert, so other versions are read from there.
-    pub async fn record_write(&self, resource: &Resource, fact: &Fact) -> Result<(), CallError> {
-        for watch in self.holders(resource, &fact.id) {
-            let own = &watch.query().resource;
-            if own == resource || fact.object.is_none() {
-                watch.record(fact);
-            } else if watch.condition() != Condition::Missing {
-                watch.record(&self.context.cluster.look_up(own, &fact.id).await?);
-            }
+    /// Tells every cache what a write did.
+    ///
+    /// Only the server can convert, so other versions are read from there. If that fails, it is their cache that
+    /// can't be read for a while; the write has landed all the same.
+    pub async fn record_write(&self, resource: &Resource, fact: &Fact) {
+        let is_direct = |watch: &Arc<Watch>| watch.query().resource == *resource || fact.object.is_none();
+        let (direct, converted): (Vec<_>, Vec<_>) = self.holders(resource, &fact.id).into_iter().partition(is_direct);
+        for watch in direct {
+            watch.record(fact);
         }
-        Ok(())
+        for watch in converted {
+            let look_up = tokio::time::timeout(
+                CONVERSION_TIMEOUT,
+                self.context.cluster.look_up(&watch.query().resource, &fact.id),
+            );
+            match if watch.condition() == Condition::Synced { look_up.await.ok() } else { None } {
+                Some(Ok(fact)) => watch.record(&fact),
+                _ => watch.distrust(),
+            }
+            self.context.progress.send_if_modified(|()| !watch.condition().is_readable());
+        }
     }
 
     fn holders(&self, resource: &Resource, id: &Id) -> Vec<Arc<Watch>> {

@@ -10,6 +10,7 @@ use parking_lot::Mutex;
 use tokio::sync::Notify;
 
 use super::{Condition, Context, Listener, Listeners, follow};
+use crate::clock;
 use crate::cluster::Query;
 use crate::tasks::Task;
 
@@ -33,6 +34,8 @@ pub(super) struct Progress {
     pub listed_at: Option<Moment>,
     /// Someone needs a list that begins after this.
     pub wanted_since: Option<Moment>,
+    /// It missed a write at this moment, and can't be read until a later list.
+    missed_at: Option<Moment>,
 }
 
 impl Cache {
@@ -50,7 +53,12 @@ impl Watch {
         let cache = Arc::new(Cache {
             query,
             store: Mutex::default(),
-            progress: Mutex::new(Progress { condition: Condition::Starting, listed_at: None, wanted_since: None }),
+            progress: Mutex::new(Progress {
+                condition: Condition::Starting,
+                listed_at: None,
+                wanted_since: None,
+                missed_at: None,
+            }),
             list_wanted: Notify::new(),
             listeners: Listeners::default(),
         });
@@ -62,7 +70,18 @@ impl Watch {
     }
 
     pub fn condition(&self) -> Condition {
-        self.cache.progress.lock().condition.clone()
+        let progress = self.cache.progress.lock();
+        match progress.condition.clone() {
+            Condition::Synced if progress.missed_at > progress.listed_at => Condition::Starting,
+            Condition::Lagging(why) if progress.missed_at > progress.listed_at => Condition::Failing(why),
+            condition => condition,
+        }
+    }
+
+    pub(super) fn distrust(&self) {
+        let now = clock::now();
+        self.cache.progress.lock().missed_at = Some(now);
+        self.catch_up_to(now);
     }
 
     pub fn subscribe(&self, listener: Weak<dyn Listener>) {

@@ -13,13 +13,13 @@ use serde_json::{Value, json};
 
 use super::manifest_edit::rewrite;
 use crate::loader;
-use crate::source::{manifest_paths, parse_manifest, read_manifest_text, read_module, suggested_name};
+use crate::source::{manifest_paths, parse_manifest, plugin_of, read_manifest_text, read_module, suggested_name};
 use crate::tasks::Tasks;
 use crate::wasm::{Engine, EngineOptions};
 
 /// Write a module's manifest with just the grants that it asks for, or update the grants of an existing one.
 ///
-/// The plugin is named after the file. Namespaces and names to which grants were narrowed by hand are kept.
+/// Namespaces and names to which grants were narrowed by hand are kept.
 /// Needs no cluster.
 #[derive(clap::Args)]
 pub struct Add {
@@ -28,10 +28,13 @@ pub struct Add {
     /// The plugin folder; the module is copied into it [default: the module's own folder]
     #[arg(long, value_name = "DIR")]
     plugins: Option<PathBuf>,
+    /// The plugin's name [default: that of the manifest which uses the module, else the module's]
+    #[arg(long)]
+    name: Option<PluginName>,
     /// A class to run for; repeat it for several
     #[arg(long, value_name = "CLASS")]
     class: Vec<Class>,
-    /// KEY=VALUE for every class, CLASS:KEY=VALUE for one, or a whole map as {KEY: VALUE}; may be repeated.
+    /// KEY=VALUE for each class that lacks its own, CLASS:KEY=VALUE for one, or a whole map as {KEY: VALUE}; may be repeated.
     /// A value that reads as JSON is JSON, and any other is text
     #[arg(long, value_name = "SETTING")]
     config: Vec<String>,
@@ -41,8 +44,9 @@ impl Add {
     pub async fn run(self) -> anyhow::Result<()> {
         let engine = Engine::new(EngineOptions::default(), &Tasks::default())?;
         let module = loader::open(&engine, &self.file, None).await?;
-        let name = suggested_name(&self.file).context("no plugin can be named after this file; rename it")?;
         let folder = self.plugins.clone().unwrap_or_else(|| self.file.with_file_name(""));
+        let name = self.name.clone().or_else(|| plugin_of(&folder, &self.file)).or_else(|| suggested_name(&self.file));
+        let name = name.context("no plugin can be named after this file; give it a --name")?;
         let [usual, others @ ..] = manifest_paths(&folder, &name);
         let path = others.into_iter().find(|other| other.exists() && !usual.exists()).unwrap_or(usual);
         let in_manifest = |problem: String| anyhow!("{}: {problem}", path.display());
@@ -53,7 +57,10 @@ impl Add {
         let mut new = old.clone();
         self.configure(&mut new.spec)?;
         new.spec.module.digest = old.spec.module.digest.as_ref().map(|_| module.digest.clone());
-        let units = loader::blueprints(&engine, &module, &new).await.map_err(|problem| explain(&problem, &new))?;
+        let units = loader::blueprints(&engine, &module, &new).await.map_err(|problem| {
+            let intent = if old_text.is_some() { "can't update the plugin" } else { "can't add the new plugin" };
+            explain(&problem, &new).context(format!("{intent} \"{name}\""))
+        })?;
         new.spec.grants =
             regrant(&old.spec.grants, &units.iter().flat_map(|unit| &unit.kinds).flat_map(KindUse::needs).collect());
         let new_text = rewrite(&text, &path, &old, &new).map_err(in_manifest)?;
@@ -105,7 +112,16 @@ impl Add {
                     None => bail!("--config {setting}: the plugin has no class {name:?}; add --class {name}"),
                 },
             };
+            let keys: Vec<String> = values.keys().filter(|_| class.is_none()).cloned().collect();
             config.extend(values);
+            for (class, key) in spec.classes.iter().flat_map(|class| keys.iter().map(move |key| (class, key))) {
+                if class.config.contains_key(key) {
+                    super::show(&format!(
+                        "note: class {0} keeps its own {key}; change that with --config {0}:{key}=VALUE",
+                        class.name
+                    ));
+                }
+            }
         }
         Ok(())
     }

@@ -27,7 +27,7 @@ impl Inspect {
         let engine = Engine::new(EngineOptions::default(), &Tasks::default())?;
         let module = loader::open(&engine, &self.file, None).await?;
         let payer = UnitId::loading(&"inspect".parse().map_err(anyhow::Error::msg)?);
-        let descriptor = loader::describe(&engine, &module, &payer, MEMORY, &DescribeRequest::default()).await;
+        let descriptor = loader::describe(&engine, &module, &payer, MEMORY, &DescribeRequest::new(None, None)).await;
         let descriptor = descriptor.map_err(|problem| anyhow::anyhow!("{}: {problem}", self.file.display()))?;
         super::show(&format!(
             "digest: {}\nworld:  oarlock:reconcile@{}\n{}",

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use anyhow::{Context as _, bail, ensure};
 use oarlock_core::call::{CallError, Reason};
 use oarlock_core::kind::Resource;
-use oarlock_core::names::{Class, Namespace, PluginName, UnitId};
+use oarlock_core::names::{Class, ControllerName, Namespace, PluginName, UnitId};
 use oarlock_core::object::{Extent, Object};
 use oarlock_core::text::printable;
 use oarlock_core::write::Request;
@@ -28,6 +28,9 @@ pub struct Release {
     /// Only the finalizers of this class
     #[arg(long)]
     class: Option<Class>,
+    /// Only the finalizers of this controller, which a newer module has dropped; the plugin may still run
+    #[arg(long)]
+    controller: Option<ControllerName>,
     /// List the objects, and change nothing
     #[arg(long)]
     dry_run: bool,
@@ -40,10 +43,12 @@ impl Release {
     pub async fn run(self) -> anyhow::Result<()> {
         let settings = Settings::find().await?;
         let (cluster, namespace) = (settings.connect()?, super::host_namespace(self.namespace.clone(), &settings)?);
-        if !self.dry_run {
-            self.check_removed(&cluster, &namespace).await?;
+        match self.check_removed(&cluster, &namespace).await {
+            Err(objection) if self.dry_run => show(&format!("note: a real run would stop here: {objection:#}")),
+            result => result?,
         }
-        let prefix = UnitId { plugin: self.plugin.clone(), class: self.class.clone() }.finalizer_prefix();
+        let unit = UnitId { plugin: self.plugin.clone(), class: self.class.clone() };
+        let is_meant = |finalizer: &str| unit.owns_finalizer(finalizer, self.controller.as_ref());
         let (mut found, mut failures) = (HashSet::new(), 0);
         let mut fail = |what: &str, error: &CallError| {
             failures += 1;
@@ -63,7 +68,7 @@ impl Release {
                     .inspect_err(|error| fail(&format!("list {}", resource.kind), error))
                     .into_iter()
                     .flat_map(|(_, all)| all);
-                for object in objects.filter(|object| object.finalizers.iter().any(|name| name.starts_with(&prefix))) {
+                for object in objects.filter(|object| object.finalizers.iter().any(|name| is_meant(name))) {
                     let name = format!("{} {}", resource.kind.kind, object.id);
                     if found.contains(&object.uid) {
                         continue;
@@ -71,7 +76,7 @@ impl Release {
                     match if self.dry_run {
                         Ok(())
                     } else {
-                        release(&cluster, &resource, object.clone(), &prefix).await
+                        release(&cluster, &resource, object.clone(), &is_meant).await
                     } {
                         Ok(()) => {
                             show(&name);
@@ -92,14 +97,20 @@ impl Release {
             .list(&leases_in(namespace), |lease| lease)
             .await
             .context("can't tell whether the plugin still runs")?;
-        for lease in leases.iter().map(|lease| Lease::read(lease)) {
-            let is_meant =
-                |unit: &UnitId| unit.plugin == self.plugin && (self.class.is_none() || unit.class == self.class);
+        let is_meant = |unit: &UnitId| unit.plugin == self.plugin && (self.class.is_none() || unit.class == self.class);
+        let leases: Vec<Lease> = leases
+            .iter()
+            .map(|lease| Lease::read(lease))
+            .filter(|lease| lease.unit.as_ref().is_some_and(is_meant))
+            .collect();
+        if leases.is_empty() {
+            show(&format!(
+                "note: no Lease in {namespace} is of that plugin and class; check the names, and --namespace"
+            ));
+        }
+        for lease in leases.iter().filter(|_| self.controller.is_none()) {
             let expiry = lease.renewed.and_then(|renewed| renewed.checked_add(lease.record.duration).ok());
-            if lease.unit.as_ref().is_some_and(is_meant)
-                && !lease.record.holder.is_empty()
-                && expiry > Some(jiff::Timestamp::now())
-            {
+            if !lease.record.holder.is_empty() && expiry > Some(jiff::Timestamp::now()) {
                 bail!(
                     "plugin \"{}\" still runs on {}; remove its manifest or class first",
                     self.plugin,
@@ -127,10 +138,10 @@ async fn release(
     cluster: &Cluster,
     resource: &Resource,
     mut object: Arc<Object>,
-    prefix: &str,
+    is_meant: impl Fn(&str) -> bool,
 ) -> Result<(), CallError> {
     for _ in 0..ATTEMPTS {
-        let kept: Vec<_> = object.finalizers.iter().filter(|name| !name.starts_with(prefix)).collect();
+        let kept: Vec<_> = object.finalizers.iter().filter(|name| !is_meant(name)).collect();
         let patch = json!({"metadata": {"finalizers": kept, "resourceVersion": object.version.as_str()}});
         match cluster.send(Request::merge_patch(resource.object_path(&object.id, ""), &patch)).await {
             Err(error) if error.reason == Reason::Conflict => {}

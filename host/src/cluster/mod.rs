@@ -24,8 +24,8 @@ const JSON: &str = "application/json";
 
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
-    #[error("found no cluster; set KUBECONFIG, or run in a pod")]
-    NoCluster(#[from] kube::config::KubeconfigError),
+    #[error("found no cluster ({0}); set KUBECONFIG, or run in a pod")]
+    NoCluster(kube::config::KubeconfigError),
     #[error("can't use the cluster's settings")]
     Client(#[from] Box<kube::Error>),
 }
@@ -44,15 +44,17 @@ impl Settings {
         match kube::Config::from_kubeconfig(&KubeConfigOptions::default()).await {
             Ok(config) => Ok(Self { config, pod_namespace: None }),
             Err(error) => {
-                let config = kube::Config::incluster().map_err(|_| error)?;
+                let config = kube::Config::incluster().map_err(|_| Error::NoCluster(error))?;
                 Ok(Self { pod_namespace: Some(config.default_namespace.clone()), config })
             }
         }
     }
 
     pub async fn from_file(kubeconfig: &Path) -> Result<Self, Error> {
-        let file = Kubeconfig::read_from(kubeconfig)?;
-        let config = kube::Config::from_custom_kubeconfig(file, &KubeConfigOptions::default()).await?;
+        let file = Kubeconfig::read_from(kubeconfig).map_err(Error::NoCluster)?;
+        let config = kube::Config::from_custom_kubeconfig(file, &KubeConfigOptions::default())
+            .await
+            .map_err(Error::NoCluster)?;
         Ok(Self { config, pod_namespace: None })
     }
 

@@ -64,7 +64,10 @@ pub(super) async fn run(
     let leaving = loop {
         let wish = wishes.borrow_and_update().clone();
         let wake_at = match wish {
-            Wish::NotYet => None,
+            Wish::Abstain => {
+                elector.resign(&claims).await;
+                None
+            }
             Wish::Leave(leaving) => break leaving,
             Wish::Stand(wanted) => {
                 if std::mem::replace(&mut claims, wanted) != claims {
@@ -176,7 +179,13 @@ impl Elector {
                 Ok(())
             }
             Err(error) if error.reason == Reason::NotFound && self.lease.is_none() => self.create_namespace().await,
-            Err(error) if [404, 409, 422].contains(&error.code) => self.reread().await,
+            Err(error) if [404, 409, 422].contains(&error.code) => {
+                let version = |lease: &Option<Lease>| lease.as_ref().map(|lease| lease.record.version.clone());
+                let before = version(&self.lease);
+                self.reread().await?;
+                // Had the Lease changed, that would have been the reason. Otherwise a policy has refused the write.
+                if version(&self.lease) == before { Err(error) } else { Ok(()) }
+            }
             Err(error) => Err(error),
         }
     }
@@ -203,8 +212,10 @@ impl Elector {
 
     fn observe(&mut self, lease: Option<Lease>, seen_at: Moment) {
         self.election.observe(lease.as_ref().map(|lease| lease.record.clone()), seen_at);
+        if lease.as_ref().map(|lease| &lease.record) != self.lease.as_ref().map(|lease| &lease.record) {
+            self.standing.problem = None;
+        }
         self.lease = lease;
-        self.standing.problem = None;
     }
 
     /// Stops leading, and frees the Lease once no write of this host can still land.

@@ -36,16 +36,16 @@ pub struct Elections {
 /// What a unit wants of its election.
 #[derive(Clone, Debug, PartialEq, Eq)]
 enum Wish {
-    NotYet,
+    Abstain,
     Stand(Claims),
     Leave(Leaving),
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Leaving {
-    /// The host is stopping; the unit keeps its place in line for its classes.
+    /// The host is stopping. The Lease keeps its claims, for the next start.
     ForNow,
-    /// The unit was removed, and gives its classes up.
+    /// The unit was removed, so its Lease no longer claims any class.
     ForGood,
 }
 
@@ -86,7 +86,7 @@ impl Elections {
 
     /// The candidate waits until it is told to stand.
     pub fn candidate(self: &Arc<Self>, unit: &UnitId) -> Candidate {
-        let (wish, wishes) = watch::channel(Wish::NotYet);
+        let (wish, wishes) = watch::channel(Wish::Abstain);
         let (publish, standing) = watch::channel(Standing::default());
         let _runtime = self.cluster.home().enter();
         let elector = elector::run(self.clone(), unit.clone(), wishes, publish).in_current_span();
@@ -95,13 +95,10 @@ impl Elections {
 }
 
 impl Candidate {
-    pub fn stand(&self, claims: &Claims) {
-        let wish = Wish::Stand(claims.clone());
+    /// With none, it stands down.
+    pub fn stand(&self, claims: Option<&Claims>) {
+        let wish = claims.cloned().map_or(Wish::Abstain, Wish::Stand);
         self.wish.send_if_modified(|current| std::mem::replace(current, wish.clone()) != wish);
-    }
-
-    pub fn is_standing(&self) -> bool {
-        *self.wish.borrow() != Wish::NotYet
     }
 
     /// Ends the term at once. The returned task waits for its writes and releases the Lease.

@@ -75,6 +75,6 @@ fn explain(error: &serde_saphyr::Error, text: &str) -> String {
         "line {}, column {} (`{}`): {complaint}",
         place.line(),
         place.column(),
-        shorten(line.unwrap_or_default().trim(), 100)
+        shorten(line.unwrap_or_default().trim(), 100).replace('\u{a0}', "<no-break space>")
     )
 }

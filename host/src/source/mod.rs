@@ -6,4 +6,4 @@ mod scan;
 
 pub use folder::follow;
 pub use manifest_file::{manifest_paths, parse_manifest, read_manifest_text, read_module};
-pub use scan::{Found, Plugins, suggested_name};
+pub use scan::{Found, Plugins, plugin_of, suggested_name};

@@ -76,6 +76,13 @@ pub fn suggested_name(module: &Path) -> Option<PluginName> {
     stem.parse().or_else(|_| slug(stem, 63).parse()).ok()
 }
 
+/// The plugin in `folder` whose manifest names this very file.
+pub fn plugin_of(folder: &Path, module: &Path) -> Option<PluginName> {
+    let (plugins, module) = (scan(&Path::new(".").join(folder)).ok()?, FileState::of(module)?);
+    let found = plugins.into_values().find(|found| found.module_state.as_ref() == Some(&module))?;
+    Some(found.manifest.ok()?.metadata.name.clone())
+}
+
 pub fn scan(folder: &Path) -> io::Result<Plugins> {
     let mut files = Vec::new();
     for entry in folder.read_dir()? {

@@ -1,11 +1,13 @@
 //! One plugin's life: load a version, sync it beside the running one, swap it in, and at last stop.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::Duration;
 
 use oarlock_core::access::Access;
-use oarlock_core::names::{PluginName, UnitId};
+use oarlock_core::call::Reason;
+use oarlock_core::manifest::Manifest;
+use oarlock_core::names::{Namespace, PluginName, UnitId};
 use oarlock_core::text::printable;
 use tokio::sync::watch;
 use tokio_util::sync::CancellationToken;
@@ -69,6 +71,7 @@ impl Plugin {
         newest.send_if_modified(|current| std::mem::replace(current, access.clone()) != access);
         let newest = newest.subscribe();
 
+        tracing::info!(module = %printable(&manifest.spec.module.path), "loading");
         let loaded = loop {
             match loader::load(&self.services.engine, manifest, &found.module_path(manifest)).await {
                 Ok(loaded) => break loaded,
@@ -96,6 +99,23 @@ impl Plugin {
         );
         let verb = if before.is_some_and(|before| before != loaded.module.digest) { "swapped in" } else { "loaded" };
         tracing::info!(digest = %loaded.module.digest, units = self.units.len(), "{verb}");
+        self.warn_of_absent_namespaces(manifest).await;
+    }
+
+    /// A watch of a namespace that does not exist just stays empty, so a mistyped name would go unnoticed.
+    async fn warn_of_absent_namespaces(&self, manifest: &Manifest) {
+        let own = manifest.spec.namespaces.iter().flatten().map(Namespace::as_str);
+        let granted = manifest.spec.grants.iter().flat_map(|rule| rule.namespaces.iter().flatten()).map(String::as_str);
+        for name in own
+            .chain(granted)
+            .filter(|name| *name != "*" && *name != self.services.elections.namespace.as_str())
+            .collect::<BTreeSet<_>>()
+        {
+            let reply = self.services.cluster.get(format!("/api/v1/namespaces/{name}")).await;
+            if reply.is_err_and(|error| error.reason == Reason::NotFound) {
+                tracing::warn!("the namespace {name} does not exist; the plugin will work there once it does");
+            }
+        }
     }
 
     /// Waits until the new programs could work, if switching now would stop a unit that can.
@@ -173,22 +193,27 @@ impl Plugin {
     fn refuse(&self, found: &Found, problem: &str) {
         let message = printable(&format!("{}: {problem}", found.file.display()));
         if self.entry.refused(&message) {
-            let kept = if self.units.is_empty() { "" } else { " the new version, and kept the last good one" };
-            tracing::error!("refused{kept}: {message}");
+            let is_stopped = |unit: &Unit| matches!(unit.core.report().hindrance, Some(Hindrance::Stopped(_)));
+            let outcome = match self.units.values().next().map(is_stopped) {
+                None => "",
+                Some(true) => " the new version, and its narrower grants have stopped the old one",
+                Some(false) => " the new version, and kept the last good one",
+            };
+            tracing::error!("refused{outcome}: {message}");
         }
     }
 }
 
 fn warn_of_finalizers(unit: &Unit, successor: Option<&Program>) {
     let UnitId { plugin, class } = &unit.core.id;
-    let count = unit.core.program().finalizers_left(successor);
-    if count > 0 {
-        let class =
-            class.as_ref().map(|class| format!(" --class {}", shlex::try_quote(class.as_str()).unwrap_or_default()));
+    let class =
+        class.as_ref().map(|class| format!(" --class {}", shlex::try_quote(class.as_str()).unwrap_or_default()));
+    for (controller, count) in unit.core.program().finalizers_left(successor) {
         tracing::warn!(
-            "{count} objects keep a finalizer that nothing will remove, so their deletion would hang; \
-             to free them, run: oarlock release {plugin}{}",
-            class.unwrap_or_default(),
+            "{count} {} a finalizer that nothing will remove, so a deletion would hang; to take it off, run: \
+             oarlock release {plugin}{} --controller {controller}",
+            if count == 1 { "object keeps" } else { "objects keep" },
+            class.as_deref().unwrap_or_default(),
         );
     }
 }

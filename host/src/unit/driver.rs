@@ -9,7 +9,7 @@ use tokio::task::JoinSet;
 use tracing::Instrument as _;
 
 use super::gate::Gate;
-use super::ledger::Ledger;
+use super::ledger::SharedLedger;
 use super::reconcile::{Job, reconcile};
 use super::waker::Waker;
 use super::{Core, Hindrance, Program};
@@ -19,7 +19,7 @@ use crate::leader::{Candidate, Leaving};
 /// The work of one term. Dropping it cancels the reconciles and forgets the queue.
 struct Leading {
     gate: Gate,
-    ledger: Arc<Ledger>,
+    ledger: Arc<SharedLedger>,
     reconciles: JoinSet<()>,
     /// None while the unit can't work.
     shift: Option<Shift>,
@@ -37,7 +37,7 @@ pub async fn run(core: Arc<Core>, mut candidate: Candidate, mut stop: oneshot::R
     let (mut programs, mut manifests) = (core.program.subscribe(), core.newest.clone());
     let mut progress = core.services.caches.progress();
     let mut leading: Option<Leading> = None;
-    let mut hindered = None;
+    let (mut hindered, mut give_up_at) = (None, None);
     let leaving = loop {
         let (program, newest) = (programs.borrow_and_update().clone(), manifests.borrow_and_update().clone());
         let standing = candidate.standing.borrow_and_update().clone();
@@ -45,10 +45,11 @@ pub async fn run(core: Arc<Core>, mut candidate: Candidate, mut stop: oneshot::R
         if let Some(reason) = hindrance.as_ref().filter(|_| hindrance != hindered).and_then(Hindrance::reason) {
             tracing::warn!("not running: {}", printable(reason));
         }
-        // A host with cold caches leaves the Lease to one that can use it.
-        if hindrance.is_none() || candidate.is_standing() {
-            candidate.stand(&program.claims);
-        }
+        // A host that can't work leaves the Lease to one that can. A leader gets a while to recover first.
+        give_up_at =
+            hindrance.as_ref().map(|_| give_up_at.unwrap_or(clock::now() + core.services.elections.timings.lease));
+        let stands = give_up_at.is_none_or(|moment| standing.term.is_some() && clock::now() < moment);
+        candidate.stand(stands.then_some(&program.claims));
         if leading.as_ref().map(|leading| &leading.gate.term) != standing.term.as_ref() {
             leading = standing.term.map(|term| Leading::new(Gate::new(term, core.services.cluster.clone())));
         }
@@ -70,6 +71,7 @@ pub async fn run(core: Arc<Core>, mut candidate: Candidate, mut stop: oneshot::R
             Ok(()) = programs.changed() => {}
             Ok(()) = manifests.changed() => {}
             Ok(()) = progress.changed() => {}
+            () = clock::sleep_until(give_up_at.filter(|_| stands)) => {}
             () = dispatch(&core, leading.as_mut()) => {}
         }
     };

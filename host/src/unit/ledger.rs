@@ -9,13 +9,13 @@ use crate::clock;
 const MOST_UNSETTLED_SHOWN: usize = 20;
 
 #[derive(Default)]
-pub struct Ledger {
+pub struct SharedLedger {
     state: Mutex<ledger::Ledger>,
     /// Rung when a key may have become ready.
     pub bell: Notify,
 }
 
-impl Ledger {
+impl SharedLedger {
     /// Never read a cache while holding this: caches lock it to report their changes.
     pub fn lock(&self) -> MutexGuard<'_, ledger::Ledger> {
         self.state.lock()

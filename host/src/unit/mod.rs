@@ -16,18 +16,19 @@ use oarlock_core::access::Access;
 use oarlock_core::names::UnitId;
 use parking_lot::Mutex;
 use tokio::sync::{oneshot, watch};
+use tokio_util::task::TaskTracker;
 use tracing::Instrument as _;
 
 pub use program::{Hindrance, Program};
 pub use stats::Stats;
 
-use self::ledger::Ledger;
+use self::ledger::SharedLedger;
 use self::reporter::Reporter;
 use crate::cache::Caches;
 use crate::cluster::Cluster;
 use crate::leader::{Elections, Leaving, Standing};
 use crate::tasks::{Task, Tasks};
-use crate::wasm::{Engine, Lane};
+use crate::wasm::{CpuShare, Engine};
 
 /// What all units share.
 pub struct Services {
@@ -54,9 +55,10 @@ pub struct Core {
     newest: watch::Receiver<Arc<Access>>,
     standing: watch::Receiver<Standing>,
     /// Set while this host leads and its caches have caught up.
-    ledger: Mutex<Option<Arc<Ledger>>>,
+    ledger: Mutex<Option<Arc<SharedLedger>>>,
     reporter: Reporter,
-    lane: Lane,
+    waiting_for_memory: TaskTracker,
+    cpu_share: CpuShare,
 }
 
 /// A unit, as `/status` shows it.
@@ -87,7 +89,8 @@ impl Unit {
             standing: candidate.standing.clone(),
             ledger: Mutex::default(),
             reporter: Reporter::default(),
-            lane: services.engine.lane(),
+            waiting_for_memory: TaskTracker::new(),
+            cpu_share: services.engine.cpu_share(),
         });
         let (stop, stopped) = oneshot::channel();
         let driver = services.tasks.spawn("unit", driver::run(core.clone(), candidate, stopped).instrument(span));
@@ -126,7 +129,8 @@ impl Core {
             is_working: ledger.is_some(),
             leader: standing.term.is_some_and(|term| term.is_open()),
             hindrance: program.hindrance(&newest).or(standing.refusal.map(Hindrance::Refused)),
-            trouble: standing.problem.or_else(|| program.lag()),
+            trouble: standing.problem.or_else(|| program.lag()).or((!self.waiting_for_memory.is_empty())
+                .then(|| "reconciles wait for their share of --guest-memory".into())),
             queued,
             running,
             unsettled,

@@ -11,7 +11,7 @@ use oarlock_core::descriptor::KindUse;
 use oarlock_core::filter::Filter;
 use oarlock_core::grants::{Verb, check_covered};
 use oarlock_core::kind::Kind;
-use oarlock_core::names::Key;
+use oarlock_core::names::{ControllerName, Key};
 use oarlock_core::object::Id;
 
 use crate::cache::{Caches, Condition, View, ViewSpec};
@@ -104,6 +104,13 @@ impl Program {
         {
             return Some(Hindrance::Stopped(lack));
         }
+        let is_global = |declared: &Declared| declared.view.resource().is_ok_and(|resource| !resource.namespaced);
+        let mut global_needs = self.kinds().filter(is_global).flat_map(|declared| declared.usage.needs());
+        if let Some(need) = global_needs.find(|need| !newest.allows_in(*need, "")) {
+            return Some(Hindrance::Stopped(format!(
+                "spec.grants: the module asks to {need}, which is cluster-scoped; grant it by a rule without namespaces"
+            )));
+        }
         let hindrance = |Declared { usage, view }| match view.condition() {
             Condition::Synced | Condition::Lagging(_) => None,
             Condition::Missing if usage.optional => None,
@@ -152,16 +159,22 @@ impl Program {
         keys
     }
 
-    /// How many objects carry a finalizer of this program that `successor` does not take over.
-    pub fn finalizers_left(&self, successor: Option<&Self>) -> usize {
+    /// The controllers that leave finalizers which `successor` can't remove, each with how many.
+    pub fn finalizers_left(&self, successor: Option<&Self>) -> Vec<(&ControllerName, usize)> {
         let is_kept = |duty: &Duty| {
-            successor.is_some_and(|next| next.blueprint.duties.iter().any(|kept| kept.marks == duty.marks))
+            successor.is_some_and(|next| {
+                let is_heir =
+                    |heir: &Duty| heir.marks == duty.marks && heir.controller.primary == duty.controller.primary;
+                let may_patch = |declared: Declared| declared.usage.declares(Verb::Patch, "");
+                next.blueprint.duties.iter().any(is_heir) && next.primary_kind(duty).is_some_and(may_patch)
+            })
         };
         let count = |duty: &Duty| {
             let primaries =
                 self.primary_kind(duty).into_iter().flat_map(|declared| declared.view.list(&Filter::default()));
             primaries.filter(|object| object.has_finalizer(duty.marks.finalizer())).count()
         };
-        self.blueprint.duties.iter().filter(|duty| !is_kept(duty)).map(count).sum()
+        let left = self.blueprint.duties.iter().filter(|duty| !is_kept(duty));
+        left.map(|duty| (&duty.controller.name, count(duty))).filter(|(_, count)| *count > 0).collect()
     }
 }

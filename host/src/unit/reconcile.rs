@@ -2,28 +2,32 @@
 
 use std::panic::AssertUnwindSafe;
 use std::sync::Arc;
+use std::time::Duration;
 
 use futures::FutureExt as _;
 use oarlock_core::call::{CallError, Outcome, Reason};
 use oarlock_core::ledger::Memory;
 use oarlock_core::names::Key;
 use oarlock_core::phase::{Phase, ReconcileRequest, Work};
-use oarlock_core::queue::Ending;
+use oarlock_core::queue::{Ending, Lane};
 use tracing::Instrument as _;
 
 use super::gate::Gate;
-use super::ledger::Ledger;
+use super::ledger::SharedLedger;
 use super::pass::Pass;
 use super::{Core, Program};
 use crate::clock;
 use crate::wasm::{Fault, Reservation};
+
+/// More conflicts in a row than this are no race, but most likely a write that names the wrong uid or version.
+const ROUTINE_CONFLICTS: u32 = 10;
 
 /// A started key, and all that it runs with. It keeps its program to the end, whatever is swapped in meanwhile.
 #[derive(Clone)]
 pub struct Job {
     pub core: Arc<Core>,
     pub program: Arc<Program>,
-    pub ledger: Arc<Ledger>,
+    pub ledger: Arc<SharedLedger>,
     pub gate: Gate,
     pub key: Key,
 }
@@ -38,12 +42,17 @@ enum Failure {
 }
 
 pub async fn reconcile(job: Job, memory: Memory) {
-    let reservation = job.core.services.engine.reserve(&job.core.id, job.program.blueprint.limits.memory).await;
-    let work = job.core.lane.run(run(job.clone(), memory.clone(), reservation).in_current_span());
-    let (ending, memory) = AssertUnwindSafe(work).catch_unwind().await.unwrap_or_else(|_| {
+    let reservation = {
+        let _waiting = job.core.waiting_for_memory.token();
+        job.core.services.engine.reserve(&job.core.id, job.program.blueprint.limits.memory).await
+    };
+    let work = job.core.cpu_share.run(run(job.clone(), memory.clone(), reservation).in_current_span());
+    let conflicts = memory.conflicts;
+    let (ending, mut memory) = AssertUnwindSafe(work).catch_unwind().await.unwrap_or_else(|_| {
         tracing::error!("the host panicked in this reconcile, which will be retried");
         (Ending::Retry, memory)
     });
+    memory.conflicts = if ending == Ending::Conflict { conflicts.saturating_add(1) } else { 0 };
     let hold = job.ledger.lock().finish(&job.key, ending, memory, fastrand::u8(..), clock::now());
     if let Some(hold) = hold {
         job.core.stats.holds.inc();
@@ -56,7 +65,7 @@ pub async fn reconcile(job: Job, memory: Memory) {
 }
 
 async fn run(job: Job, memory: Memory, reservation: Reservation) -> (Ending, Memory) {
-    let (earlier, began) = (memory.held.clone(), clock::now());
+    let (earlier, conflicts, began) = (memory.held.clone(), memory.conflicts, clock::now());
     let Some(pass) = Pass::begin(job, memory) else { return (Ending::Gone, Memory::default()) };
     let pass = Arc::new(pass);
     let held = earlier.or_else(|| pass.stamped_uid());
@@ -69,13 +78,13 @@ async fn run(job: Job, memory: Memory, reservation: Reservation) -> (Ending, Mem
         Work::Wait => {
             return (Ending::Done, pass.memory(held.or(uid).filter(|_| !pass.duty().controller.finalizer), true));
         }
-        Work::Run(phase) => run_phase(&pass, phase, &reservation).await,
-        Work::LetGoOfPredecessor => call_module(&pass, Phase::LetGo, None, &reservation).await,
+        Work::Run(phase) => run_phase(&pass, phase, uid.as_deref().or(held.as_deref()), &reservation).await,
+        Work::LetGoOfPredecessor => call_module(&pass, Phase::LetGo, held.as_deref(), None, &reservation).await,
     };
     let (ending, label) = match result {
         Ok(None) => (Ending::Done, "done"),
         Ok(Some(delay)) => (Ending::Again(delay), "again"),
-        Err(failure) => report(&pass, failure),
+        Err(failure) => report(&pass, failure, conflicts),
     };
     tracing::debug!(?work, result = label, "reconciled");
     let Job { core, key, ledger, .. } = &pass.job;
@@ -87,7 +96,7 @@ async fn run(job: Job, memory: Memory, reservation: Reservation) -> (Ending, Mem
         (Work::Run(Phase::Apply), _) => (ending, pass.memory(uid, succeeded)),
         // The successor's apply takes over the children that it wants, and prunes the rest.
         (Work::LetGoOfPredecessor, Ending::Done) => {
-            ledger.lock().push(key, oarlock_core::queue::Lane::Fresh, clock::now());
+            ledger.lock().push(key, Lane::Fresh, clock::now());
             (ending, pass.memory(uid, succeeded))
         }
         (_, Ending::Done) => (Ending::Gone, pass.memory(None, succeeded)),
@@ -99,11 +108,12 @@ async fn run(job: Job, memory: Memory, reservation: Reservation) -> (Ending, Mem
 async fn run_phase(
     pass: &Arc<Pass>,
     phase: Phase,
+    uid: Option<&str>,
     reservation: &Reservation,
-) -> Result<Option<std::time::Duration>, Failure> {
+) -> Result<Option<Duration>, Failure> {
     pass.prepare(phase).await.map_err(Failure::Call)?;
     let object = pass.primary().map(|primary| primary.json().to_owned());
-    let again = call_module(pass, phase, object, reservation).await?;
+    let again = call_module(pass, phase, uid, object, reservation).await?;
     if phase == Phase::Apply || again.is_none() {
         pass.tidy(phase).await.map_err(Failure::Call)?;
     }
@@ -113,15 +123,17 @@ async fn run_phase(
 async fn call_module(
     pass: &Arc<Pass>,
     phase: Phase,
+    uid: Option<&str>,
     object: Option<String>,
     reservation: &Reservation,
-) -> Result<Option<std::time::Duration>, Failure> {
+) -> Result<Option<Duration>, Failure> {
     let Job { program, key, .. } = &pass.job;
     let Program { module, blueprint, .. } = &**program;
     let request = ReconcileRequest {
         controller: &key.controller,
         namespace: &key.id.namespace,
         name: &key.id.name,
+        uid,
         class: blueprint.id.class.as_ref(),
         config: &blueprint.config,
         phase,
@@ -138,16 +150,21 @@ async fn call_module(
 }
 
 /// Tells people of a failure that is not routine. Returns the ending, and its name in metrics.
-fn report(pass: &Pass, failure: Failure) -> (Ending, &'static str) {
+fn report(pass: &Pass, failure: Failure, earlier_conflicts: u32) -> (Ending, &'static str) {
     let (ending, label, message, backtrace) = match failure {
-        Failure::Call(error) if error.reason == Reason::Conflict => return (Ending::Conflict, "conflict"),
-        Failure::Retry(_) | Failure::Stalled(_) if pass.ended_on_conflict() => return (Ending::Conflict, "conflict"),
+        Failure::Call(error) if error.reason == Reason::Conflict => {
+            (Ending::Conflict, "conflict", error.message, Vec::new())
+        }
+        Failure::Retry(message) | Failure::Stalled(message) if pass.is_conflict(&message) => {
+            (Ending::Conflict, "conflict", message, Vec::new())
+        }
         Failure::Call(error) => (Ending::Retry, "retry", error.message, Vec::new()),
         Failure::Retry(message) => (Ending::Retry, "retry", message, Vec::new()),
         Failure::Stalled(message) => (Ending::Stalled, "stalled", message, Vec::new()),
         Failure::Fault(fault) => (Ending::Retry, "fault", fault.summary, fault.backtrace),
     };
-    if pass.job.gate.term.is_open() {
+    let is_routine = ending == Ending::Conflict && earlier_conflicts < ROUTINE_CONFLICTS;
+    if !is_routine && pass.job.gate.term.is_open() {
         pass.report_failure(&message, &backtrace);
     }
     (ending, label)

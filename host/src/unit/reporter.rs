@@ -1,4 +1,4 @@
-//! The limits on how much a unit logs, reports and writes, and the making of its Events.
+//! The limits on how much a unit logs and reports, and the making of its Events.
 
 use std::collections::HashMap;
 use std::time::Duration;
@@ -24,12 +24,10 @@ pub struct Reporter {
     pub logs: Mutex<Rate>,
     /// For the host's lines about failures, so that a module's flood can't hide them.
     pub failures: Mutex<Rate>,
-    /// For the writes of reconciles that have already sent many.
-    pub bulk_writes: Mutex<Rate>,
     events: Mutex<(Rate, HashMap<Fingerprint, Moment>)>,
 }
 
-pub struct Event<'a> {
+pub struct Notice<'a> {
     pub is_warning: bool,
     pub reason: &'a str,
     pub note: &'a str,
@@ -42,7 +40,6 @@ impl Default for Reporter {
         Self {
             logs: Mutex::new(Rate::new(500, Duration::from_millis(20))),
             failures: Mutex::new(Rate::new(100, Duration::from_millis(200))),
-            bulk_writes: Mutex::new(Rate::new(1, Duration::from_millis(20))),
             events: Mutex::new((Rate::new(100, Duration::from_millis(500)), HashMap::new())),
         }
     }
@@ -55,8 +52,8 @@ impl Reporter {
     }
 
     /// The request that records `event`, unless it is a repeat or one too many.
-    pub fn event(&self, unit: &UnitId, key: &Key, instance: &str, event: &Event) -> Option<Request> {
-        let Event { is_warning, reason, note, kind, regarding } = *event;
+    pub fn event(&self, unit: &UnitId, key: &Key, instance: &str, event: &Notice) -> Option<Request> {
+        let Notice { is_warning, reason, note, kind, regarding } = *event;
         let clean = |text: &str, most| shorten(&printable(&shorten(text, most)), most).into_owned();
         let (reason, note) =
             (clean(if reason.is_empty() { "Unknown" } else { reason }, MOST_WORD), clean(note, MOST_NOTE));

@@ -7,18 +7,18 @@ use oarlock_core::kind::Kind;
 use oarlock_core::store::Change;
 
 use super::Program;
-use super::ledger::Ledger;
+use super::ledger::SharedLedger;
 use crate::cache::Listener;
 use crate::clock;
 
 /// Subscribed to a program's caches for as long as it lives.
 pub struct Waker {
     program: Arc<Program>,
-    ledger: Arc<Ledger>,
+    ledger: Arc<SharedLedger>,
 }
 
 impl Waker {
-    pub fn subscribe(program: &Arc<Program>, ledger: &Arc<Ledger>) -> Arc<Self> {
+    pub fn subscribe(program: &Arc<Program>, ledger: &Arc<SharedLedger>) -> Arc<Self> {
         let waker = Arc::new(Self { program: program.clone(), ledger: ledger.clone() });
         program.kinds().for_each(|declared| declared.view.subscribe(Arc::downgrade(&waker) as Weak<dyn Listener>));
         waker

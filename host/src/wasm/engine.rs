@@ -12,8 +12,8 @@ use wasmtime::component::{HasSelf, Linker};
 use wasmtime::{Config, InstanceAllocationStrategy, PoolingAllocationConfig};
 
 use super::compile::{self, CompileError, CompileLimits};
+use super::cpu::{CpuShare, SlowThreads};
 use super::epoch::Epochs;
-use super::lanes::{Lane, SlowThreads};
 use super::memory::{GuestMemory, Reservation};
 use super::sandbox::{MOST_MEMORIES, MOST_TABLE_ELEMENTS, MOST_TABLES, Sandbox};
 use super::{Module, bindings};
@@ -140,8 +140,8 @@ impl Engine {
     }
 
     /// A new unit's share of the processors.
-    pub fn lane(&self) -> Lane {
-        self.slow_threads.lane()
+    pub fn cpu_share(&self) -> CpuShare {
+        self.slow_threads.cpu_share()
     }
 }
 

@@ -17,9 +17,9 @@ pub trait Imports: Send + Sync {
     async fn write(&self, operation: Operation, target: Target, body: &str, options: &str)
     -> Result<String, CallError>;
     async fn delete(&self, target: Target, options: &str) -> Result<Deletion, CallError>;
-    fn keep_child(&self, target: Target) -> Result<(), CallError>;
+    fn keep_child(&self, target: Target, options: &str) -> Result<(), CallError>;
     fn log(&self, level: Level, message: &str);
-    fn event(&self, is_warning: bool, reason: &str, note: &str, regarding: Option<Target>);
+    fn event(&self, is_warning: bool, reason: &str, note: &str, regarding: Option<Target>, options: &str);
 }
 
 /// The imports during `describe`.
@@ -47,7 +47,7 @@ impl Imports for NoCluster {
         no_cluster()
     }
 
-    fn keep_child(&self, _: Target) -> Result<(), CallError> {
+    fn keep_child(&self, _: Target, _: &str) -> Result<(), CallError> {
         no_cluster()
     }
 
@@ -55,7 +55,7 @@ impl Imports for NoCluster {
         tracing::debug!(target: "plugin", "describe: {}", printable(&shorten(message, 1024)));
     }
 
-    fn event(&self, _: bool, _: &str, _: &str, _: Option<Target>) {}
+    fn event(&self, _: bool, _: &str, _: &str, _: Option<Target>, _: &str) {}
 }
 
 impl From<cluster::Kind> for Kind {
@@ -71,7 +71,7 @@ impl From<cluster::Target> for Target {
 }
 
 impl From<CallError> for cluster::Error {
-    fn from(CallError { reason, code, message }: CallError) -> Self {
+    fn from(CallError { reason, code, message, details }: CallError) -> Self {
         let reason = match reason {
             Reason::NotFound => cluster::Reason::NotFound,
             Reason::AlreadyExists => cluster::Reason::AlreadyExists,
@@ -84,7 +84,7 @@ impl From<CallError> for cluster::Error {
             Reason::Unavailable => cluster::Reason::Unavailable,
             Reason::Other => cluster::Reason::Other,
         };
-        Self { reason, code, message }
+        Self { reason, code, message, details: details.map_or("null".into(), Into::into) }
     }
 }
 
@@ -133,8 +133,8 @@ impl cluster::Host for Sandbox {
         })
     }
 
-    async fn keep_child(&mut self, target: cluster::Target) -> Reply<()> {
-        Ok(self.imports.keep_child(target.into())?)
+    async fn keep_child(&mut self, target: cluster::Target, options: String) -> Reply<()> {
+        Ok(self.imports.keep_child(target.into(), &options)?)
     }
 }
 
@@ -156,7 +156,8 @@ impl report::Host for Sandbox {
         reason: String,
         note: String,
         regarding: Option<cluster::Target>,
+        options: String,
     ) {
-        self.imports.event(severity == report::Severity::Warning, &reason, &note, regarding.map(Into::into));
+        self.imports.event(severity == report::Severity::Warning, &reason, &note, regarding.map(Into::into), &options);
     }
 }

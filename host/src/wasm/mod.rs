@@ -1,21 +1,21 @@
 //! Compiles and runs modules. This is the only code that imports `wasmtime`.
 
 mod compile;
+mod cpu;
 mod engine;
 mod epoch;
 mod fault;
 mod imports;
-mod lanes;
 mod memory;
 mod module;
 mod output;
 mod sandbox;
 
 pub use compile::{CompileError, CompileLimits, compile_in_this_process};
+pub use cpu::CpuShare;
 pub use engine::{Engine, EngineOptions, LoadedModule};
 pub use fault::Fault;
 pub use imports::{Imports, NoCluster};
-pub use lanes::Lane;
 pub use memory::Reservation;
 use module::Module;
 

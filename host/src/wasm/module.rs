@@ -4,6 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use oarlock_core::call::Outcome;
+use oarlock_core::descriptor::WORLD;
 use oarlock_core::names::Digest;
 use oarlock_core::text::shorten;
 use tracing::Level;
@@ -17,8 +18,6 @@ use super::memory::Reservation;
 use super::sandbox::Sandbox;
 use super::{CompileError, Fault, Imports, NoCluster};
 
-/// The version of the world in `wit/reconcile.wit`.
-const WORLD: &str = "0.1.0";
 const EXPORT: &str = "oarlock:reconcile/controllers@";
 const DESCRIBE_TIMEOUT: Duration = Duration::from_secs(10);
 

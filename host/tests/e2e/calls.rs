@@ -192,3 +192,17 @@ async fn log_lines_carry_plugin_class_and_key_and_stay_one_line() {
     );
     becomes!(host.metric("reconcile_total", r#"class="a\"b\\c""#).await, 1);
 }
+
+#[tokio::test]
+async fn common_slips_get_messages_that_name_them() {
+    let world = World::new().await;
+    let config = json!({"primary": POLICY, "finalizer": true, "uses": [uses(POLICY, "status:patch")],
+        "apply": [{"do": "status", "body": {"ready": true}}], "finalize": [{"do": "stall", "text": "stuck"}]});
+    world.plugin("puppet", "puppet", json!({"config": config, "namespaces": [world.namespace, "defualt"]}));
+    let host = world.host().await;
+    becomes!(host.said("the namespace defualt does not exist").len(), 1);
+    world.create(POLICY, "p", json!({"spec": {"selector": {}}})).await;
+    eventually!(world.notes().await.concat().contains("has no subresource status; a CRD needs"));
+    world.delete(POLICY, "p").await;
+    eventually!(world.notes().await.concat().contains("the deletion waits until this is mended: stuck"));
+}

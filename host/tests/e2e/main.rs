@@ -3,9 +3,10 @@
 
 mod bad_input;
 mod calls;
+mod chaos;
 mod commands;
 mod examples;
-#[allow(dead_code)]
+mod faults;
 mod harness;
 mod noop;
 mod promises;

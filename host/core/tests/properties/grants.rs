@@ -76,7 +76,9 @@ proptest! {
     #[test]
     fn what_is_allowed_is_watched_and_the_hosts_namespace_must_be_named(rules in rules(), namespaces in of(some_of(&["a", "host"], 1)), need in need(), id in id()) {
         let access = access(&rules, namespaces.as_ref());
-        if access.allows(need, &id) && !id.namespace.is_empty() {
+        if access.allows(need, &id) && id.namespace.is_empty() {
+            prop_assert!(rules.iter().any(|rule| rule.covers(need) && rule.namespaces.is_none()));
+        } else if access.allows(need, &id) {
             if let Scope::Namespaces(watched) = access.scope([need].into_iter()) {
                 prop_assert!(watched.contains(&*id.namespace));
             }

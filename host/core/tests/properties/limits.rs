@@ -32,10 +32,10 @@ proptest! {
     #[test]
     fn a_plugin_that_takes_all_it_can_leaves_room_for_another(classes in 1..8_u8) {
         let mut budget = Budget::new(2048);
-        let taken = (0..classes).cycle().take(1000).filter(|class| budget.take(&unit(0, *class), 64)).count();
-        prop_assert_eq!(taken, 16);
-        prop_assert_eq!((0..100).filter(|_| budget.take(&unit(1, 0), 64)).count(), 8);
-        prop_assert!(budget.take(&unit(0, 9), 64));
+        let mut fill = |plugin, class| (0..100).filter(|_| budget.take(&unit(plugin, class), 64)).count();
+        let taken: Vec<usize> = (0..classes).map(|class| fill(0, class)).collect();
+        prop_assert_eq!(&taken[..], &[16, 7, 1, 1, 1, 1, 1][..taken.len()]);
+        prop_assert!(fill(1, 0) >= 2);
     }
 
     #[test]

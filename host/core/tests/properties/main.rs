@@ -6,6 +6,7 @@ mod grants;
 mod limits;
 mod names;
 mod ownership;
+mod pinning;
 mod queue;
 mod store;
 mod syntax;

@@ -27,7 +27,8 @@ proptest! {
         prop_assert_eq!(b.is_manager(Role::Finalizer, &longest), one == other);
         prop_assert!(!a.is_manager(Role::Primary, &a.manager(Role::Child, None)));
         let is_within = one.0.plugin == other.0.plugin && (other.0.class.is_none() || one.0.class == other.0.class);
-        prop_assert_eq!(a.finalizer().starts_with(&other.0.finalizer_prefix()), is_within);
+        prop_assert_eq!(other.0.owns_finalizer(a.finalizer(), None), is_within);
+        prop_assert_eq!(other.0.owns_finalizer(a.finalizer(), Some(&b.controller)), is_within && one.1 == other.1);
     }
 }
 

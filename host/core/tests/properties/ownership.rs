@@ -1,7 +1,7 @@
 use std::sync::Arc;
 
 use oarlock_core::blueprint::{Duty, outline};
-use oarlock_core::child::{Leftover, Standing};
+use oarlock_core::child::{Kinship, Leftover};
 use oarlock_core::descriptor::Descriptor;
 use oarlock_core::names::Role;
 use oarlock_core::object::{Id, Object};
@@ -59,7 +59,7 @@ proptest! {
             "metadata": {
                 "name": "i", "uid": "u", "deletionTimestamp": terminating.then_some("2026-01-01T00:00:00Z"),
                 "finalizers": Vec::from_iter(finalizer.then(|| duty.marks.finalizer())),
-                "managedFields": [{"manager": duty.marks.manager(if applied { Role::Primary } else { Role::Child }, None)}],
+                "managedFields": [{"manager": duty.marks.manager(if applied { Role::Primary } else { Role::Child }, None), "operation": "Apply"}],
             },
             "spec": {"ingressClassName": if in_class { "b" } else { "c" }},
         }));
@@ -91,8 +91,8 @@ proptest! {
         }
         let (object, is_own) = (parse(&body), !(copied || taken || (freed && is_owned)));
         prop_assert_eq!(duty.leftover(&object), (is_own && !terminating).then_some(Leftover::Delete));
-        prop_assert_eq!(duty.standing(Some(&parent), &object) == Standing::Own, is_own);
-        prop_assert!(matches!(duty.standing(Some(&primary("other", "v")), &object), Standing::Foreign | Standing::Unowned));
+        prop_assert_eq!(duty.kinship(Some(&parent), &object) == Kinship::Own, is_own);
+        prop_assert!(matches!(duty.kinship(Some(&primary("other", "v")), &object), Kinship::Foreign | Kinship::Unowned));
         prop_assert_eq!(duties()[1].leftover(&object), None);
     }
 }
@@ -101,7 +101,7 @@ proptest! {
 fn the_old_class_only_withdraws_from_a_child_that_the_new_class_has_taken() {
     let (duties, parent) = (duties(), primary("p", "u"));
     let before = child(&duties[0], &parent, "ns");
-    assert_eq!(duties[1].standing(Some(&parent), &parse(&before)), Standing::Reclaimable);
+    assert_eq!(duties[1].kinship(Some(&parent), &parse(&before)), Kinship::Reclaimable);
     let mut after = child(&duties[1], &parent, "ns");
     after["metadata"]["managedFields"] = before["metadata"]["managedFields"].clone();
     assert_eq!(duties[0].leftover(&parse(&after)), Some(Leftover::Withdraw));
@@ -112,5 +112,5 @@ fn an_orphan_is_a_stranger_to_a_new_primary_of_the_same_name() {
     let duty = &duties()[0];
     let mut orphan = child(duty, &primary("p", "old"), "ns");
     orphan["metadata"]["ownerReferences"] = json!([]);
-    assert_eq!(duty.standing(Some(&primary("p", "new")), &parse(&orphan)), Standing::Unowned);
+    assert_eq!(duty.kinship(Some(&primary("p", "new")), &parse(&orphan)), Kinship::Unowned);
 }

@@ -3,7 +3,8 @@
 use oarlock_core::call::{CallError, DeleteOptions, Deletion};
 use oarlock_core::names::Fingerprint;
 use oarlock_core::object::Extent;
-use oarlock_core::write::{Precondition, Request};
+use oarlock_core::pin::{Footing, Terms};
+use oarlock_core::write::Request;
 
 use super::write::ATTEMPTS;
 use super::{Pass, Subject};
@@ -14,12 +15,15 @@ impl Pass {
         subject: &Subject<'_>,
         options: &DeleteOptions,
     ) -> Result<Deletion, CallError> {
-        let services = &self.job.core.services;
-        let stated = Precondition { uid: options.uid.clone(), version: options.resource_version.clone() };
+        let terms =
+            Terms { unpinned: options.unpinned, uid: options.uid.clone(), version: options.resource_version.clone() };
         let mut current = self.current(subject, Extent::Metadata).await?;
         for _ in 0..ATTEMPTS {
+            let footing = self.footing(subject, &terms, current.as_deref());
             let object = match current {
-                Some(object) if !stated.holds_for(&object) => break,
+                Some(_) if footing == Footing::Wrong => {
+                    return Err(CallError::other_object(subject.kind(), &subject.id));
+                }
                 // A shorter grace period is the one thing that a second delete can still change.
                 Some(object) if !object.terminating || options.grace_period_seconds.is_some() => object,
                 rest => {
@@ -27,19 +31,17 @@ impl Pass {
                     return Ok(rest.map_or(Deletion::Gone, |_| Deletion::Terminating));
                 }
             };
-            if !options.unpinned && stated.version.is_none() && self.is_stale(subject, Some(&object)) {
+            if footing == Footing::Stale {
                 break;
             }
-            let request = Request::delete(&subject.resource, &object, options);
+            let request = Request::delete(&subject.resource, &object, terms.is_pinned(), options);
             let fingerprint = Fingerprint::of([request.method, &request.path]);
             if let Err(error) = self.send(request, fingerprint).await {
                 current = self.moved_on(subject, Some(&object), error).await?;
                 continue;
             }
             // The reply may be a Status with no version, or an object that is already gone.
-            let fact = services.cluster.look_up(&subject.resource, &subject.id).await?;
-            services.caches.record_write(&subject.resource, &fact).await?;
-            let remains = fact.object.filter(|now| now.uid == object.uid);
+            let remains = self.look_after_write(subject).await?.filter(|now| now.uid == object.uid);
             self.saw(subject.kind(), &subject.id, remains.clone());
             return Ok(remains.map_or(Deletion::Gone, |_| Deletion::Terminating));
         }

@@ -1,6 +1,6 @@
 //! The one entrance for a module's calls.
 
-use oarlock_core::call::{CallError, Deletion, Reason, Target, options};
+use oarlock_core::call::{CallError, Deletion, NoOptions, Reason, Target, options};
 use oarlock_core::grants::Verb;
 use oarlock_core::kind::Kind;
 use oarlock_core::write::{Operation, parse_body};
@@ -24,7 +24,13 @@ impl Pass {
 
     async fn call<T>(&self, call: impl Future<Output = Result<T, CallError>>) -> Result<T, CallError> {
         self.count_call()?;
-        call.await.inspect_err(|error| self.notes.lock().conflicted = error.reason == Reason::Conflict)
+        let result = call.await;
+        let conflict = &mut self.notes.lock().conflict;
+        *conflict = match &result {
+            Err(error) if error.reason == Reason::Conflict => Some((error.message.clone(), true)),
+            _ => conflict.take().map(|(message, _)| (message, false)),
+        };
+        result
     }
 }
 
@@ -46,7 +52,8 @@ impl Imports for Pass {
         self.call(self.delete_object(&self.subject(&target, Verb::Delete, "")?, &options(json)?)).await
     }
 
-    fn keep_child(&self, target: Target) -> Result<(), CallError> {
+    fn keep_child(&self, target: Target, json: &str) -> Result<(), CallError> {
+        options::<NoOptions>(json)?;
         self.count_call()?;
         let subject = self.subject(&target, Verb::Get, "")?;
         self.watch_object(&subject);
@@ -57,7 +64,10 @@ impl Imports for Pass {
         self.log_line(level, message);
     }
 
-    fn event(&self, is_warning: bool, reason: &str, note: &str, regarding: Option<Target>) {
-        self.record_event(is_warning, reason, note, regarding.as_ref());
+    fn event(&self, is_warning: bool, reason: &str, note: &str, regarding: Option<Target>, json: &str) {
+        match options::<NoOptions>(json) {
+            Ok(_) => self.record_event(is_warning, reason, note, regarding.as_ref()),
+            Err(error) => self.log_line(Level::WARN, &format!("an Event was dropped: {error}")),
+        }
     }
 }

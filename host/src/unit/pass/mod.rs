@@ -1,5 +1,6 @@
 //! One reconcile's dealings with the cluster: the module's calls, and the host's own work before and after.
 
+mod child;
 mod delete;
 mod imports;
 mod permit;
@@ -16,13 +17,17 @@ use oarlock_core::grants::Verb;
 use oarlock_core::kind::{Kind, Resource};
 use oarlock_core::ledger::Memory;
 use oarlock_core::names::Fingerprint;
-use oarlock_core::object::{Id, Object};
+use oarlock_core::object::{Extent, Id, Object, Version};
 use oarlock_core::phase::Phase;
+use oarlock_core::pin::{Footing, Sighting, Sightings, Terms};
 use oarlock_core::redact::Redactor;
 use parking_lot::Mutex;
 
 use super::program::Declared;
 use super::reconcile::Job;
+
+/// Keeps a key that fails for ever, with new writes each time, from growing.
+const MOST_CARRIED_RECEIPTS: usize = 1000;
 
 pub struct Pass {
     pub job: Job,
@@ -35,18 +40,17 @@ pub struct Pass {
 #[derive(Default)]
 struct Notes {
     phase: Option<Phase>,
-    /// The state in which the pass saw each object, or that it was absent. Writes are pinned to it.
-    seen: HashMap<(Kind, Id), Option<Arc<Object>>>,
+    seen: Sightings,
     /// The children to spare from pruning, by their kind at any version.
     kept: HashSet<(String, Id)>,
     receipts: HashSet<Fingerprint>,
     sent: HashSet<Fingerprint>,
     writes: u32,
     calls: u32,
-    /// Whether the module's last failed call met a conflict.
-    conflicted: bool,
+    /// The newest conflict that the module was told of, and whether it has made no call since.
+    conflict: Option<(String, bool)>,
     /// Secrets that the pass has seen and `redactor` has not yet learned. Most passes never report anything.
-    secrets: Vec<Arc<Object>>,
+    secrets: HashMap<(Id, Version, Extent), Arc<Object>>,
     redactor: Redactor,
 }
 
@@ -61,10 +65,6 @@ struct Subject<'a> {
 impl Subject<'_> {
     fn kind(&self) -> &Kind {
         &self.resource.kind
-    }
-
-    fn place(&self) -> (Kind, Id) {
-        (self.kind().clone(), self.id.clone())
     }
 }
 
@@ -94,15 +94,16 @@ impl Pass {
 
     /// The primary, as the pass last saw it.
     pub fn primary(&self) -> Option<Arc<Object>> {
-        self.seen(&(self.duty().controller.primary_kind()?, self.job.key.id.clone()))?
+        self.seen(&self.duty().controller.primary_kind()?, &self.job.key.id).object()
     }
 
     pub fn enter(&self, phase: Phase) {
         self.notes.lock().phase = Some(phase);
     }
 
-    pub fn ended_on_conflict(&self) -> bool {
-        self.notes.lock().conflicted
+    /// Whether the module's failure is a conflict that it passed on, and not one that it had dealt with.
+    pub fn is_conflict(&self, failure: &str) -> bool {
+        self.notes.lock().conflict.as_ref().is_some_and(|(message, was_last)| *was_last || failure.contains(message))
     }
 
     /// What the key's next pass should know. A pass that failed may not have come to every write.
@@ -110,37 +111,47 @@ impl Pass {
         let mut notes = self.notes.lock();
         let mut receipts = std::mem::take(&mut notes.receipts);
         if !succeeded {
-            receipts.extend(self.earlier_receipts.iter().take(oarlock_core::reads::MOST_READS));
+            receipts.extend(self.earlier_receipts.iter().take(MOST_CARRIED_RECEIPTS));
         }
-        Memory { held, receipts, sent: std::mem::take(&mut notes.sent) }
+        Memory { held, receipts, sent: std::mem::take(&mut notes.sent), conflicts: 0 }
     }
 
     fn is_primary(&self, subject: &Subject) -> bool {
         subject.id == self.job.key.id && self.duty().controller.is_for(subject.kind())
     }
 
-    /// None if the pass has not seen the object; then none if it saw that it was absent.
-    #[allow(clippy::option_option)]
-    fn seen(&self, place: &(Kind, Id)) -> Option<Option<Arc<Object>>> {
-        self.notes.lock().seen.get(place).cloned()
+    fn seen(&self, kind: &Kind, id: &Id) -> Sighting {
+        self.notes.lock().seen.of(kind, id)
     }
 
     fn saw(&self, kind: &Kind, id: &Id, object: Option<Arc<Object>>) {
         let mut notes = self.notes.lock();
         notes.handled(kind, object.iter());
-        notes.seen.insert((kind.clone(), id.clone()), object);
+        notes.seen.replace(kind, id, object);
+    }
+
+    fn is_stale(&self, subject: &Subject, current: Option<&Object>) -> bool {
+        self.footing(subject, &Terms::default(), current) == Footing::Stale
+    }
+
+    fn footing(&self, subject: &Subject, terms: &Terms, current: Option<&Object>) -> Footing {
+        terms.footing(&self.seen(subject.kind(), &subject.id), current, &subject.declared.usage.selector)
     }
 }
 
 impl Notes {
+    /// Call for each object that the module is given.
     fn handled<'a>(&mut self, kind: &Kind, objects: impl Iterator<Item = &'a Arc<Object>>) {
         if kind.is_secret() {
-            let is_new = |object: &&Arc<Object>| {
-                let before = self.seen.get(&(kind.clone(), object.id.clone())).and_then(Option::as_ref);
-                before.is_none_or(|before| before.extent != object.extent || before.version != object.version)
-            };
-            let new: Vec<_> = objects.filter(is_new).cloned().collect();
-            self.secrets.extend(new);
+            self.secrets.extend(
+                objects.map(|object| ((object.id.clone(), object.version.clone(), object.extent), object.clone())),
+            );
+        }
+    }
+
+    fn learn_secrets(&mut self) {
+        for (_, secret) in self.secrets.drain() {
+            self.redactor.learn(&secret.value().unwrap_or_default());
         }
     }
 }

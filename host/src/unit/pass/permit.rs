@@ -30,7 +30,8 @@ impl Pass {
         let declared = declared.ok_or_else(|| {
             let part =
                 if subresource.is_empty() { String::new() } else { format!("the subresource {subresource:?} of ") };
-            let message = format!("the module did not declare the verb {verb} on {part}{kind}");
+            let message =
+                format!("the module did not declare the verb {verb} on {part}{kind}; add it to the module's describe");
             Reason::Forbidden.error(shorten(&message, 500))
         })?;
         Ok((declared, served(declared)?))

@@ -50,7 +50,12 @@ impl Pass {
         } else {
             subject.declared.view.get(&subject.id)
         };
-        self.saw(subject.kind(), &subject.id, object.clone());
+        if self.is_primary(&subject) {
+            // The phase was chosen for the primary as it was. Writing to a newer one could undo a class move.
+            self.notes.lock().handled(subject.kind(), object.iter());
+        } else {
+            self.saw(subject.kind(), &subject.id, object.clone());
+        }
         Ok(object.map(|object| text(&object, options.managed_fields)))
     }
 
@@ -109,8 +114,7 @@ impl Pass {
         let mut notes = self.notes.lock();
         notes.handled(kind, objects.iter());
         for object in &objects {
-            // A list does not move a pin: the module may still be acting on what it read before.
-            notes.seen.entry((kind.clone(), object.id.clone())).or_insert_with(|| Some(object.clone()));
+            notes.seen.add(kind, &object.id, Some(object.clone()));
         }
         Ok(objects.iter().map(|object| text(object, options.managed_fields)).collect())
     }

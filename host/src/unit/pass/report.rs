@@ -3,12 +3,13 @@
 use std::fmt::Write as _;
 
 use oarlock_core::call::Target;
+use oarlock_core::phase::Phase;
 use oarlock_core::text::{printable, shorten};
 use tracing::Level;
 
 use super::Pass;
 use crate::clock;
-use crate::unit::reporter::Event;
+use crate::unit::reporter::Notice;
 
 const MOST_LINE: usize = 4096;
 const MOST_FRAME: usize = 200;
@@ -30,9 +31,7 @@ impl Pass {
     /// Call this before shortening: half a value would not be recognised.
     fn redact(&self, text: &str) -> String {
         let notes = &mut *self.notes.lock();
-        for secret in notes.secrets.drain(..) {
-            notes.redactor.learn(&secret.value().unwrap_or_default());
-        }
+        notes.learn_secrets();
         notes.redactor.redact(text)
     }
 
@@ -52,6 +51,12 @@ impl Pass {
     }
 
     pub fn report_failure(&self, message: &str, backtrace: &[String]) {
+        let is_finalizing = self.notes.lock().phase == Some(Phase::Finalize);
+        let message = &if is_finalizing {
+            format!("the deletion waits until this is mended: {message}")
+        } else {
+            message.to_owned()
+        };
         if self.job.core.reporter.failures.lock().admit(clock::now()) {
             let mut text = self.line(message);
             for function in backtrace {
@@ -67,6 +72,9 @@ impl Pass {
     }
 
     pub(super) fn record_event(&self, is_warning: bool, reason: &str, note: &str, regarding: Option<&Target>) {
+        if regarding.is_none() && self.primary().is_none() {
+            return self.log_line(if is_warning { Level::WARN } else { Level::INFO }, &format!("{reason}: {note}"));
+        }
         let core = &self.job.core;
         let request = || {
             let (kind, id) = match regarding {
@@ -76,8 +84,8 @@ impl Pass {
                     (target.kind.clone(), target.id(&resource, &self.job.key.id).ok()?)
                 }
             };
-            let object = self.seen(&(kind.clone(), id))??;
-            let event = Event {
+            let object = self.seen(&kind, &id).object()?;
+            let event = Notice {
                 is_warning,
                 reason: &self.redact(reason),
                 note: &self.redact(note),

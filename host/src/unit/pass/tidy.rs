@@ -9,13 +9,13 @@ use oarlock_core::child::Leftover;
 use oarlock_core::filter::{Filter, Index};
 use oarlock_core::grants::Verb;
 use oarlock_core::names::Role;
-use oarlock_core::object::{Extent, Object};
+use oarlock_core::object::{Extent, Manager, Object};
 use oarlock_core::phase::Phase;
+use oarlock_core::pin::Terms;
 use oarlock_core::write::Operation;
 use serde_json::{Value, json};
 
 use super::permit::served;
-use super::write::Terms;
 use super::{Pass, Subject};
 use crate::unit::program::Declared;
 
@@ -48,7 +48,7 @@ impl Pass {
 
     /// After the module has succeeded. The finalizer goes last, so that a crash before then loses nothing.
     pub async fn tidy(&self, phase: Phase) -> Result<(), CallError> {
-        self.prune().await?;
+        self.prune(phase).await?;
         let Some(subject) = self.primary_subject()?.filter(|_| phase != Phase::Apply) else { return Ok(()) };
         if let Some(primary) = self.primary().filter(|_| phase == Phase::LetGo) {
             self.withdraw(&subject, &primary, Role::Primary).await?;
@@ -74,7 +74,9 @@ impl Pass {
         found
     }
 
-    async fn prune(&self) -> Result<(), CallError> {
+    async fn prune(&self, phase: Phase) -> Result<(), CallError> {
+        // A cache that lags behind the child's can show a new primary as gone.
+        let mut is_unconfirmed = phase == Phase::LetGo && self.primary().is_none();
         // The collector is about to set these free, and may not have come to them yet.
         let orphaning = self.primary().filter(|primary| primary.terminating && primary.has_finalizer("orphan"));
         let is_being_freed =
@@ -86,6 +88,9 @@ impl Pass {
             {
                 continue;
             }
+            if std::mem::take(&mut is_unconfirmed) {
+                self.confirm_primary().await?;
+            }
             // Pins the write to the very state that was judged.
             self.saw(subject.kind(), &subject.id, Some(child.clone()));
             match leftover {
@@ -96,9 +101,11 @@ impl Pass {
         Ok(())
     }
 
-    /// An empty apply removes a manager's fields, and leaves those that another manager also owns.
+    /// An empty apply removes a manager's fields, and leaves those that another manager also owns. Fields that are no
+    /// longer granted stay.
     async fn withdraw(&self, subject: &Subject<'_>, object: &Object, role: Role) -> Result<(), CallError> {
-        let entries: Vec<_> = self.duty().applied(role, object).collect();
+        let is_granted = |entry: &&Manager| self.permit(subject, Verb::Patch, &entry.subresource).is_ok();
+        let entries: Vec<_> = self.duty().applied(role, object).filter(is_granted).collect();
         for entry in entries {
             self.own_write(
                 subject,
@@ -134,6 +141,6 @@ impl Pass {
         self.permit(subject, operation.verb(), subresource)?;
         let mut write = subject.write(operation, subresource, manager, body);
         write.normalize()?;
-        self.change(subject, &write, &Terms::default()).await.map(drop)
+        self.change(subject, &write, &Terms::default(), None).await.map(drop)
     }
 }

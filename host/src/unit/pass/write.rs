@@ -3,14 +3,13 @@
 use std::sync::Arc;
 
 use oarlock_core::call::{CallError, ChildMode, Reason, Target, WriteOptions};
-use oarlock_core::child::{Standing, may_own};
 use oarlock_core::grants::Verb;
 use oarlock_core::names::{Fingerprint, Role};
 use oarlock_core::object::{Extent, Object};
-use oarlock_core::phase::Phase;
+use oarlock_core::pin::{Footing, Terms};
 use oarlock_core::queue::Lane;
 use oarlock_core::store::Fact;
-use oarlock_core::write::{Operation, Precondition, Request, Write};
+use oarlock_core::write::{Operation, Request, Write};
 use serde_json::Value;
 
 use super::{Pass, Subject};
@@ -22,14 +21,6 @@ const UNPACED_WRITES: u32 = 50;
 /// How often a write that depends on nothing that the pass saw is tried on the newest version.
 pub(super) const ATTEMPTS: usize = 3;
 
-/// The conditions under which a write may land.
-#[derive(Default)]
-pub(super) struct Terms {
-    unpinned: bool,
-    child: Option<ChildMode>,
-    stated: Precondition,
-}
-
 impl Pass {
     pub(super) async fn write_object(
         &self,
@@ -38,10 +29,10 @@ impl Pass {
         body: Value,
         options: &WriteOptions,
     ) -> Result<String, CallError> {
+        let subject = self.subject(target, operation.verb(), &options.subresource)?;
         if target.kind.is_secret() {
             self.notes.lock().redactor.learn(&body);
         }
-        let subject = self.subject(target, operation.verb(), &options.subresource)?;
         let operation = match (operation.is_apply(), options.unforced, options.child) {
             (true, unforced, _) => Operation::Apply { force: !unforced },
             (false, false, None) => operation,
@@ -55,7 +46,7 @@ impl Pass {
         };
         let manager = self.duty().marks.manager(role, options.manager.as_ref());
         let mut write = subject.write(operation, &options.subresource, manager, body);
-        let terms = Terms { unpinned: options.unpinned, child: options.child, stated: write.normalize()? };
+        let terms = Terms { unpinned: options.unpinned, ..write.normalize()? };
         self.check_owners(&write)?;
         if role == Role::Child {
             self.make_child(&subject, &mut write, options)?;
@@ -63,55 +54,7 @@ impl Pass {
         if operation == Operation::Create {
             return self.create(subject, &write).await;
         }
-        Ok(self.change(&subject, &write, &terms).await?.json().to_owned())
-    }
-
-    /// The server accepts an owner in another namespace, and the garbage collector then deletes the object.
-    fn check_owners(&self, write: &Write) -> Result<(), CallError> {
-        let uids = write.owner_uids();
-        if uids.is_empty() {
-            return Ok(());
-        }
-        let notes = self.notes.lock();
-        let mut owners = notes.seen.values().flatten().filter(|object| uids.contains(&&*object.uid));
-        match owners.find(|owner| !may_own(&owner.id, &write.id)) {
-            Some(owner) => Err(Reason::Invalid.error(format!(
-                "{} can't own {}, which is outside its namespace; apply it as a child, without the owner reference",
-                owner.id, write.id,
-            ))),
-            None => Ok(()),
-        }
-    }
-
-    pub(super) fn keep(&self, subject: &Subject) -> Result<(), CallError> {
-        let mut notes = self.notes.lock();
-        if !subject.declared.usage.children {
-            Err(Reason::Forbidden.error(format!("the module did not declare children of the kind {}", subject.kind())))
-        } else if notes.phase == Some(Phase::LetGo) {
-            Err(Reason::Invalid.error("a key that lets go has no children"))
-        } else {
-            notes.kept.insert((subject.kind().unversioned(), subject.id.clone()));
-            Ok(())
-        }
-    }
-
-    fn make_child(&self, subject: &Subject, write: &mut Write, options: &WriteOptions) -> Result<(), CallError> {
-        self.keep(subject)?;
-        if options.unpinned || !options.subresource.is_empty() {
-            return Err(
-                Reason::Invalid.error("a child is applied pinned and whole; leave out unpinned and subresource")
-            );
-        }
-        let primary = self.primary();
-        if primary.is_none() && self.duty().controller.primary.is_some() {
-            return Err(Reason::Conflict.error("the primary is gone"));
-        }
-        self.duty().stamp(primary.as_deref(), subject.kind(), &subject.id, &mut write.body)?;
-        let selector = &subject.declared.usage.selector;
-        if !selector.matches_labels(|name| write.body["metadata"]["labels"][name].as_str()) {
-            return Err(Reason::Invalid.error(format!("the child's labels must match its kind's selector, {selector}")));
-        }
-        Ok(())
+        Ok(self.change(&subject, &write, &terms, options.child).await?.json().to_owned())
     }
 
     async fn create(&self, mut subject: Subject<'_>, write: &Write) -> Result<String, CallError> {
@@ -121,6 +64,10 @@ impl Pass {
         }
         let reply = self.send(write.request(None, false), write.fingerprint()).await?;
         if !write.subresource.is_empty() {
+            // An eviction or a binding changes the object.
+            if subject.declared.usage.is_watched() {
+                self.look_after_write(&subject).await?;
+            }
             return self.subresource_text(&subject, &reply);
         }
         let stored = parse(&reply, write)?;
@@ -146,44 +93,45 @@ impl Pass {
         subject: &Subject<'_>,
         write: &Write,
         terms: &Terms,
+        child: Option<ChildMode>,
     ) -> Result<Arc<Object>, CallError> {
         let mut current = self.current(subject, Extent::Whole).await?;
         for _ in 0..ATTEMPTS {
-            let is_pinned = !terms.unpinned || terms.stated.version.is_some();
-            let is_stale =
-                !terms.unpinned && terms.stated.version.is_none() && self.is_stale(subject, current.as_deref());
-            match &current {
-                Some(current) if terms.stated.holds_for(current) => {
-                    self.check_standing(subject, current, terms.child).await?;
-                    let before = self.as_written(write, current).await?;
-                    if self.can_skip(write, &before) {
-                        self.job.core.stats.writes_skipped.inc();
-                        if !is_stale {
-                            self.saw(subject.kind(), &subject.id, Some(current.clone()));
-                        }
-                        self.notes.lock().handled(subject.kind(), [current].into_iter());
-                        return Ok(before);
-                    }
+            let footing = self.footing(subject, terms, current.as_deref());
+            if let Some(current) = current.as_ref().filter(|_| footing != Footing::Wrong) {
+                if let Some(mode) = child {
+                    self.check_kinship(subject, current, mode).await?;
                 }
-                None if !is_stale && terms.stated.uid.is_none() && terms.stated.version.is_none() => {
-                    self.check_create(subject, write)?;
+                let before = self.as_written(write, current).await?;
+                if self.can_skip(write, &before) {
+                    self.job.core.stats.writes_skipped.inc();
+                    let mut notes = self.notes.lock();
+                    notes.handled(subject.kind(), [current].into_iter());
+                    notes.seen.add(subject.kind(), &subject.id, Some(current.clone()));
+                    return Ok(before);
                 }
-                _ => break,
             }
-            if is_stale {
-                break;
+            match (footing, &current) {
+                (Footing::Firm, Some(_)) => {}
+                (Footing::Firm, None) => self.check_create(subject, write)?,
+                (Footing::Stale, _) => break,
+                (Footing::Wrong, _) => return Err(CallError::other_object(subject.kind(), &subject.id)),
             }
-            let error = match self.send(write.request(current.as_deref(), is_pinned), write.fingerprint()).await {
+            match self.send(write.request(current.as_deref(), terms.is_pinned()), write.fingerprint()).await {
                 Ok(reply) => {
                     let stored = parse(&reply, write)?;
                     let receipt = write.earned_receipt(current.as_deref(), &stored);
                     self.notes.lock().receipts.extend(receipt);
-                    self.landed(subject, write, &stored, is_pinned || current.is_none()).await?;
+                    self.landed(subject, write, &stored, terms.is_echo(current.as_deref(), &stored)).await?;
                     return Ok(stored);
                 }
-                Err(error) => error,
-            };
-            current = self.moved_on(subject, current.as_deref(), error).await?;
+                Err(error) => {
+                    current = self
+                        .moved_on(subject, current.as_deref(), error)
+                        .await
+                        .map_err(|error| write.explain(error))?;
+                }
+            }
         }
         Err(CallError::conflict(subject.kind(), &subject.id))
     }
@@ -200,22 +148,13 @@ impl Pass {
         }
         match subject.declared.view.get(&subject.id) {
             Some(cached) if cached.extent == Extent::Whole || extent == Extent::Metadata => Ok(Some(cached)),
-            Some(cached) => match self.seen(&subject.place()).flatten() {
+            Some(cached) => match self.seen(subject.kind(), &subject.id).object() {
                 Some(seen) if seen.extent == Extent::Whole && seen.version == cached.version => Ok(Some(seen)),
                 _ => self.refresh(subject).await,
             },
             None if subject.declared.usage.selector.is_empty() => Ok(None),
             None => self.refresh(subject).await,
         }
-    }
-
-    /// Whether the pass saw the object in another state than `current`.
-    pub(super) fn is_stale(&self, subject: &Subject, current: Option<&Object>) -> bool {
-        self.seen(&subject.place()).is_some_and(|seen| match (seen, current) {
-            (Some(seen), current) => current.is_none_or(|current| current.version != seen.version),
-            // A read sees an object outside the selector as absent.
-            (None, current) => current.is_some_and(|current| subject.declared.usage.selector.matches(current)),
-        })
     }
 
     /// After a refused write: the object's new state if the refusal was because it changed, else the refusal.
@@ -250,35 +189,6 @@ impl Pass {
             .map_err(|error| error.reason.error(format!("this apply would create {}, but {error}", subject.id)))
     }
 
-    async fn check_standing(
-        &self,
-        subject: &Subject<'_>,
-        current: &Object,
-        mode: Option<ChildMode>,
-    ) -> Result<(), CallError> {
-        let Some(mode) = mode else { return Ok(()) };
-        match (self.duty().standing(self.primary().as_deref(), current), mode) {
-            (Standing::Own, _) => Ok(()),
-            (Standing::Reclaimable, _) | (Standing::Unowned, ChildMode::Adopt) => self.confirm_primary().await,
-            _ => Err(Reason::NotOwned.error(format!(
-                "{} {} already exists and is not this key's child, so it is left alone; delete or rename it",
-                subject.kind().kind,
-                subject.id,
-            ))),
-        }
-    }
-
-    /// Fails with a conflict unless the API server has the primary just as the pass saw it.
-    async fn confirm_primary(&self) -> Result<(), CallError> {
-        let Some(primary) = self.primary_subject()? else { return Ok(()) };
-        let now = self.refresh(&primary).await?;
-        let is_orphaning = now.as_ref().is_some_and(|now| now.has_finalizer("orphan"));
-        if is_orphaning || self.is_stale(&primary, now.as_deref()) {
-            return Err(CallError::conflict(primary.kind(), &primary.id));
-        }
-        Ok(())
-    }
-
     /// What the write's body is compared with: the object, or its `Scale`.
     async fn as_written(&self, write: &Write, current: &Arc<Object>) -> Result<Arc<Object>, CallError> {
         if write.subresource != "scale" {
@@ -309,8 +219,7 @@ impl Pass {
             notes.writes
         };
         if writes > UNPACED_WRITES {
-            let wait = self.job.core.reporter.bulk_writes.lock().reserve(clock::now());
-            tokio::time::sleep(wait).await;
+            self.job.gate.pace().await;
         }
         self.job.core.stats.writes_sent.inc();
         let reply = self.job.gate.send(request).await?;
@@ -326,22 +235,32 @@ impl Pass {
         stored: &Arc<Object>,
         is_echo: bool,
     ) -> Result<(), CallError> {
-        let services = &self.job.core.services;
         // Removing the last finalizer returns an object that may be gone, and a Scale is not the object at all.
-        let is_whole_truth = !(stored.terminating && stored.finalizers.is_empty()) && write.subresource != "scale";
-        let fact = if is_whole_truth {
-            Fact::present(stored.clone())
+        let now = if (stored.terminating && stored.finalizers.is_empty()) || write.subresource == "scale" {
+            self.look_after_write(subject).await?
         } else {
-            services.cluster.look_up(&subject.resource, &subject.id).await?
+            self.job.core.services.caches.record_write(&subject.resource, &Fact::present(stored.clone())).await;
+            Some(stored.clone())
         };
-        services.caches.record_write(&subject.resource, &fact).await?;
         if is_echo {
             self.job.ledger.lock().echo(&self.job.key, subject.kind(), &subject.id, &stored.version);
         }
-        if fact.object.as_ref().is_none_or(|object| object.version == stored.version) {
-            self.saw(subject.kind(), &subject.id, fact.object);
+        if now.as_ref().is_none_or(|now| now.version == stored.version) {
+            self.saw(subject.kind(), &subject.id, now);
+        }
+        // Versions that the pass itself makes would otherwise pile up.
+        if subject.kind().is_secret() {
+            self.notes.lock().learn_secrets();
         }
         Ok(())
+    }
+
+    /// Finds what became of an object whose write's reply does not say, and tells the caches.
+    pub(super) async fn look_after_write(&self, subject: &Subject<'_>) -> Result<Option<Arc<Object>>, CallError> {
+        let services = &self.job.core.services;
+        let fact = services.cluster.look_up(&subject.resource, &subject.id).await?;
+        services.caches.record_write(&subject.resource, &fact).await;
+        Ok(fact.object)
     }
 }
 

@@ -15,6 +15,7 @@ pub struct Launch<'a> {
     groups: Vec<&'static str>,
     server: Option<String>,
     plugins: PathBuf,
+    namespace: String,
     arguments: Vec<String>,
     /// Shell commands to run before the host.
     prelude: &'static str,
@@ -28,6 +29,7 @@ impl<'a> Launch<'a> {
             groups: vec!["system:masters"],
             server: None,
             plugins: world.plugins(),
+            namespace: world.system().namespace,
             arguments: Vec::new(),
             prelude: "",
         }
@@ -49,6 +51,11 @@ impl<'a> Launch<'a> {
 
     pub fn on(self, plugins: PathBuf) -> Self {
         Self { plugins, ..self }
+    }
+
+    /// With Leases of its own, so that it leads beside the others.
+    pub fn apart(self) -> Self {
+        Self { namespace: self.user.clone(), ..self }
     }
 
     pub fn after(self, prelude: &'static str) -> Self {
@@ -74,14 +81,7 @@ impl<'a> Launch<'a> {
 
         let mut command = Command::new("sh");
         command.args(["-c", &format!("{}\nexec \"$@\"", self.prelude), "sh", env!("CARGO_BIN_EXE_oarlock")]);
-        command.args([
-            "run",
-            "--log-json",
-            "--admin-address",
-            "127.0.0.1:0",
-            "--namespace",
-            &self.world.system().namespace,
-        ]);
+        command.args(["run", "--log-json", "--admin-address", "127.0.0.1:0", "--namespace", &self.namespace]);
         command
             .arg("--plugins")
             .arg(&self.plugins)

@@ -14,7 +14,7 @@ use std::time::{Duration, Instant};
 
 pub use api::*;
 pub use host::{Host, Launch};
-pub use proxy::{Fault, Proxy, Requests};
+pub use proxy::{Fault, Proxy, Requests, Rule};
 pub use serde_json::{Value, json};
 pub use world::World;
 

@@ -7,8 +7,13 @@ use std::sync::atomic::{AtomicU32, Ordering};
 use oarlock::cluster::Settings;
 use oarlock::control_plane::{ControlPlane, Folder, Programs, say};
 use serde_json::{Value, json};
+use tokio::sync::{Semaphore, SemaphorePermit};
 
 use super::{Api, Host, LEASE, Launch, NAMESPACE, Proxy, SCRIPT, WIDGET, in_checkout, items, module, text};
+
+/// Each test takes one share of the machine, or all of them.
+const SHARES: u32 = 1000;
+static MACHINE: Semaphore = Semaphore::const_new(SHARES as usize);
 
 /// Never dropped: its processes and files go when this process ends.
 static SHARED: LazyLock<ControlPlane> = LazyLock::new(|| {
@@ -41,6 +46,7 @@ pub struct World {
     pub folder: Folder,
     pub own_plane: Option<ControlPlane>,
     hosts: AtomicU32,
+    _machine: SemaphorePermit<'static>,
 }
 
 impl std::ops::Deref for World {
@@ -53,20 +59,33 @@ impl std::ops::Deref for World {
 
 impl World {
     pub async fn new() -> Self {
-        Self::on(None).await
+        Self::on(false, 1).await
     }
 
     /// With a control plane of its own, to stop and start.
     pub async fn alone() -> Self {
-        Self::on(Some(start_plane().await)).await
+        Self::on(true, 1).await
     }
 
-    async fn on(own_plane: Option<ControlPlane>) -> Self {
+    /// With a control plane of its own, while no other test runs.
+    pub async fn undisturbed() -> Self {
+        Self::on(true, SHARES).await
+    }
+
+    async fn on(is_alone: bool, shares: u32) -> Self {
         static WORLDS: AtomicU32 = AtomicU32::new(0);
+        let machine = MACHINE.acquire_many(shares).await.unwrap();
+        let own_plane = if is_alone { Some(start_plane().await) } else { None };
         let name = format!("t{}", WORLDS.fetch_add(1, Ordering::Relaxed));
         let api = connect(own_plane.as_ref().unwrap_or_else(|| &SHARED), &name).await;
         api.create(NAMESPACE, &name, json!({})).await;
-        let world = Self { api, folder: Folder::new("oarlock-test-").unwrap(), own_plane, hosts: AtomicU32::new(0) };
+        let world = Self {
+            api,
+            folder: Folder::new("oarlock-test-").unwrap(),
+            own_plane,
+            hosts: AtomicU32::new(0),
+            _machine: machine,
+        };
         std::fs::create_dir(world.plugins()).unwrap();
         world
     }
@@ -75,12 +94,11 @@ impl World {
         self.own_plane.as_ref().unwrap_or_else(|| &SHARED)
     }
 
-    /// Whether the control plane collects garbage. Without that, a test is skipped aloud, and fails in CI.
-    pub fn has_collector(&self) -> bool {
-        let has = self.plane().programs.controller_manager.is_some();
+    /// Passes `has` on. A test that needs what the machine lacks is skipped aloud, and fails in CI.
+    pub fn can(has: bool, what: &str) -> bool {
         if !has {
-            assert!(std::env::var_os("CI").is_none(), "CI needs kube-controller-manager");
-            say(&format!("SKIPPED {}: no kube-controller-manager", std::thread::current().name().unwrap_or_default()));
+            assert!(std::env::var_os("CI").is_none(), "CI needs {what}");
+            say(&format!("SKIPPED {}: it needs {what}", std::thread::current().name().unwrap_or_default()));
         }
         has
     }

@@ -54,3 +54,26 @@ async fn a_new_leader_catches_up_before_its_first_reconcile() {
     leader.stop().await;
     assert_eq!(standby.first("s").await[0]["v"], "new");
 }
+
+#[tokio::test]
+async fn a_write_succeeds_even_if_another_plugins_version_of_the_kind_cant_be_read() {
+    let world = World::new().await;
+    let widget_v2 = Kind { api_version: "test.oarlock.dev/v2", ..WIDGET };
+    world.puppet(json!({"uses": [uses(WIDGET, "read create")]}));
+    let listing = json!([step("list", widget_v2, "", json!({}))]);
+    world.plugin(
+        "other",
+        "puppet",
+        json!({"config": {"primary": SECRET, "uses": [uses(widget_v2, "read")], "apply": listing}}),
+    );
+    let (host, proxy) = world.proxied_host().await;
+    let _late_events = proxy.pause_events("/v2/");
+    let unconvertible = proxy.rule(Requests::Reads("/v2/"), Fault::Status(500));
+    world.script("s", json!([step("create", WIDGET, "", json!({"body": {"metadata": {"generateName": "w-"}}}))])).await;
+    assert!(host.first("s").await[0]["name"].is_string());
+    // The other plugin waits, because its cache would show the older state.
+    world.create(SECRET, "other", json!({})).await;
+    settles!((world.names(WIDGET).await.len(), host.runs("other").len()), (1, 0));
+    drop(unconvertible);
+    assert_eq!(items(&host.first("other").await[0]).len(), 1);
+}

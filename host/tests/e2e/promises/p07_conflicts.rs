@@ -53,3 +53,32 @@ async fn a_write_to_the_primary_never_revives_it_or_lands_on_its_successor() {
     assert_eq!(world.get(SCRIPT, "replaced").await["status"], Value::Null);
     assert_eq!((host.complaints(), world.notes().await), (vec![], vec![]));
 }
+
+#[tokio::test]
+async fn reading_the_primary_again_does_not_let_a_stale_reconcile_write_to_it() {
+    let world = World::new().await;
+    world.puppet(config());
+    let (host, proxy) = world.proxied_host().await;
+    let barrier_rule = proxy.barrier();
+    let reread = step("get", SCRIPT, "$name", json!({"live": true}));
+    world.script("s", json!([barrier(), reread, {"do": "status", "body": {"stale": "yes"}}])).await;
+    barrier_rule.hit().await;
+    world.patch(SCRIPT, "s", json!({"spec": {"apply": []}})).await;
+    drop(barrier_rule);
+    assert_eq!(host.first("s").await[2]["error"], "Conflict");
+    settles!((host.runs("s").len(), world.writes().len()), (2, 0));
+}
+
+#[tokio::test]
+async fn a_conflict_that_never_ends_is_reported_and_one_that_was_handled_hides_no_failure() {
+    let world = World::new().await;
+    world.puppet(config());
+    let _host = world.host().await;
+    let copied = step("apply", SCRIPT, "$name", json!({"body": {"metadata": {"uid": "of-another-object"}}}));
+    world
+        .script("handled", json!([attempt(copied.clone()), get("a"), {"do": "stall", "text": "the real trouble"}]))
+        .await;
+    becomes!(world.notes().await, ["the real trouble"]);
+    world.script("endless", json!([copied])).await;
+    eventually!(world.notes().await.iter().any(|note| note.contains("does not have the uid or resourceVersion")));
+}

@@ -144,3 +144,18 @@ async fn a_trap_a_spin_a_sleep_or_a_leak_costs_one_reconcile() {
     eventually!(host.runs("leaky").len() > 5);
     assert!(host.runs("leaky").iter().all(|run| run["results"][1] == 0), "an instance was used twice");
 }
+
+#[tokio::test]
+async fn a_rule_with_namespaces_grants_nothing_cluster_scoped() {
+    let world = World::new().await;
+    let mut everywhere = rule(CLUSTER_ROLE, "*");
+    everywhere["namespaces"] = json!(["*"]);
+    world.plugin(
+        "puppet",
+        "puppet",
+        json!({"config": {"singleton": true, "uses": [uses(CLUSTER_ROLE, "read")]}, "grants": [everywhere]}),
+    );
+    let host = world.host().await;
+    assert!(host.error("puppet").await.contains("is cluster-scoped; grant it by a rule without namespaces"));
+    settles!(host.reconciles().await, 0);
+}

@@ -87,7 +87,7 @@ async fn pruning_takes_what_a_pass_left_out_but_not_a_copy_or_after_a_failure() 
 #[tokio::test]
 async fn a_child_that_an_orphaning_delete_set_free_is_spared() {
     let world = World::new().await;
-    if !world.has_collector() {
+    if !World::can(world.plane().programs.controller_manager.is_some(), "kube-controller-manager") {
         return;
     }
     world.ingress_routes();

@@ -43,8 +43,12 @@ impl SlowThreads {
         Ok(Self { handle: runtime.handle().clone(), runtime: Some(runtime), per_unit: threads.div_ceil(2) })
     }
 
-    pub fn lane(&self) -> Lane {
-        Lane { slow: self.handle.clone(), turns: Arc::new(Semaphore::new(self.per_unit)), paid_at: Mutex::default() }
+    pub fn cpu_share(&self) -> CpuShare {
+        CpuShare {
+            slow: self.handle.clone(),
+            turns: Arc::new(Semaphore::new(self.per_unit)),
+            paid_at: Mutex::default(),
+        }
     }
 }
 
@@ -57,7 +61,7 @@ impl Drop for SlowThreads {
 }
 
 /// One unit's share of the processors.
-pub struct Lane {
+pub struct CpuShare {
     slow: Handle,
     /// How many of the unit's slow reconciles compute at once, however many workers it has.
     turns: Arc<Semaphore>,
@@ -65,7 +69,7 @@ pub struct Lane {
     paid_at: Mutex<Moment>,
 }
 
-impl Lane {
+impl CpuShare {
     /// Runs `work` in the calling task while it is quick, and on the slow threads from then on.
     pub async fn run<T: Send + 'static>(&self, work: impl Future<Output = T> + Send + 'static) -> T {
         let mut work = Box::pin(work);

@@ -1,0 +1,100 @@
+//! A healthy plugin's time from an edit to its write, while another misbehaves on every worker.
+
+use std::pin::pin;
+use std::time::{Duration, Instant};
+
+use futures::TryStreamExt as _;
+use oarlock::cluster::{Event, Query};
+use oarlock_core::kind::Kind;
+
+use crate::harness::*;
+use crate::{median, millis};
+
+const EDITS: usize = 200;
+const INGRESSES: usize = 50;
+/// Many more than the 16 workers, so that keys which fail fast and back off still keep arriving.
+const BAD_KEYS: usize = 400;
+
+fn mischief() -> Vec<(&'static str, Value)> {
+    let repeat = |step: Value| json!({"do": "repeat", "count": 1_000_000, "step": step, "try": true});
+    vec![
+        ("spins", json!({"do": "spin"})),
+        ("sleeps", json!({"do": "sleep"})),
+        ("traps", json!({"do": "panic", "text": "on purpose"})),
+        ("overflows its stack", json!({"do": "overflow"})),
+        ("fills its memory", json!({"do": "hoard", "count": 60})),
+        ("floods the log", json!({"do": "log", "count": 1_000_000_000, "text": "flood"})),
+        ("floods Events", json!({"do": "event", "count": 1_000_000_000, "text": "flood $n"})),
+        ("floods reads", repeat(get("absent-$n"))),
+        ("floods live reads", repeat(step("get", CONFIG_MAP, "absent-$n", json!({"live": true})))),
+        ("floods writes", repeat(put("apply", "flood-$name", "$now $n"))),
+        ("writes once per key, without end", put("apply", "flood-$name", "$now")),
+        ("passes 3 MB of malformed JSON", json!({"do": "raw", "text": "[1,2,3,4,5", "count": 300_000})),
+        ("reaches for what it wasn't granted", attempt(step("get", SECRET, "../secrets/x", json!({})))),
+    ]
+}
+
+pub async fn run() {
+    let world = World::alone().await;
+    let theirs = world.another("bad").await;
+    world.ingress_routes();
+    let configure = |steps: Value| {
+        let config = json!({"uses": [uses(CONFIG_MAP, "read create patch")], "apply": steps});
+        world.plugin(
+            "puppet",
+            "puppet",
+            json!({"config": config, "namespaces": [theirs.namespace], "limits": {"timeout": "5s"}}),
+        );
+    };
+    configure(json!([]));
+    for n in 0..INGRESSES {
+        world.ingress(&format!("i{n}"), None).await;
+    }
+    for n in 0..BAD_KEYS {
+        theirs.create(SCRIPT, &format!("s{n}"), json!({})).await;
+    }
+    let host = world.host().await;
+    let holds = world.holds().await;
+    let swap = async |steps: Value| {
+        let loads = host.said("loaded").len();
+        configure(steps);
+        eventually!(host.said("loaded").len() > loads);
+    };
+
+    println!("\nThe median of {EDITS} edits, from sending the edit to seeing the plugin's write.\n");
+    println!("| the neighbour | quiet | meanwhile | ratio |\n| --- | --- | --- | --- |");
+    for (name, step) in mischief() {
+        swap(json!([])).await;
+        becomes!(host.metric("queue_depth", "").await + host.metric("reconciles_running", "").await, 0);
+        let quiet = time_edits(&world).await;
+        swap(json!([step, {"do": "again", "ms": 0}])).await;
+        let meanwhile = time_edits(&world).await;
+        println!(
+            "| {name} | {:.1} ms | {:.1} ms | {:.1} |",
+            millis(quiet),
+            millis(meanwhile),
+            millis(meanwhile) / millis(quiet)
+        );
+    }
+    assert_eq!((world.holds().await, host.said("stopped leading")), (holds, vec![]), "a Lease was lost");
+    println!("\nNo Lease was lost.");
+}
+
+async fn time_edits(world: &World) -> Duration {
+    let resource = world.cluster.discover(&Kind::new("v1", "ConfigMap")).await.unwrap().unwrap();
+    let query = Query::all(&resource, &world.namespace);
+    let version = world.cluster.current_version(&query).await.unwrap();
+    let mut events = pin!(world.cluster.watch(&query, &version, Duration::from_hours(1)).await.unwrap());
+    let mut times = Vec::new();
+    for n in 0..EDITS {
+        let (name, host) = (format!("i{}", n % INGRESSES), format!("h{}", fastrand::u64(..)));
+        let began = Instant::now();
+        world.patch(INGRESS, &name, ingress(&host, None, &json!({"number": 80}))).await;
+        while !matches!(events.try_next().await.unwrap(), Some(Event::Fact(fact)) if fact.object.as_ref().is_some_and(|it| it.json().contains(&host)))
+        {
+        }
+        times.push(began.elapsed());
+        tokio::time::sleep(Duration::from_millis(10)).await;
+    }
+    median(times)
+}

@@ -1,0 +1,74 @@
+//! The host's memory, threads and file descriptors over many swaps, while objects come, change and go. Linux only.
+
+use std::time::Duration;
+
+use crate::harness::*;
+use crate::median;
+
+const SWAPS: u32 = 500;
+const EVERY: Duration = Duration::from_millis(2400);
+const INGRESSES: u32 = 200;
+const PARTS: usize = 5;
+
+/// Resident KiB, threads, file descriptors and memory mappings.
+fn usage(host: &Host) -> [usize; 4] {
+    let path = |part: &str| format!("/proc/{}/{part}", host.process.id());
+    let status = std::fs::read_to_string(path("status")).unwrap();
+    let field = |name| {
+        status.lines().find_map(|line| line.strip_prefix(name)?.split_whitespace().next()?.parse().ok()).unwrap()
+    };
+    [
+        field("VmRSS:"),
+        field("Threads:"),
+        std::fs::read_dir(path("fd")).unwrap().count(),
+        std::fs::read_to_string(path("maps")).unwrap().lines().count(),
+    ]
+}
+
+pub async fn run() {
+    let world = World::alone().await;
+    world.ingress_routes();
+    for n in 0..INGRESSES {
+        world.ingress(&format!("i{n}"), None).await;
+    }
+    let host = world.host().await;
+    let (mut ticks, mut samples, began) = (tokio::time::interval(EVERY), Vec::new(), std::time::Instant::now());
+    for swap in 0..SWAPS {
+        ticks.tick().await;
+        samples.push(usage(&host));
+        // Every tenth module also writes differently from the one before.
+        let module = respun(module(if swap / 10 % 2 == 0 { "ingress-routes" } else { "ingress-routes-count" }), swap);
+        world.write("ingress-routes.wasm", &module);
+        let mut spec = World::example_spec("ingress-routes");
+        spec["classes"]
+            .as_array_mut()
+            .unwrap()
+            .push(json!({"name": format!("passing{}", swap % 4), "config": {"address": "192.0.2.9"}}));
+        world.configure("ingress-routes", spec);
+        world.delete(INGRESS, &format!("i{swap}")).await;
+        world.ingress(&format!("i{}", swap + INGRESSES), None).await;
+        world.patch(INGRESS, &format!("i{}", swap + 50), json!({"spec": {"ingressClassName": "internal"}})).await;
+        becomes!(host.plugin("ingress-routes").await["digest"].clone(), digest(&module));
+    }
+    becomes!(world.address(&format!("i{}", SWAPS + INGRESSES - 1)).await, "192.0.2.10");
+
+    println!(
+        "\n{SWAPS} swaps in {:.0?}, with {} reconciles. The median of each fifth of the run:\n",
+        began.elapsed(),
+        host.reconciles().await
+    );
+    println!("| swaps | resident memory | threads | file descriptors | mappings |\n| --- | --- | --- | --- | --- |");
+    let length = samples.len() / PARTS;
+    let parts: Vec<[usize; 4]> = samples
+        .chunks(length)
+        .map(|part| [0, 1, 2, 3].map(|n| median(part.iter().map(|sample| sample[n]).collect())))
+        .collect();
+    for (n, [memory, threads, files, mappings]) in parts.iter().enumerate() {
+        println!("| {} to {} | {} KiB | {threads} | {files} | {mappings} |", n * length + 1, (n + 1) * length, memory);
+    }
+    assert!(
+        (0..4).all(|n| parts[PARTS - 1][n] <= parts[1][n] + parts[1][n] / 20 + 2),
+        "something grew by over 5% after the first fifth"
+    );
+    assert_eq!(host.complaints(), [Value::Null; 0]);
+}

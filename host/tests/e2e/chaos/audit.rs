@@ -1,0 +1,100 @@
+//! Judges, from the API server's audit log alone, whether only leaders wrote.
+//!
+//! A write that passed the gate in time may land late, so a few late ones prove nothing. *Pulses* close that gap:
+//! they are writes whose field manager holds the time at which the guest asked for them, which is before the gate.
+
+use std::collections::HashMap;
+
+use jiff::Timestamp;
+
+use super::model::CLASSES;
+use super::replica::RENEW_DEADLINE;
+use crate::harness::*;
+
+pub async fn start_pulses(world: &World) {
+    let pulse = step(
+        "merge",
+        CONFIG_MAP,
+        "pulse-$class",
+        json!({"try": true, "unpinned": true, "manager": "at$now", "body": data("$now")}),
+    );
+    let steps: Vec<Value> = std::iter::repeat_n([pulse, json!({"do": "sleep", "ms": 150})], 20)
+        .flatten()
+        .chain([json!({"do": "again"})])
+        .collect();
+    for class in CLASSES {
+        let name = format!("pulse-{class}");
+        world.set(&name, "").await;
+        let body = json!({"spec": {"class": class, "apply": steps}});
+        if world.try_create(SCRIPT, &name, body.clone()).await.is_err() {
+            world.patch(SCRIPT, &name, body).await;
+        }
+    }
+}
+
+pub async fn stop_pulses(world: &World) {
+    for class in CLASSES {
+        world.patch(SCRIPT, &format!("pulse-{class}"), json!({"spec": {"apply": []}})).await;
+    }
+}
+
+/// `PLUGIN-CLASS`, from the start of a Lease's or a field manager's name.
+fn unit(name: &str) -> String {
+    name.splitn(3, '-').take(2).collect::<Vec<_>>().join("-")
+}
+
+/// Panics at a write from a replica that had lost its Lease. Returns a summary.
+pub fn check(world: &World, workers: usize) -> String {
+    let received = |entry: &Value| text(&entry["requestReceivedTimestamp"]).parse::<Timestamp>().unwrap();
+    let mut entries = world.audit();
+    entries.sort_by_cached_key(received);
+    // When each replica last wrote each Lease, and who wrote it last of all.
+    let (mut renewals, mut holders) = (HashMap::<(String, String), Timestamp>::new(), HashMap::<String, String>::new());
+    let mut late = HashMap::<_, usize>::new();
+    let (mut writes, mut pulses, mut handovers) = (0, 0, 0);
+    for entry in &entries {
+        let (user, at) = (text(&entry["impersonatedUser"]["username"]).to_owned(), received(entry));
+        match text(&entry["objectRef"]["resource"]) {
+            "leases" if entry["responseStatus"]["code"].as_u64() < Some(300) => {
+                let unit = unit(text(&entry["objectRef"]["name"]));
+                handovers +=
+                    usize::from(holders.insert(unit.clone(), user.clone()).is_some_and(|before| before != user));
+                renewals.insert((user, unit), at);
+                continue;
+            }
+            "leases" | "namespaces" => continue,
+            _ => writes += 1,
+        }
+        let manager = text(&entry["requestURI"]).split_once("fieldManager=oarlock.dev%2F").map(|(_, manager)| manager);
+        // Deletes and Events name no manager, so any of the replica's Leases may have allowed them.
+        let own: Vec<_> = renewals
+            .iter()
+            .filter(|((by, of), _)| *by == user && manager.is_none_or(|manager| *of == unit(manager)))
+            .collect();
+        let newest = own
+            .iter()
+            .map(|(_, renewed)| **renewed)
+            .max()
+            .unwrap_or_else(|| panic!("a replica that never led wrote: {entry}"));
+        if let Some((_, asked)) = manager.and_then(|manager| manager.split_once("%3Aat")) {
+            let asked = Timestamp::from_nanosecond(asked.parse().unwrap()).unwrap();
+            assert!(
+                asked <= newest + RENEW_DEADLINE,
+                "a write passed the gate {:#} after its deadline: {entry}",
+                asked - (newest + RENEW_DEADLINE)
+            );
+            pulses += 1;
+        }
+        if !own.iter().any(|((_, unit), renewed)| holders[unit] == user && at <= **renewed + RENEW_DEADLINE) {
+            let count = late.entry((user, manager.map(unit), newest)).or_default();
+            *count += 1;
+            let most = if manager.is_some() { workers } else { 2 * CLASSES.len() * workers };
+            assert!(*count <= most, "more late writes than had workers to pass the gate: {entry}");
+        }
+    }
+    assert!(pulses > 100 && handovers > 0, "too tame a run: {pulses} pulses, {handovers} changes of leader");
+    format!(
+        "{writes} writes, {pulses} of them pulses and {} late; {handovers} changes of leader",
+        late.values().sum::<usize>()
+    )
+}

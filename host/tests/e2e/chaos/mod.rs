@@ -1,0 +1,128 @@
+//! Three replicas under random edits, swaps, kills, freezes and network faults.
+//!
+//! `OARLOCK_CHAOS_SEED` and `OARLOCK_CHAOS_SECONDS` choose the run. The seed fixes what is done, not how the processes
+//! interleave, so a failure may need its seed run more than once.
+
+mod audit;
+mod model;
+mod replica;
+
+use std::time::Duration;
+
+use fastrand::Rng;
+
+use self::model::{CLASSES, Model};
+use self::replica::Replica;
+use crate::harness::*;
+
+const STEP: Duration = Duration::from_millis(100);
+const ROUND_SECONDS: u64 = 20;
+const STEPS_PER_ROUND: u64 = ROUND_SECONDS * 10;
+const WORKERS: usize = 4;
+
+struct SeedOnFailure(u64);
+
+impl Drop for SeedOnFailure {
+    fn drop(&mut self) {
+        if std::thread::panicking() {
+            eprintln!("chaos failed with seed {0}; to run it again: make chaos SEEDS={0}", self.0);
+        }
+    }
+}
+
+fn setting(name: &str, default: u64) -> u64 {
+    std::env::var(format!("OARLOCK_CHAOS_{name}")).map_or(default, |text| text.parse().unwrap())
+}
+
+fn install_plugins(world: &World, far: &Api) {
+    let classes = |config: fn(&str) -> Value| -> Vec<Value> {
+        CLASSES
+            .iter()
+            .map(|class| json!({"name": class, "default": *class == CLASSES[0], "config": config(class)}))
+            .collect()
+    };
+    let limits = json!({"workers": WORKERS});
+    world.plugin(
+        "routes",
+        "ingress-routes",
+        json!({"classes": classes(|class| json!({"address": model::address(class)})), "limits": limits}),
+    );
+    // No collector helps with a child in another namespace, and no deletion ends without the finalizer.
+    let child = step("child", CONFIG_MAP, "$name", json!({"namespace": far.namespace, "body": data("$class")}));
+    let config = json!({"finalizer": true, "uses": [uses(CONFIG_MAP, "children")], "apply": [child]});
+    let namespaces = [&world.namespace, &far.namespace];
+    world.plugin(
+        "puppet",
+        "puppet-classes",
+        json!({"config": config, "classes": classes(|_| json!({})), "namespaces": namespaces, "limits": limits}),
+    );
+}
+
+#[tokio::test(flavor = "multi_thread", worker_threads = 2)]
+async fn after_chaos_the_cluster_matches_the_model_and_only_leaders_wrote() {
+    let seed = SeedOnFailure(setting("SEED", 1));
+    let mut random = Rng::with_seed(seed.0);
+    let world = World::undisturbed().await;
+    let far = world.another("far").await;
+    install_plugins(&world, &far);
+    let mut replicas = Vec::new();
+    for _ in 0..3 {
+        replicas.push(Replica::start(&world).await);
+    }
+    let mut model = Model::default();
+
+    for round in 0..setting("SECONDS", 60).div_ceil(ROUND_SECONDS) {
+        audit::start_pulses(&world).await;
+        let mut ticks = tokio::time::interval(STEP);
+        for step in 0..STEPS_PER_ROUND {
+            ticks.tick().await;
+            model.edit(&world, &far, &mut random).await;
+            if random.u8(..70) == 0 {
+                model.swap_module(&world, &mut random);
+            }
+            for replica in &mut replicas {
+                replica.suffer(&world, step, &mut random).await;
+            }
+        }
+        audit::stop_pulses(&world).await;
+        for replica in &mut replicas {
+            replica.heal(&world).await;
+        }
+        eventually!(is_calm(&replicas, &model).await);
+        becomes!(model.differences(&world, &far).await, [""; 0]);
+
+        // A new leader runs every key, which would hide a lost wake. So now only events are lost.
+        let late: Vec<_> = replicas.iter().map(Replica::pause_events).collect();
+        for _ in 0..15 {
+            model.edit(&world, &far, &mut random).await;
+        }
+        replicas.iter().for_each(Replica::expire_watches);
+        drop(late);
+        becomes!(model.differences(&world, &far).await, [""; 0]);
+        eprintln!("seed {}: round {round} converged", seed.0);
+    }
+
+    eventually!({
+        let writes = world.writes().len();
+        tokio::time::sleep(A_WHILE).await;
+        writes == world.writes().len()
+    });
+    let writes = world.writes().len();
+    tokio::time::sleep(Duration::from_secs(8)).await;
+    assert_eq!(world.writes()[writes..], [""; 0], "writes started again");
+    assert_eq!(model.differences(&world, &far).await, [""; 0]);
+    eprintln!("seed {}: {}", seed.0, audit::check(&world, WORKERS));
+}
+
+/// Whether every replica runs the newest module, and each unit has one leader.
+async fn is_calm(replicas: &[Replica], model: &Model) -> bool {
+    let mut leading = 0;
+    for host in replicas.iter().map(Replica::host) {
+        if host.plugin("routes").await["digest"] != digest(&model.module()) {
+            return false;
+        }
+        leading +=
+            host.units().await.iter().filter(|unit| unit["state"] == "leading" && unit["problem"].is_null()).count();
+    }
+    leading == 2 * CLASSES.len()
+}
