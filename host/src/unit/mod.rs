@@ -8,6 +8,7 @@ mod program;
 mod reconcile;
 mod reporter;
 mod stats;
+mod throttle;
 mod waker;
 
 use std::sync::Arc;
@@ -24,6 +25,7 @@ pub use stats::Stats;
 
 use self::ledger::SharedLedger;
 use self::reporter::Reporter;
+use self::throttle::Throttle;
 use crate::cache::Caches;
 use crate::cluster::Cluster;
 use crate::leader::{Elections, Leaving, Standing};
@@ -58,6 +60,7 @@ pub struct Core {
     ledger: Mutex<Option<Arc<SharedLedger>>>,
     reporter: Reporter,
     waiting_for_memory: TaskTracker,
+    throttle: Throttle,
     cpu_share: CpuShare,
 }
 
@@ -90,6 +93,7 @@ impl Unit {
             ledger: Mutex::default(),
             reporter: Reporter::default(),
             waiting_for_memory: TaskTracker::new(),
+            throttle: Throttle::default(),
             cpu_share: services.engine.cpu_share(),
         });
         let (stop, stopped) = oneshot::channel();

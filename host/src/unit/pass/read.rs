@@ -30,6 +30,7 @@ impl Pass {
 
     /// The object as the API server has it now.
     pub(super) async fn refresh(&self, subject: &Subject<'_>) -> Result<Option<Arc<Object>>, CallError> {
+        let _turn = self.job.core.throttle.turn().await;
         Ok(self.job.core.services.caches.refresh(&subject.resource, &subject.id).await?.object)
     }
 
@@ -37,6 +38,7 @@ impl Pass {
         let subject = self.subject(target, Verb::Get, &options.subresource)?;
         self.watch_object(&subject);
         if !options.subresource.is_empty() {
+            let _turn = self.job.core.throttle.turn().await;
             let reply =
                 self.job.core.services.cluster.get(subject.resource.object_path(&subject.id, &options.subresource));
             return match reply.await {
@@ -121,6 +123,7 @@ impl Pass {
 
     async fn list_live(&self, declared: Declared<'_>, filter: &Filter) -> Result<Vec<Arc<Object>>, CallError> {
         let services = &self.job.core.services;
+        let _turn = self.job.core.throttle.turn().await;
         let mut found = Vec::new();
         for watched in declared.view.queries(filter.namespace.as_deref()) {
             let namespace = filter.namespace.as_deref().map_or(watched.namespace, Into::into);

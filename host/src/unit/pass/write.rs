@@ -16,8 +16,6 @@ use super::{Pass, Subject};
 use crate::clock;
 use crate::cluster::malformed;
 
-/// A reconcile sends this many writes at full speed. Its further ones share the unit's steady pace.
-const UNPACED_WRITES: u32 = 50;
 /// How often a write that depends on nothing that the pass saw is tried on the newest version.
 pub(super) const ATTEMPTS: usize = 3;
 
@@ -218,9 +216,8 @@ impl Pass {
             notes.writes += 1;
             notes.writes
         };
-        if writes > UNPACED_WRITES {
-            self.job.gate.pace().await;
-        }
+        self.job.core.throttle.pace(writes).await;
+        let _turn = self.job.core.throttle.turn().await;
         self.job.core.stats.writes_sent.inc();
         let reply = self.job.gate.send(request).await?;
         self.notes.lock().sent.insert(fingerprint);
