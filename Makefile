@@ -2,22 +2,32 @@
 
 CARGO := cargo
 WASM := wasm32-wasip2
-PLUGINS := ingress-routes lazy-policy
+PLUGINS := ingress-routes lazy-policy registrar sample-controller
+PYTHON := target/python
 export CARGO_TARGET_DIR := $(CURDIR)/target
 
-.PHONY: build test demo chaos bench soak lint plugins test-modules wasm-target
+.PHONY: build dist test demo chaos bench soak lint plugins test-modules wasm-target
 .NOTPARALLEL:
 
 ## The host in target/release/oarlock, and every example in target/plugins/NAME.wasm.
 build: plugins
 	$(CARGO) build --locked --release
 
+## The host with its manual, in one archive.
+DIST = oarlock-$(shell sed -n 's/^version = "\(.*\)"/\1/p' Cargo.toml)-$(shell rustc --print host-tuple)
+dist:
+	$(CARGO) build --locked --release
+	rm -rf target/dist && mkdir -p target/dist/$(DIST)
+	cp -R target/release/oarlock LICENSE README.md docs examples wit target/dist/$(DIST)
+	tar -C target/dist -czf target/dist/$(DIST).tar.gz $(DIST)
+	@echo target/dist/$(DIST).tar.gz
+
 ## Every test. TEST=word runs only those whose name has that word.
 test: plugins test-modules
 	$(CARGO) test --locked -- --test-threads 3 $(TEST)
 
 ## One host with two ingress classes, on a throwaway control plane. KEEP=1 leaves them up until Ctrl-C.
-demo: plugins target/test-modules/ingress-routes-count.wasm
+demo: target/plugins/ingress-routes.wasm target/test-modules/ingress-routes-count.wasm
 	$(CARGO) build --locked --bins --example demo
 	target/debug/examples/demo $(if $(filter-out 0,$(KEEP)),--keep)
 
@@ -36,18 +46,35 @@ bench: plugins test-modules
 soak: plugins test-modules
 	$(CARGO) bench --locked --bench measure -- soak
 
-lint: wasm-target
+lint: wasm-target $(PYTHON)/ready
 	$(CARGO) fmt --all --check
 	$(CARGO) clippy --locked --all-targets -- -D warnings
-	$(CARGO) clippy --locked --target $(WASM) --all-features $(addprefix -p ,$(PLUGINS) puppet) -- -D warnings
+	$(CARGO) clippy --locked --target $(WASM) --all-features $(addprefix -p ,$(PLUGINS) puppet oarlock-sdk) -- -D warnings
+	$(CARGO) clippy --locked --all-targets -p oarlock-template -- -D warnings
+	RUSTDOCFLAGS='-D warnings' $(CARGO) doc --locked --no-deps -p oarlock-sdk
+	$(PYTHON)/bin/ruff format --no-cache --check examples/python
+	$(PYTHON)/bin/ruff check --no-cache examples/python
+	rm -rf $(PYTHON)/bindings && $(PYTHON)/bin/componentize-py -d wit -w module bindings $(PYTHON)/bindings
+	MYPYPATH=$(PYTHON)/bindings $(PYTHON)/bin/mypy --config-file examples/python/pyproject.toml --cache-dir $(PYTHON)/mypy examples/python
 
 plugins: $(PLUGINS:%=target/plugins/%.wasm)
+	@if [ -e $(PYTHON)/ready ] || python3 -c 'import ensurepip' 2>/dev/null; then $(MAKE) -s target/plugins/python-templates.wasm; \
+		else echo "SKIPPED the Python example: it needs python3 with venv." >&2; fi
+
+$(PYTHON)/ready: examples/python/requirements.txt
+	@echo "Installing componentize-py, ruff and mypy into $(PYTHON), once."
+	python3 -m venv $(PYTHON) && $(PYTHON)/bin/pip install --quiet --disable-pip-version-check -r $< && touch $@
+
+# From a copy, because the build leaves Python's caches beside the source.
+target/plugins/python-templates.wasm: $(wildcard examples/python/*.py) wit/reconcile.wit $(PYTHON)/ready
+	rm -rf $(PYTHON)/app && mkdir -p $(PYTHON)/app $(@D) && cp examples/python/*.py $(PYTHON)/app
+	$(PYTHON)/bin/componentize-py -d wit -w module componentize -p $(PYTHON)/app app -o $@
 
 test-modules: $(addprefix target/test-modules/,ingress-routes-count.wasm puppet.wasm puppet-classes.wasm)
 
 # $(call module,FILE,FOLDER,FEATURES). Builds of one package share a file name, so make decides which are current.
 define module
-$(1): $(shell find $(2) sdk wit -type f) Cargo.toml Cargo.lock | wasm-target
+$(1): $(shell find $(2) sdk/src sdk/Cargo.toml wit -type f -not -path "*/testing/*") Cargo.toml Cargo.lock | wasm-target
 	$(CARGO) build --locked --profile guest --target $(WASM) -p $(notdir $(2)) $(3:%=--features %)
 	@mkdir -p $(dir $(1))
 	cp target/$(WASM)/guest/$(subst -,_,$(notdir $(2))).wasm $(1)

@@ -1,12 +1,10 @@
 //! `make demo`: one host and two ingress classes, on a throwaway control plane. It fails if it doesn't see each step.
 
 use std::path::{Path, PathBuf};
-use std::process::Command;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context as _, bail, ensure};
-use oarlock::cluster::{Cluster, Settings};
-use oarlock::control_plane::{ControlPlane, Folder, Process, Programs};
+use oarlock::workbench::Workbench;
 use oarlock_core::names::Digest;
 use oarlock_core::write::Request;
 use serde_json::{Value, json};
@@ -16,26 +14,21 @@ const INGRESSES: &str = "/apis/networking.k8s.io/v1/namespaces/default/ingresses
 const CONFIG_MAPS: &str = "/api/v1/namespaces/default/configmaps";
 const LEASES: &str = "/apis/coordination.k8s.io/v1/namespaces/oarlock-system/leases";
 
-struct Demo {
-    host: Process,
-    plane: ControlPlane,
-    folder: Folder,
-    cluster: Cluster,
-}
+struct Demo(Workbench);
 
 #[tokio::main]
 async fn main() -> anyhow::Result<()> {
-    let programs = Programs::find_or_install()?;
     let (mut interrupt, mut terminate) = (signal(SignalKind::interrupt())?, signal(SignalKind::terminate())?);
     let keep = std::env::args().any(|argument| argument == "--keep");
     let show = async {
-        let mut demo = Demo::start(programs).await?;
-        demo.run().await.with_context(|| format!("the host's log:\n{}", demo.host.log()))?;
+        let mut demo = Demo::start().await?;
+        demo.run().await.with_context(|| format!("the host's log:\n{}", demo.0.host.log()))?;
         if keep {
             demo.print_how_to_use()?;
             std::future::pending::<()>().await;
         }
-        demo.stop().await
+        println!("\nDone. Stopping the control plane; `make demo KEEP=1` leaves it up to explore.");
+        demo.0.stop(None).await
     };
     tokio::select! {
         result = show => result,
@@ -53,23 +46,15 @@ fn text(value: &Value) -> &str {
 }
 
 impl Demo {
-    async fn start(programs: Programs) -> anyhow::Result<Self> {
+    async fn start() -> anyhow::Result<Self> {
         println!("\nStarting etcd, kube-apiserver and one oarlock host, all on loopback.");
-        if programs.controller_manager.is_none() {
-            println!("  There is no kube-controller-manager here, so nothing is garbage-collected.");
-        }
-        let plane = ControlPlane::start(programs).await?;
-        let folder = Folder::new("oarlock-demo-")?;
-        let plugins = folder.path().join("plugins");
-        std::fs::create_dir(&plugins)?;
-        std::fs::copy(in_checkout("target/plugins/ingress-routes.wasm"), plugins.join("ingress-routes.wasm"))?;
-        std::fs::copy(in_checkout("examples/ingress-routes/ingress-routes.yaml"), plugins.join("ingress-routes.yaml"))?;
-        let mut command = Command::new(in_checkout("target/debug/oarlock"));
-        command.args(["run", "--admin-address", "127.0.0.1:0", "--plugins"]).arg(plugins);
-        command.env("KUBECONFIG", plane.kubeconfig()).env_remove("RUST_LOG");
-        let host = Process::start(&mut command, &folder.path().join("host.log"))?;
-        let cluster = Settings::from_file(&plane.kubeconfig()).await?.connect()?;
-        Ok(Self { host, plane, folder, cluster })
+        let bench = Workbench::start(&in_checkout("target/debug/oarlock"), None).await?;
+        bench.install("ingress-routes.wasm", &std::fs::read(in_checkout("target/plugins/ingress-routes.wasm"))?)?;
+        bench.install(
+            "ingress-routes.yaml",
+            &std::fs::read(in_checkout("examples/ingress-routes/ingress-routes.yaml"))?,
+        )?;
+        Ok(Self(bench))
     }
 
     async fn run(&mut self) -> anyhow::Result<()> {
@@ -80,12 +65,12 @@ impl Demo {
         print_leases(&leases);
 
         println!("\n2. Each Ingress gets its class's address, and a ConfigMap of its routes.");
-        let samples = std::fs::read_to_string(in_checkout("examples/ingress-routes/ingresses.yaml"))?;
+        let samples = std::fs::read_to_string(in_checkout("examples/ingress-routes/samples/ingresses.yaml"))?;
         for (ingress, address) in
             serde_saphyr::from_str_multiple::<Value, Vec<_>>(&samples)?.iter().zip(["192.0.2.10", "192.0.2.20"])
         {
             let (name, class) = (text(&ingress["metadata"]["name"]), text(&ingress["spec"]["ingressClassName"]));
-            self.cluster.send(Request::json("POST", INGRESSES.into(), ingress)).await?;
+            self.0.apply(ingress).await?;
             self.wait_for(&format!("{INGRESSES}/{name}"), |it| {
                 it["status"]["loadBalancer"]["ingress"][0]["ip"] == address
             })
@@ -98,7 +83,7 @@ impl Demo {
         println!("\n3. A deleted ConfigMap comes back.");
         let path = format!("{CONFIG_MAPS}/shop-routes");
         let old = self.wait_for(&path, |_| true).await?["metadata"]["uid"].clone();
-        self.cluster.send(Request::json("DELETE", path.clone(), &json!({}))).await?;
+        self.0.cluster.send(Request::json("DELETE", path.clone(), &json!({}))).await?;
         let new = self.wait_for(&path, |it| it["metadata"]["uid"] != old).await?;
         println!(
             "   deleted shop-routes with uid {}\n   it is back with uid {}",
@@ -107,10 +92,10 @@ impl Demo {
         );
 
         println!("\n4. A changed module takes over while both Leases stay held.");
-        let module = self.folder.path().join("plugins/ingress-routes.wasm");
+        let module = self.0.plugins().join("ingress-routes.wasm");
         let changed = std::fs::read(in_checkout("target/test-modules/ingress-routes-count.wasm"))?;
         println!("   replacing {}\n        with {}", Digest::of(&std::fs::read(&module)?), Digest::of(&changed));
-        std::fs::write(&module, changed)?;
+        self.0.install("ingress-routes.wasm", &changed)?;
         for name in ["shop-routes", "wiki-routes"] {
             let routes = self.wait_for(&format!("{CONFIG_MAPS}/{name}"), |it| it["data"]["count"].is_string()).await?;
             println!("   {name} has the new module's key count: {}", text(&routes["data"]["count"]));
@@ -130,9 +115,9 @@ impl Demo {
     async fn wait_for(&mut self, path: &str, is_done: impl Fn(&Value) -> bool) -> anyhow::Result<Value> {
         let began = Instant::now();
         while began.elapsed() < Duration::from_mins(1) {
-            self.host.check_running()?;
+            self.0.host.check_running()?;
             let object =
-                self.cluster.get(path.into()).await.ok().map(|json| serde_json::from_str(&json)).transpose()?;
+                self.0.cluster.get(path.into()).await.ok().map(|json| serde_json::from_str(&json)).transpose()?;
             if let Some(object) = object.filter(&is_done) {
                 return Ok(object);
             }
@@ -141,31 +126,18 @@ impl Demo {
         bail!("{path} did not reach the expected state within a minute")
     }
 
-    fn print_how_to_use(&self) -> anyhow::Result<()> {
-        let (log, folder) = (self.host.log(), self.folder.path().display());
-        let admin = log
-            .split_whitespace()
-            .find_map(|word| word.strip_prefix("admin="))
+    fn print_how_to_use(&mut self) -> anyhow::Result<()> {
+        let lines = self.0.new_lines();
+        let admin = lines
+            .iter()
+            .find_map(|line| line["fields"]["admin"].as_str())
             .context("the host logged no admin address")?;
-        println!("\nIt all stays up until Ctrl-C. In another terminal:\n");
-        println!("  export KUBECONFIG={}", self.plane.kubeconfig().display());
+        println!("\nIt all stays up until Ctrl-C. In another terminal:\n\n  {}", self.0.kubectl().unwrap_or_default());
         println!(
-            "  {} get ingresses,configmaps",
-            self.plane.programs.kubectl.as_deref().unwrap_or("kubectl".as_ref()).display()
+            "  kubectl get ingresses,configmaps\n  curl {admin}/status\n  tail -f {}/host.log",
+            self.0.folder.path().display()
         );
-        println!(
-            "  curl {admin}/status\n  tail -f {folder}/host.log\n\nThe host follows the plugin folder {folder}/plugins"
-        );
-        Ok(())
-    }
-
-    async fn stop(mut self) -> anyhow::Result<()> {
-        self.host.signal(rustix::process::Signal::TERM);
-        while self.host.exit_status().is_none() {
-            tokio::time::sleep(Duration::from_millis(20)).await;
-        }
-        ensure!(self.host.exit_status().is_some_and(|status| status.success()), "the host did not stop cleanly");
-        println!("\nDone. Stopping the control plane; `make demo KEEP=1` leaves it up to explore.");
+        println!("\nThe host follows the plugin folder {}", self.0.plugins().display());
         Ok(())
     }
 }

@@ -5,15 +5,18 @@
 pub mod cli;
 pub mod cluster;
 pub mod control_plane;
+pub mod tls;
+pub mod workbench;
 
 mod admin;
 mod cache;
 mod clock;
 mod leader;
 mod loader;
+mod outbound;
+mod project;
 mod source;
 mod supervisor;
 mod tasks;
-mod tls;
 mod unit;
 mod wasm;

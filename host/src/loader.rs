@@ -88,7 +88,14 @@ pub async fn blueprints(engine: &Engine, module: &LoadedModule, manifest: &Manif
     Ok(units)
 }
 
-pub async fn describe(
+/// What a module says with no manifest at all.
+pub async fn inspect(engine: &Engine, module: &LoadedModule) -> Result<Descriptor, String> {
+    // Enough for any language's runtime to start.
+    let (payer, memory) = (UnitId::loading(&"inspect".parse()?), Size::mebibytes(512));
+    describe(engine, module, &payer, memory, &DescribeRequest::new(None, None)).await
+}
+
+async fn describe(
     engine: &Engine,
     module: &LoadedModule,
     payer: &UnitId,

@@ -1,8 +1,16 @@
 //! The one TLS provider of the process.
 
-/// Call before making any TLS client.
+use std::sync::Arc;
+
+use rustls::crypto::CryptoProvider;
+
 // rustls prefers aws-lc for its post-quantum key exchange, but that is a far larger C library to build and to ship.
 #[allow(deprecated)]
+pub fn provider() -> Arc<CryptoProvider> {
+    Arc::new(rustls::crypto::ring::default_provider())
+}
+
+/// Call before a library makes a TLS client.
 pub fn install_provider() {
-    _ = rustls::crypto::ring::default_provider().install_default();
+    _ = Arc::unwrap_or_clone(provider()).install_default();
 }

@@ -104,7 +104,8 @@ impl<T: DeserializeOwned + 'static, C: 'static> Controller<T, C> {
     }
 
     /// Hold each primary's deletion until `finalize` returns [`Outcome::Done`]. The host adds and removes the
-    /// finalizer. Without a [`let_go`](Self::let_go), `finalize` also runs when a primary leaves the class or selector.
+    /// finalizer. Without a [`let_go`](Self::let_go), `finalize` also runs when a primary leaves the selector. A controller
+    /// that runs per class must have both.
     pub fn finalize(mut self, finalize: impl Fn(&T, &Context<C>) -> Result<Outcome> + 'static) -> Self {
         self.declaration.finalizer = true;
         self.finalize = Some(Box::new(finalize));
@@ -124,12 +125,24 @@ impl<T: DeserializeOwned + 'static, C: 'static> Controller<T, C> {
 /// A controller of any primary type.
 pub(crate) trait Reconciler<C> {
     fn declaration(&self) -> &Declaration;
+    fn check(&self) -> Result<(), String>;
     fn run(&self, phase: Phase, cx: &Context<C>) -> Result<Outcome>;
 }
 
 impl<T: DeserializeOwned, C> Reconciler<C> for Controller<T, C> {
     fn declaration(&self) -> &Declaration {
         &self.declaration
+    }
+
+    /// Falling back to `finalize` there would race the new class, and undo its work.
+    fn check(&self) -> Result<(), String> {
+        if self.declaration.per_class.is_some() && self.finalize.is_some() && self.let_go.is_none() {
+            let name = &self.declaration.name;
+            return Err(format!(
+                "controller {name} runs per class and has a finalize, so it needs a let_go that undoes only its own class's work"
+            ));
+        }
+        Ok(())
     }
 
     fn run(&self, phase: Phase, cx: &Context<C>) -> Result<Outcome> {

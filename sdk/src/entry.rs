@@ -109,7 +109,9 @@ pub fn describe<C: DeserializeOwned + 'static, D: Description<C>>(
     start_logging();
     let request: DescribeRequest = serde_json::from_str(request).map_err(|error| error.to_string())?;
     let config: Option<C> = request.config.map(|config| decode(config.get())).transpose()?;
-    module(config.as_ref()).into_module().map(|module| module.descriptor()).map_err(|error| error.to_string())
+    let module = module(config.as_ref()).into_module().map_err(|error| error.to_string())?;
+    module.controllers.iter().try_for_each(|controller| controller.check())?;
+    Ok(module.descriptor(config.is_none()))
 }
 
 pub fn reconcile<C: DeserializeOwned, D: Description<C>>(

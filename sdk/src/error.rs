@@ -14,13 +14,15 @@ pub type Result<T, E = Error> = std::result::Result<T, E>;
 pub struct Error {
     message: String,
     reason: Option<Reason>,
+    /// The API server's HTTP status, and its `details`.
+    answer: Option<(u16, String)>,
     stalled: bool,
 }
 
 impl Error {
     /// A failure that may pass, so the key is retried with backoff.
     pub fn retry(message: impl fmt::Display) -> Self {
-        Self { message: message.to_string(), reason: None, stalled: false }
+        Self { message: message.to_string(), reason: None, answer: None, stalled: false }
     }
 
     /// A failure that only an edit can cure, such as an invalid spec. The key waits for something that it read to
@@ -34,12 +36,27 @@ impl Error {
         self.reason
     }
 
+    /// The API server's HTTP status, if it was the one that refused.
+    pub fn code(&self) -> Option<u16> {
+        self.answer.as_ref().map(|(code, _)| *code)
+    }
+
+    /// The `details` of the API server's `Status`, such as the fields at fault; null if there are none.
+    pub fn details(&self) -> serde_json::Value {
+        self.answer.as_ref().and_then(|(_, details)| serde_json::from_str(details).ok()).unwrap_or_default()
+    }
+
     pub fn is_stalled(&self) -> bool {
         self.stalled
     }
 
     pub(crate) fn from_host(error: cluster::Error) -> Self {
-        Self { message: error.message, reason: Some(error.reason), stalled: false }
+        Self {
+            message: error.message,
+            reason: Some(error.reason),
+            answer: (error.code != 0).then_some((error.code, error.details)),
+            stalled: false,
+        }
     }
 }
 

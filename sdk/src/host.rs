@@ -1,4 +1,4 @@
-//! The generated bindings to the host.
+//! The calls to the host: the generated bindings in a module, and the test harness in a native build.
 
 // Generated code crosses the component boundary through raw pointers.
 #[allow(unsafe_code, clippy::all, clippy::pedantic)]
@@ -12,8 +12,14 @@ pub mod bindings {
     });
 }
 
-pub use bindings::oarlock::reconcile::cluster::{self, Deletion, Reason};
-pub use bindings::oarlock::reconcile::report;
+pub use bindings::oarlock::reconcile::cluster::{Deletion, Reason};
+#[cfg(target_arch = "wasm32")]
+pub use bindings::oarlock::reconcile::{cluster, report, stash};
+
+#[cfg(not(target_arch = "wasm32"))]
+pub(crate) use crate::testing::imports::{cluster, report, send_http, stash};
+#[cfg(target_arch = "wasm32")]
+pub(crate) use crate::wasi_http::send_http;
 
 /// Sends the `log` crate's records to the host, which decides what to show.
 pub struct Logger;

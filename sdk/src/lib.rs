@@ -26,26 +26,37 @@
 //! }
 //! ```
 //!
-//! Build it as a `cdylib` for `wasm32-wasip2`. The [`log`] macros and standard output reach the host's log.
+//! `oarlock new` makes a project around this. Start from [`Module`], [`Controller`] and [`Context`]; [`testing`] runs a
+//! reconciler under `cargo test`. The [`log`] macros and standard output reach the host's log, as do those of `tracing`
+//! with its feature `log`.
 
+mod condition;
 mod context;
 mod controller;
 mod entry;
 mod error;
 mod host;
+pub mod http;
 mod kind;
 mod module;
 mod objects;
+mod stash;
+#[cfg(not(target_arch = "wasm32"))]
+pub mod testing;
 mod usage;
+#[cfg(target_arch = "wasm32")]
+mod wasi_http;
 
 pub use context::{Context, Outcome};
 pub use controller::Controller;
+pub use entry::Description;
 pub use error::{Error, Result};
 pub use host::{Deletion, Reason};
 pub use kind::{Kind, Resource};
 pub use log;
 pub use module::{Module, NoConfig};
 pub use objects::{Objects, Patch, Propagation};
+pub use stash::Stash;
 pub use usage::{Use, Verb};
 
 /// What nearly every module imports.

@@ -1,7 +1,8 @@
 //! A module's controllers and kinds, put together.
 
-use serde::Deserialize;
 use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
+use serde_json::{Value, json};
 
 use crate::controller::{Controller, Reconciler};
 use crate::kind::Resource;
@@ -17,11 +18,12 @@ pub struct NoConfig {}
 pub struct Module<C = NoConfig> {
     pub(crate) controllers: Vec<Box<dyn Reconciler<C>>>,
     kinds: Vec<Use>,
+    crds: Vec<Box<dyn Fn() -> Value>>,
 }
 
 impl<C> Default for Module<C> {
     fn default() -> Self {
-        Self { controllers: Vec::new(), kinds: Vec::new() }
+        Self { controllers: Vec::new(), kinds: Vec::new(), crds: Vec::new() }
     }
 }
 
@@ -59,8 +61,16 @@ impl<C: 'static> Module<C> {
         self
     }
 
-    pub(crate) fn descriptor(&self) -> String {
+    /// The module carries a CRD, which `oarlock inspect --crds` prints and `oarlock dev` applies. The host itself
+    /// installs none. With `kube`'s derive, this is `.crd(Widget::crd)`.
+    pub fn crd<T: Serialize>(mut self, make: impl Fn() -> T + 'static) -> Self {
+        self.crds.push(Box::new(move || json!(make())));
+        self
+    }
+
+    pub(crate) fn descriptor(&self, with_crds: bool) -> String {
         let controllers: Vec<_> = self.controllers.iter().map(|controller| controller.declaration()).collect();
-        serde_json::json!({"controllers": controllers, "kinds": self.kinds}).to_string()
+        let crds: Vec<_> = self.crds.iter().filter(|_| with_crds).map(|make| make()).collect();
+        json!({"controllers": controllers, "kinds": self.kinds, "crds": crds}).to_string()
     }
 }

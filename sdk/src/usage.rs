@@ -9,6 +9,7 @@ use crate::kind::{Kind, Resource};
 /// An RBAC verb. An apply is `Patch`, and also `Create` if it may create the object.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
 #[serde(rename_all = "lowercase")]
+#[non_exhaustive]
 pub enum Verb {
     Get,
     List,

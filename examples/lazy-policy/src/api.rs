@@ -1,4 +1,4 @@
-//! The two custom resources of `crds.yaml`.
+//! The two custom resources of `samples/crds.yaml`.
 
 use std::collections::BTreeMap;
 

@@ -34,6 +34,8 @@ pub async fn run() {
             peer.push(by_peer);
         }
         leader.stop().await;
+        let bound = Duration::from_secs(if signal == Signal::TERM { 1 } else { 16 });
+        assert!(own.iter().all(|time| *time <= bound), "after {name}: {own:?}");
         let ratio = median(own.clone()).as_secs_f64() / median(peer.clone()).as_secs_f64();
         let show = |times: Vec<Duration>| format!("{:.2?}, {:.2?}", median(times.clone()), times.iter().max().unwrap());
         println!("| {name} | {} | {} | {} | {ratio:.3} |", show(own), show(working), show(peer));

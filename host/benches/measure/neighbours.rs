@@ -63,12 +63,18 @@ pub async fn run() {
 
     println!("\nThe median of {EDITS} edits, from sending the edit to seeing the plugin's write.\n");
     println!("| the neighbour | quiet | meanwhile | ratio |\n| --- | --- | --- | --- |");
+    let mut worst = 0.0_f64;
     for (name, step) in mischief() {
         swap(json!([])).await;
         becomes!(host.metric("queue_depth", "").await + host.metric("reconciles_running", "").await, 0);
         let quiet = time_edits(&world).await;
         swap(json!([step, {"do": "again", "ms": 0}])).await;
+        let before = host.metric("reconcile_total", "\"puppet\",class").await;
         let meanwhile = time_edits(&world).await;
+        let activity = host.metric("reconcile_total", "\"puppet\",class").await - before
+            + host.metric("reconciles_running", "puppet").await;
+        assert!(activity >= 16, "the neighbour that {name} was idle");
+        worst = worst.max(millis(meanwhile) / millis(quiet));
         println!(
             "| {name} | {:.1} ms | {:.1} ms | {:.1} |",
             millis(quiet),
@@ -77,6 +83,7 @@ pub async fn run() {
         );
     }
     assert_eq!((world.holds().await, host.said("stopped leading")), (holds, vec![]), "a Lease was lost");
+    assert!(worst <= 3.0, "a neighbour slowed the plugin more than threefold");
     println!("\nNo Lease was lost.");
 }
 

@@ -5,6 +5,7 @@ use std::collections::BTreeSet;
 use crate::grants::{Need, Rule};
 use crate::manifest::Spec;
 use crate::names::Namespace;
+use crate::network::{Destination, Origin};
 use crate::object::Id;
 
 /// The namespaces in which a kind is watched.
@@ -18,6 +19,7 @@ pub enum Scope {
 pub struct Access {
     rules: Vec<Rule>,
     namespaces: Vec<String>,
+    network: Vec<Destination>,
     host_namespace: Namespace,
 }
 
@@ -27,11 +29,21 @@ impl Access {
             Some(namespaces) => namespaces.iter().map(Namespace::to_string).collect(),
             None => vec!["*".into()],
         };
-        Self { rules: spec.grants.clone(), namespaces, host_namespace: host_namespace.clone() }
+        Self {
+            rules: spec.grants.clone(),
+            namespaces,
+            network: spec.network.clone(),
+            host_namespace: host_namespace.clone(),
+        }
     }
 
     pub fn rules(&self) -> &[Rule] {
         &self.rules
+    }
+
+    /// The entry that allows HTTP to `origin`, if there is one.
+    pub fn destination(&self, origin: &Origin) -> Option<&Destination> {
+        self.network.iter().find(|destination| destination.origin == *origin)
     }
 
     /// Whether primaries in `namespace` are the plugin's. Cluster-scoped ones always are.

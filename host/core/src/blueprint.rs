@@ -2,11 +2,15 @@
 
 use serde_json::Value;
 
+use crate::call::{CallError, Reason};
 use crate::claims::{Claim, Claims};
 use crate::descriptor::{ClassRule, Controller, Descriptor, KindUse};
+use crate::grants::Verb;
+use crate::kind::Kind;
 use crate::manifest::{ClassSpec, Limits, Manifest};
 use crate::names::{Key, Marks, UnitId};
 use crate::object::{Id, Object};
+use crate::text::shorten;
 
 /// A unit that a manifest asks for, before the module has described it.
 #[derive(Clone, Debug, PartialEq)]
@@ -87,6 +91,17 @@ impl Outline {
 }
 
 impl Blueprint {
+    /// The module's use of a kind, if that includes this verb.
+    pub fn declared(&self, kind: &Kind, verb: Verb, subresource: &str) -> Result<&KindUse, CallError> {
+        self.kinds.iter().find(|usage| usage.is(kind) && usage.declares(verb, subresource)).ok_or_else(|| {
+            let part =
+                if subresource.is_empty() { String::new() } else { format!("the subresource {subresource:?} of ") };
+            let what = shorten(&format!("{part}{kind}"), 500).into_owned();
+            Reason::Forbidden
+                .error(format!("the module did not declare the verb {verb} on {what}; add it to the module's describe"))
+        })
+    }
+
     pub fn claims(&self) -> Claims {
         let claims = self.duties.iter().filter_map(|duty| {
             let kind = duty.controller.primary_kind()?.unversioned();

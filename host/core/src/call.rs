@@ -3,12 +3,16 @@
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
 
+use crate::descriptor::KindUse;
 use crate::field_path::FieldPath;
+use crate::filter::{Filter, Index};
 use crate::kind::{Kind, Resource};
-use crate::names::{ManagerSuffix, Namespace};
+use crate::names::{ManagerSuffix, Namespace, Role};
 use crate::object::Id;
+use crate::pin::Terms;
 use crate::selector::Selector;
 use crate::text::shorten;
+use crate::write::Operation;
 
 /// The most bytes of a call's options.
 const MOST_OPTIONS: usize = 16 * 1024;
@@ -89,9 +93,12 @@ pub struct Target {
 }
 
 impl Target {
-    /// Checks the names, so that they can only ever be one path segment each. An empty name passes.
-    pub fn id(&self, resource: &Resource, key: &Id) -> Result<Id, CallError> {
+    /// Checks the names, so that they can only ever be one path segment each.
+    pub fn id(&self, resource: &Resource, key: &Id, may_be_unnamed: bool) -> Result<Id, CallError> {
         let name = &self.name;
+        if name.is_empty() && !may_be_unnamed {
+            return Err(Reason::Invalid.error(format!("the {} has no name", self.kind.kind)));
+        }
         if name.len() > 253
             || name == "."
             || name == ".."
@@ -165,6 +172,27 @@ pub struct ListOptions {
     pub by: Option<Lookup>,
 }
 
+impl ListOptions {
+    /// What a list of `usage`'s kind asks for, in a reconcile of `key`.
+    pub fn filter(&self, usage: &KindUse, resource: &Resource, key: &Id) -> Result<Filter, CallError> {
+        let namespace = match self.namespace.as_deref().unwrap_or(&key.namespace) {
+            _ if !resource.namespaced => Some(""),
+            "" | "*" => None,
+            name => name.parse::<Namespace>().map(|_| Some(name)).map_err(|problem| Reason::Invalid.error(problem))?,
+        };
+        let index = match &self.by {
+            Some(Lookup::Index { field, .. }) if !usage.indexes.contains(field) => {
+                return Err(Reason::Forbidden
+                    .error(format!("the module did not declare the index {field} on {}", resource.kind)));
+            }
+            Some(Lookup::Index { field, value }) => Some((Index::Field(field.clone()), value.clone())),
+            Some(Lookup::Owner(uid)) => Some((Index::Owner, uid.clone())),
+            None => None,
+        };
+        Ok(Filter { namespace: namespace.map(Into::into), selector: self.selector.clone(), index })
+    }
+}
+
 /// Narrows a list through an index.
 #[derive(Debug, Deserialize)]
 #[cfg_attr(test, derive(schemars::JsonSchema))]
@@ -193,6 +221,27 @@ pub struct WriteOptions {
     pub child: Option<ChildMode>,
 }
 
+impl WriteOptions {
+    /// The operation that a call with these options is, and what its object is to the key.
+    pub fn resolve(&self, operation: Operation, is_primary: bool) -> Result<(Operation, Role), CallError> {
+        let invalid = |why: &str| Err(Reason::Invalid.error(why));
+        let operation = match (operation.is_apply(), self.unforced, self.child) {
+            (true, unforced, _) => Operation::Apply { force: !unforced },
+            (false, false, None) => operation,
+            _ => return invalid("only an apply takes the options unforced and child"),
+        };
+        match (is_primary, self.child) {
+            (true, Some(_)) => invalid("the primary can't be its own child"),
+            (false, Some(_)) if self.unpinned || !self.subresource.is_empty() => {
+                invalid("a child is applied pinned and whole; leave out unpinned and subresource")
+            }
+            (false, Some(_)) => Ok((operation, Role::Child)),
+            (true, None) => Ok((operation, Role::Primary)),
+            (false, None) => Ok((operation, Role::Other)),
+        }
+    }
+}
+
 /// Which existing objects an apply may make a child.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize)]
 #[cfg_attr(test, derive(schemars::JsonSchema))]
@@ -218,6 +267,12 @@ pub struct DeleteOptions {
     pub propagation: Propagation,
     /// Left out: the kind's default.
     pub grace_period_seconds: Option<u32>,
+}
+
+impl DeleteOptions {
+    pub fn terms(&self) -> Terms {
+        Terms { unpinned: self.unpinned, uid: self.uid.clone(), version: self.resource_version.clone() }
+    }
 }
 
 /// What becomes of the objects that a deleted one owns.

@@ -4,11 +4,13 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
 use crate::blueprint::Duty;
-use crate::call::CallError;
+use crate::call::{CallError, ChildMode, Reason};
+use crate::descriptor::KindUse;
 use crate::kind::Kind;
 use crate::names::Role;
 use crate::object::{Id, Manager, Object};
-use crate::write::map_at;
+use crate::phase::Phase;
+use crate::write::{Write, map_at};
 
 /// The annotation by which a child names its unit and key. It is stored in clusters: fields may only be added.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -85,7 +87,58 @@ pub enum Leftover {
     Withdraw,
 }
 
+/// On what condition an existing object may be applied as a child.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Proviso {
+    None,
+    IfPrimaryIsCurrent,
+}
+
+impl KindUse {
+    /// Whether a reconcile in this phase may apply or keep a child of this kind.
+    pub fn check_children(&self, phase: Phase) -> Result<(), CallError> {
+        if !self.children {
+            Err(Reason::Forbidden.error(format!("the module did not declare children of the kind {}", self.kind())))
+        } else if phase == Phase::LetGo {
+            Err(Reason::Invalid.error("a key that lets go has no children"))
+        } else {
+            Ok(())
+        }
+    }
+}
+
 impl Duty {
+    /// Turns an apply into that of a child.
+    pub fn make_child(&self, primary: Option<&Object>, usage: &KindUse, write: &mut Write) -> Result<(), CallError> {
+        if primary.is_none() && self.controller.primary.is_some() {
+            return Err(Reason::Conflict.error("the primary is gone"));
+        }
+        self.stamp(primary, &write.resource.kind, &write.id, &mut write.body)?;
+        if !usage.selector.matches_labels(|name| write.body["metadata"]["labels"][name].as_str()) {
+            return Err(
+                Reason::Invalid.error(format!("the child's labels must match its kind's selector, {}", usage.selector))
+            );
+        }
+        Ok(())
+    }
+
+    pub fn may_apply_child(
+        &self,
+        primary: Option<&Object>,
+        kind: &Kind,
+        existing: &Object,
+        mode: ChildMode,
+    ) -> Result<Proviso, CallError> {
+        match (self.kinship(primary, existing), mode) {
+            (Kinship::Own, _) => Ok(Proviso::None),
+            (Kinship::Reclaimable, _) | (Kinship::Unowned, ChildMode::Adopt) => Ok(Proviso::IfPrimaryIsCurrent),
+            _ => Err(Reason::NotOwned.error(format!(
+                "{} {} already exists and is not this key's child, so it is left alone; delete or rename it",
+                kind.kind, existing.id,
+            ))),
+        }
+    }
+
     /// Adds the stamp to a child's `body`, and an owner reference where one is legal.
     pub fn stamp(&self, primary: Option<&Object>, kind: &Kind, id: &Id, body: &mut Value) -> Result<(), CallError> {
         let owner = primary.zip(self.controller.primary_kind()).filter(|(primary, _)| may_own(&primary.id, id));

@@ -48,6 +48,10 @@ pub struct Descriptor {
     /// Each kind once. A primary kind need not be listed; get, list and watch are implied for it.
     #[serde(default)]
     pub kinds: Vec<KindUse>,
+    /// The `CustomResourceDefinition`s of the module's own kinds, for tools. Only read when there is no config, and
+    /// never installed by the host.
+    #[serde(default)]
+    pub crds: Vec<Value>,
 }
 
 /// One reconcile function.
@@ -201,6 +205,9 @@ impl Descriptor {
         let mut descriptor: Self = serde_json::from_str(json).map_err(|error| error.to_string())?;
         if descriptor.controllers.len() > MOST_CONTROLLERS || descriptor.kinds.len() > MOST_KINDS {
             return Err(format!("it has more than {MOST_CONTROLLERS} controllers or {MOST_KINDS} kinds"));
+        }
+        if descriptor.crds.iter().any(|crd| crd["kind"] != "CustomResourceDefinition") {
+            return Err("its crds hold something that is not a CustomResourceDefinition".into());
         }
         let mut names = HashSet::new();
         for controller in &mut descriptor.controllers {

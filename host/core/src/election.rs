@@ -15,7 +15,7 @@ pub struct Timings {
     pub lease: Duration,
     /// How long a holder leads without a successful renewal.
     pub renew_deadline: Duration,
-    /// The time between renewals, and the most that one may take.
+    /// The time between renewals.
     pub retry: Duration,
 }
 

@@ -40,6 +40,10 @@ impl Filter {
             && self.index.as_ref().is_none_or(|(index, value)| index.values(object).contains(value))
     }
 
+    pub(crate) fn bytes(&self) -> usize {
+        self.selector.to_string().len() + self.index.as_ref().map_or(0, |(_, value)| value.len())
+    }
+
     /// For an object that the index has already found.
     pub(crate) fn matches_outside_index(&self, object: &Object) -> bool {
         self.namespace.as_ref().is_none_or(|namespace| *namespace == object.id.namespace)

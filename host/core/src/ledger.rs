@@ -1,6 +1,7 @@
 //! What a leading unit knows of its keys: the queue, the read sets, and which changes are its own echoes.
 
 use std::collections::{BTreeMap, HashMap, HashSet};
+use std::fmt;
 use std::time::Duration;
 
 use crate::Moment;
@@ -28,6 +29,33 @@ pub struct Memory {
     pub conflicts: u32,
 }
 
+/// Why a key runs. Of several reasons, a change counts first.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Cause {
+    /// The kind at any version and the id of an object that changed.
+    Changed(String, Id),
+    Deleted(String, Id),
+    /// Every key is being run.
+    Rerun,
+    /// Its last reconcile ended this way.
+    After(Ending),
+}
+
+impl fmt::Display for Cause {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let short = |kind: &'_ str| kind.split('.').next().unwrap_or_default().to_owned();
+        match self {
+            Self::Changed(kind, id) => write!(f, "{} {id} changed", short(kind)),
+            Self::Deleted(kind, id) => write!(f, "{} {id} was deleted", short(kind)),
+            Self::Rerun => f.write_str("start or swap"),
+            Self::After(Ending::Again(_)) => f.write_str("its timer"),
+            Self::After(Ending::Retry) => f.write_str("retry"),
+            Self::After(Ending::Conflict) => f.write_str("conflict"),
+            Self::After(_) => f.write_str("its last run"),
+        }
+    }
+}
+
 /// A state of an object: its kind at any version, its id and its version.
 type State = (String, Id, Version);
 
@@ -39,6 +67,8 @@ pub struct Ledger {
     /// For each running key, the changes that will run it again unless a reply shows them to be its own.
     /// A watch event often arrives before that reply, so the judgement waits until the reconcile ends.
     running: HashMap<Key, HashSet<State>>,
+    /// Of the keys that are due to run again.
+    causes: HashMap<Key, Cause>,
     /// The keys that are held back because they keep writing, and until when.
     unsettled: BTreeMap<Key, Moment>,
 }
@@ -52,6 +82,9 @@ impl Ledger {
     pub fn rerun(&mut self, keys: impl IntoIterator<Item = Key>, now: Moment) {
         for key in keys.into_iter().chain(self.memories.keys().chain(self.running.keys()).cloned()) {
             self.queue.push(&key, Lane::Bulk, now);
+            if !matches!(self.causes.get(&key), Some(Cause::Changed(..) | Cause::Deleted(..))) {
+                self.causes.insert(key, Cause::Rerun);
+            }
         }
     }
 
@@ -61,12 +94,13 @@ impl Ledger {
     }
 
     /// Starts the next key, with an empty read set.
-    pub fn start(&mut self, now: Moment) -> Option<(Key, Memory)> {
+    pub fn start(&mut self, now: Moment) -> Option<(Key, Memory, Cause)> {
         let key = self.queue.pop(now)?;
         self.reads.clear(&key);
         self.running.insert(key.clone(), HashSet::new());
         let memory = self.memories.get(&key).cloned().unwrap_or_default();
-        Some((key, memory))
+        let cause = self.causes.remove(&key).unwrap_or(Cause::After(Ending::Done));
+        Some((key, memory, cause))
     }
 
     /// Call before the read itself, so that no change can fall between the two.
@@ -83,7 +117,11 @@ impl Ledger {
                 (Some(unexplained), Some(new)) if unexplained.len() < MOST_UNEXPLAINED => {
                     unexplained.insert((kind.unversioned(), new.id.clone(), new.version.clone()));
                 }
-                _ => self.queue.push(key, Lane::Fresh, now),
+                (_, new) => {
+                    let cause = if new.is_some() { Cause::Changed } else { Cause::Deleted };
+                    self.causes.insert(key.clone(), cause(kind.unversioned(), change.id.clone()));
+                    self.queue.push(key, Lane::Fresh, now);
+                }
             }
         }
         !woken.is_empty()
@@ -106,8 +144,12 @@ impl Ledger {
         jitter: u8,
         now: Moment,
     ) -> Option<Duration> {
-        if self.running.remove(key).is_some_and(|unexplained| !unexplained.is_empty()) {
+        if let Some((kind, id, _)) = self.running.remove(key).into_iter().flatten().next() {
+            self.causes.insert(key.clone(), Cause::Changed(kind, id));
             self.queue.push(key, Lane::Fresh, now);
+        }
+        if matches!(ending, Ending::Again(_) | Ending::Retry | Ending::Conflict) {
+            self.causes.entry(key.clone()).or_insert(Cause::After(ending));
         }
         let earlier = self.memories.remove(key).unwrap_or_default().sent;
         let wrote = match (memory.sent.is_empty(), memory.sent.is_disjoint(&earlier)) {

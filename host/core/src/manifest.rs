@@ -9,6 +9,7 @@ use serde_json::{Map, Value};
 
 use crate::grants::Rule;
 use crate::names::{Class, Digest, Namespace, PluginName};
+use crate::network::Destination;
 use crate::size::Size;
 
 pub const API_VERSION: &str = "oarlock.dev/v1alpha1";
@@ -59,7 +60,7 @@ pub struct Spec {
     #[serde(default, deserialize_with = "or_default")]
     pub grants: Vec<Rule>,
     #[serde(default, deserialize_with = "or_default")]
-    pub network: Vec<IgnoredAny>,
+    pub network: Vec<Destination>,
     #[serde(default, deserialize_with = "or_default")]
     pub limits: Limits,
 }
@@ -144,8 +145,14 @@ impl Spec {
         for (place, rule) in self.grants.iter().enumerate() {
             rule.check().map_err(|problem| format!("spec.grants[{place}].{problem}"))?;
         }
-        if !self.network.is_empty() {
-            return Err("spec.network: this host gives plugins no network; leave the list empty".into());
+        let mut origins = HashSet::new();
+        for (place, Destination { origin, ca_from }) in self.network.iter().enumerate() {
+            if !origins.insert(origin) {
+                return Err(format!("spec.network[{place}]: {origin} is listed twice; remove one"));
+            }
+            if ca_from.is_some() && !origin.is_secure() {
+                return Err(format!("spec.network[{place}].caFrom: {origin} has no TLS; use https, or remove caFrom"));
+            }
         }
         self.limits.check().map_err(|problem| format!("spec.limits.{problem}"))
     }

@@ -16,7 +16,7 @@ use crate::child::Stamp;
 use crate::kind::Kind;
 
 /// On a Secret, this annotation repeats the data.
-const LAST_APPLIED: &str = "kubectl.kubernetes.io/last-applied-configuration";
+pub(crate) const LAST_APPLIED: &str = "kubectl.kubernetes.io/last-applied-configuration";
 
 /// Names an object within its kind. `namespace` is empty for a cluster-scoped one.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash, PartialOrd, Ord)]
@@ -166,6 +166,11 @@ impl Object {
     /// The object without `managedFields`.
     pub fn json(&self) -> &str {
         &self.json
+    }
+
+    /// The object as a module gets it.
+    pub fn text(&self, managed_fields: bool) -> String {
+        if managed_fields { self.json_with_managed_fields() } else { self.json().to_owned() }
     }
 
     /// The object with its `managedFields`.

@@ -3,8 +3,8 @@
 use serde::Serialize;
 use serde_json::Value;
 
-use crate::blueprint::Duty;
-use crate::names::{Class, ControllerName, Role};
+use crate::blueprint::{Blueprint, Duty};
+use crate::names::{Class, ControllerName, Key, Role};
 use crate::object::Object;
 
 /// What a reconcile is for.
@@ -18,6 +18,12 @@ pub enum Phase {
     Finalize,
     /// The primary has left the class or selector, or is gone.
     LetGo,
+}
+
+impl Phase {
+    pub fn name(self) -> &'static str {
+        ["apply", "finalize", "let go"][self as usize]
+    }
 }
 
 /// What `reconcile` is called with, beside the object.
@@ -38,6 +44,18 @@ pub struct ReconcileRequest<'a> {
     pub phase: Phase,
 }
 
+impl ReconcileRequest<'_> {
+    /// The request as JSON.
+    pub fn text(unit: &Blueprint, key: &Key, uid: Option<&str>, phase: Phase) -> String {
+        let Key { controller, id } = key;
+        let (class, config) = (unit.id.class.as_ref(), &unit.config);
+        let request =
+            ReconcileRequest { controller, namespace: &id.namespace, name: &id.name, uid, class, config, phase };
+        // Only a map with keys that aren't text could fail, and JSON has none.
+        serde_json::to_string(&request).unwrap_or_default()
+    }
+}
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Work {
     Run(Phase),
@@ -48,7 +66,27 @@ pub enum Work {
     Nothing,
 }
 
+impl Work {
+    /// The uid of the primary that the key holds after this work. `uid` is that of the primary that exists.
+    pub fn held_after<T>(self, is_done: bool, uid: Option<T>, held: Option<T>) -> Option<T> {
+        match (self, is_done) {
+            // After a predecessor, the successor's apply takes over the children that it wants, and prunes the rest.
+            (Self::Run(Phase::Apply), _) | (Self::LetGoOfPredecessor, true) => uid,
+            (_, true) => None,
+            (_, false) => held,
+        }
+    }
+}
+
 impl Duty {
+    /// The merge patch that adds or removes this controller's finalizer, unless it is already so.
+    pub fn finalizer_patch(&self, primary: &Object, wanted: bool) -> Option<Value> {
+        let own = self.marks.finalizer();
+        let others = primary.finalizers.iter().map(|name| &**name).filter(|name| *name != own);
+        let finalizers: Vec<&str> = others.chain(wanted.then_some(own)).collect();
+        (primary.has_finalizer(own) != wanted).then(|| serde_json::json!({"metadata": {"finalizers": finalizers}}))
+    }
+
     /// Whether `primary` carries this controller's finalizer or applied fields. A patch does not count: nothing
     /// can withdraw it, so the let-go would never end.
     fn has_marked(&self, primary: &Object) -> bool {

@@ -12,6 +12,9 @@ use crate::store::Change;
 /// The most objects and lists of one kind that a key's read set names. Past it, the key watches the whole kind.
 pub const MOST_READS: usize = 1000;
 
+/// A list with a long selector or value counts as one more read for each this many bytes.
+const BYTES_PER_READ: usize = 128;
+
 /// One thing that a reconcile looked at.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub enum Read {
@@ -31,7 +34,8 @@ type Lists<K> = HashMap<Arc<Filter>, HashSet<K>>;
 /// The readers of one kind, arranged so that a change visits only those that it can concern.
 #[derive(Debug)]
 struct Readers<K> {
-    by_key: HashMap<K, HashSet<Read>>,
+    /// Each key's reads, and their weight.
+    by_key: HashMap<K, (HashSet<Read>, usize)>,
     whole_kind: HashSet<K>,
     objects: HashMap<Id, HashSet<K>>,
     indexed_lists: HashMap<Index, HashMap<String, Lists<K>>>,
@@ -50,9 +54,14 @@ impl<K: Clone + Eq + Hash> ReadSets<K> {
         if readers.whole_kind.contains(key) {
             return;
         }
-        let reads = readers.by_key.entry(key.clone()).or_default();
-        reads.insert(read.clone());
-        if reads.len() > MOST_READS {
+        let (reads, weight) = readers.by_key.entry(key.clone()).or_default();
+        if reads.insert(read.clone()) {
+            *weight += match &read {
+                Read::Object(_) => 1,
+                Read::List(filter) => 1 + filter.bytes() / BYTES_PER_READ,
+            };
+        }
+        if *weight > MOST_READS {
             readers.clear(key);
             readers.whole_kind.insert(key.clone());
             return;
@@ -129,7 +138,7 @@ impl<K: Clone + Eq + Hash> Readers<K> {
             keys.remove(key);
             keys.is_empty()
         };
-        for read in self.by_key.remove(key).into_iter().flatten() {
+        for read in self.by_key.remove(key).unwrap_or_default().0 {
             match read {
                 Read::Object(id) => _ = shrink(&mut self.objects, &id, remove_key),
                 Read::List(filter) => {

@@ -22,3 +22,8 @@ pub fn printable(text: &str) -> String {
     }
     shown
 }
+
+/// `text` as one printable line of at most `most` bytes.
+pub fn line(text: &str, most: usize) -> String {
+    shorten(&printable(&shorten(text, most)), most).into_owned()
+}

@@ -5,15 +5,18 @@ use base64::prelude::BASE64_STANDARD;
 use serde_json::{Map, Value, json};
 
 use crate::call::{CallError, DeleteOptions, Reason};
+use crate::child::may_own;
 use crate::grants::Verb;
 use crate::kind::{Kind, Resource, encode};
 use crate::names::Fingerprint;
 use crate::noop::{self, Applied};
 use crate::object::{Id, Object};
-use crate::pin::Terms;
+use crate::pin::{Sightings, Terms};
 
 /// The most bytes in a body: the API server's own limit.
 pub const MOST_BODY: usize = 3 << 20;
+
+const MOST_WEIGHT: usize = 500_000;
 
 /// No object ever has this version, so an apply that carries it can create but never update.
 const CREATE_ONLY: &str = "1";
@@ -35,6 +38,11 @@ impl Operation {
             Self::Update => Verb::Update,
             _ => Verb::Patch,
         }
+    }
+
+    /// As people say it.
+    pub fn name(self) -> &'static str {
+        if self.is_apply() { "apply" } else { self.verb().as_str() }
     }
 
     pub fn is_apply(self) -> bool {
@@ -102,7 +110,28 @@ pub fn parse_body(json: &str) -> Result<Value, CallError> {
     if json.len() > MOST_BODY {
         return Err(Reason::Invalid.error(format!("the body has {} bytes; the limit is {MOST_BODY}", json.len())));
     }
+    if weight(json) > MOST_WEIGHT {
+        return Err(
+            Reason::Invalid.error("the body has too many parts; the limit is about 50,000 objects or 500,000 values")
+        );
+    }
     serde_json::from_str(json).map_err(|error| Reason::Invalid.error(format!("the body is not valid JSON: {error}")))
+}
+
+/// Roughly how much memory `json` takes as a tree, in values. Small objects take a hundred times their text.
+fn weight(json: &str) -> usize {
+    let (mut weight, mut in_string, mut escaped) = (0, false, false);
+    for byte in json.bytes() {
+        match byte {
+            _ if escaped => escaped = false,
+            b'\\' => escaped = true,
+            b'"' => in_string = !in_string,
+            b'{' if !in_string => weight += 9,
+            b'[' | b',' if !in_string => weight += 1,
+            _ => {}
+        }
+    }
+    weight
 }
 
 /// The JSON object at `path` in `value`, made where it is missing or null.
@@ -167,8 +196,26 @@ impl Write {
         Ok(Terms { unpinned: false, uid: take("uid"), version: take("resourceVersion") })
     }
 
+    /// Whether this makes its object if that is missing, without being a create.
+    pub fn may_create(&self) -> bool {
+        self.operation.is_apply() && self.subresource.is_empty()
+    }
+
+    /// The server accepts an owner in another namespace, and the garbage collector then deletes the object.
+    pub fn check_owners(&self, seen: &Sightings) -> Result<(), CallError> {
+        let uids = self.owner_uids();
+        let mut owners = seen.objects().take_while(|_| !uids.is_empty()).filter(|object| uids.contains(&&*object.uid));
+        match owners.find(|owner| !may_own(&owner.id, &self.id)) {
+            Some(owner) => Err(Reason::Invalid.error(format!(
+                "{} can't own {}, which is outside its namespace; apply it as a child, without the owner reference",
+                owner.id, self.id,
+            ))),
+            None => Ok(()),
+        }
+    }
+
     /// The uids of the owners that the body names.
-    pub fn owner_uids(&self) -> Vec<&str> {
+    fn owner_uids(&self) -> Vec<&str> {
         let lists: Vec<&Value> = match self.body.as_array() {
             Some(operations) => (operations.iter())
                 .filter(|operation| {
@@ -247,8 +294,17 @@ impl Write {
             None if self.operation.is_apply() => vec![("resourceVersion", CREATE_ONLY)],
             None => Vec::new(),
         };
+        self.request_with(&pins)
+    }
+
+    /// The request with no pin at all, as a person would send it.
+    pub fn unconditional_request(&self) -> Request {
+        self.request_with(&[])
+    }
+
+    fn request_with(&self, pins: &[(&str, &str)]) -> Request {
         let mut body = self.body.clone();
-        for (name, value) in pins {
+        for &(name, value) in pins {
             if let Some(operations) = body.as_array_mut() {
                 operations.push(json!({"op": "add", "path": format!("/metadata/{name}"), "value": value}));
             } else if let Ok(metadata) = map_at(&mut body, &["metadata"]) {
@@ -286,7 +342,7 @@ fn escape_for_yaml(json: &str) -> String {
 }
 
 /// The server tracks `stringData` apart from `data`, so a key dropped from it would stay.
-fn fold_string_data(secret: &mut Value) -> Result<(), CallError> {
+pub fn fold_string_data(secret: &mut Value) -> Result<(), CallError> {
     let Some(Value::Object(texts)) = map_at(secret, &[])?.remove("stringData") else { return Ok(()) };
     for (name, text) in texts {
         let invalid = || Reason::Invalid.error(format!("stringData.{name} must be a string"));

@@ -93,7 +93,7 @@ impl Follower {
         self.cache.store.lock().begin_list();
         // Sharing what has not changed keeps a relist from doubling the cache's memory.
         let reuse =
-            |new: Arc<Object>| self.cache.store.lock().get(&new.id).filter(|old| old.is_same(&new)).unwrap_or(new);
+            |new: Arc<Object>| Ok(self.cache.store.lock().get(&new.id).filter(|old| old.is_same(&new)).or(Some(new)));
         let (version, objects) = self.context.cluster.list(&self.cache.query, reuse).await?;
         self.cache.update(|store| store.finish_list(version, objects));
         self.cache.progress.lock().listed_at = Some(began);

@@ -131,7 +131,11 @@ impl Caches {
                 CONVERSION_TIMEOUT,
                 self.context.cluster.look_up(&watch.query().resource, &fact.id),
             );
-            match if watch.condition() == Condition::Synced { look_up.await.ok() } else { None } {
+            match if matches!(watch.condition(), Condition::Synced | Condition::Starting) {
+                look_up.await.ok()
+            } else {
+                None
+            } {
                 Some(Ok(fact)) => watch.record(&fact),
                 _ => watch.distrust(),
             }

@@ -3,32 +3,36 @@
 use std::fmt::Write as _;
 use std::path::PathBuf;
 
-use oarlock_core::descriptor::{Controller, DescribeRequest, Descriptor, KindUse};
+use oarlock_core::descriptor::{Controller, Descriptor, KindUse};
 use oarlock_core::grants::rules_for;
-use oarlock_core::names::UnitId;
-use oarlock_core::size::Size;
 
 use crate::loader;
 use crate::tasks::Tasks;
 use crate::wasm::{Engine, EngineOptions};
-
-/// Enough for any language's runtime to start; the host will apply the manifest's own limit.
-const MEMORY: Size = Size::mebibytes(512);
 
 /// Show what a module watches and asks for. Needs no cluster.
 #[derive(clap::Args)]
 pub struct Inspect {
     /// A .wasm module
     file: PathBuf,
+    /// Print only the CRDs that it carries, as YAML for `kubectl apply -f -`
+    #[arg(long)]
+    crds: bool,
 }
 
 impl Inspect {
     pub async fn run(self) -> anyhow::Result<()> {
         let engine = Engine::new(EngineOptions::default(), &Tasks::default())?;
         let module = loader::open(&engine, &self.file, None).await?;
-        let payer = UnitId::loading(&"inspect".parse().map_err(anyhow::Error::msg)?);
-        let descriptor = loader::describe(&engine, &module, &payer, MEMORY, &DescribeRequest::new(None, None)).await;
+        let descriptor = loader::inspect(&engine, &module).await;
         let descriptor = descriptor.map_err(|problem| anyhow::anyhow!("{}: {problem}", self.file.display()))?;
+        if self.crds {
+            anyhow::ensure!(!descriptor.crds.is_empty(), "{} carries no CRDs", self.file.display());
+            for crd in &descriptor.crds {
+                super::show(&format!("---\n{}", serde_saphyr::to_string(crd)?));
+            }
+            return Ok(());
+        }
         super::show(&format!(
             "digest: {}\nworld:  oarlock:reconcile@{}\n{}",
             module.digest,
@@ -49,6 +53,16 @@ fn explain(descriptor: &Descriptor) -> String {
     };
     section("controllers", descriptor.controllers.iter().map(controller).collect());
     section("watches", descriptor.kinds.iter().filter(|usage| usage.is_watched()).map(watch).collect());
+    if !descriptor.crds.is_empty() {
+        section(
+            "crds",
+            descriptor
+                .crds
+                .iter()
+                .map(|crd| crd["metadata"]["name"].as_str().unwrap_or_default().escape_debug().to_string())
+                .collect(),
+        );
+    }
     section("grants", rules_for(descriptor.needs()).iter().map(|rule| format!("- {rule}")).collect());
     text
 }

@@ -1,19 +1,22 @@
 //! The command line: a file per command.
 
 mod add;
+mod build;
+mod dev;
 mod inspect;
 mod manifest_edit;
+mod new;
 mod release;
 mod run;
 
 use std::process::ExitCode;
 
-use clap::{Parser, Subcommand};
+use clap::{CommandFactory as _, Parser, Subcommand};
 use oarlock_core::size::Size;
 use oarlock_core::text::printable;
 
 /// The namespace of the Leases, outside a pod and unless one is named.
-const DEFAULT_NAMESPACE: &str = "oarlock-system";
+pub(crate) const DEFAULT_NAMESPACE: &str = "oarlock-system";
 
 /// Runs Kubernetes controllers that are shipped as .wasm files.
 #[derive(Parser)]
@@ -25,10 +28,17 @@ struct Cli {
 
 #[derive(Subcommand)]
 enum Command {
+    New(new::New),
+    Build(build::Build),
+    Dev(dev::Dev),
     Run(run::Run),
     Inspect(inspect::Inspect),
     Add(add::Add),
     Release(release::Release),
+    /// Print a script that completes oarlock's commands in a shell.
+    Completions {
+        shell: clap_complete::Shell,
+    },
     /// The child process in which the host compiles a module.
     #[command(hide = true)]
     CompileModule {
@@ -41,6 +51,14 @@ enum Command {
 
 pub fn main() -> ExitCode {
     let result = match Cli::parse().command {
+        Command::New(new) => new.run().map(|()| ExitCode::SUCCESS),
+        Command::Build(build) => block_on(build.run()),
+        Command::Dev(dev) => block_on(dev.run()),
+        Command::Completions { shell } => {
+            let mut script = Vec::new();
+            clap_complete::generate(shell, &mut Cli::command(), "oarlock", &mut script);
+            std::io::Write::write_all(&mut std::io::stdout(), &script).map(|()| ExitCode::SUCCESS).map_err(Into::into)
+        }
         Command::Run(run) => block_on(run.run()),
         Command::Inspect(inspect) => block_on(inspect.run()),
         Command::Add(add) => block_on(add.run()),

@@ -37,11 +37,14 @@ pub struct Release {
     /// The host's namespace, whose Leases show whether the plugin still runs [default: the pod's, else oarlock-system]
     #[arg(long, value_name = "NS")]
     namespace: Option<Namespace>,
+    /// The kubeconfig's context to use [default: the current one]
+    #[arg(long, value_name = "NAME")]
+    context: Option<String>,
 }
 
 impl Release {
     pub async fn run(self) -> anyhow::Result<()> {
-        let settings = Settings::find().await?;
+        let settings = Settings::find(self.context.as_deref()).await?;
         let (cluster, namespace) = (settings.connect()?, super::host_namespace(self.namespace.clone(), &settings)?);
         match self.check_removed(&cluster, &namespace).await {
             Err(objection) if self.dry_run => show(&format!("note: a real run would stop here: {objection:#}")),
@@ -63,7 +66,7 @@ impl Release {
                 |verbs: &[String]| ["list", "patch"].iter().all(|verb| verbs.iter().any(|own| own == verb));
             for (resource, _) in resources.into_iter().flatten().filter(|(_, verbs)| has_finalizers(verbs)) {
                 let query = Query { extent: Extent::Metadata, ..Query::all(&resource, "") };
-                let listed = cluster.list(&query, |object| object).await;
+                let listed = cluster.list(&query, |object| Ok(Some(object))).await;
                 let objects = listed
                     .inspect_err(|error| fail(&format!("list {}", resource.kind), error))
                     .into_iter()
@@ -94,7 +97,7 @@ impl Release {
 
     async fn check_removed(&self, cluster: &Cluster, namespace: &Namespace) -> anyhow::Result<()> {
         let (_, leases) = cluster
-            .list(&leases_in(namespace), |lease| lease)
+            .list(&leases_in(namespace), |lease| Ok(Some(lease)))
             .await
             .context("can't tell whether the plugin still runs")?;
         let is_meant = |unit: &UnitId| unit.plugin == self.plugin && (self.class.is_none() || unit.class == self.class);

@@ -36,6 +36,9 @@ pub struct Run {
     /// The host's own namespace, for its Leases [default: the pod's, else oarlock-system]
     #[arg(long, value_name = "NS")]
     namespace: Option<Namespace>,
+    /// The kubeconfig's context to use [default: the current one]
+    #[arg(long, value_name = "NAME")]
+    context: Option<String>,
     /// Where to serve /healthz, /readyz, /metrics and /status
     #[arg(long, value_name = "HOST:PORT", default_value = "127.0.0.1:9780")]
     admin_address: String,
@@ -79,7 +82,7 @@ impl Run {
 
         let tasks = Tasks::default();
         let plugins = source::follow(self.plugins.clone(), &tasks)?;
-        let settings = Settings::find().await?;
+        let settings = Settings::find(self.context.as_deref()).await?;
         let namespace = super::host_namespace(self.namespace, &settings)?;
         let listener = tokio::net::TcpListener::bind(&self.admin_address)
             .await

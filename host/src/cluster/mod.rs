@@ -40,9 +40,11 @@ pub struct Settings {
 
 impl Settings {
     /// Finds the cluster as kubectl does, or else from inside a pod.
-    pub async fn find() -> Result<Self, Error> {
-        match kube::Config::from_kubeconfig(&KubeConfigOptions::default()).await {
+    pub async fn find(context: Option<&str>) -> Result<Self, Error> {
+        let options = KubeConfigOptions { context: context.map(Into::into), ..KubeConfigOptions::default() };
+        match kube::Config::from_kubeconfig(&options).await {
             Ok(config) => Ok(Self { config, pod_namespace: None }),
+            Err(error) if context.is_some() => Err(Error::NoCluster(error)),
             Err(error) => {
                 let config = kube::Config::incluster().map_err(|_| Error::NoCluster(error))?;
                 Ok(Self { pod_namespace: Some(config.default_namespace.clone()), config })
@@ -136,8 +138,13 @@ impl Cluster {
     }
 }
 
+/// The innermost error, which is the one that says what happened to a connection.
+pub fn root_cause(error: &dyn std::error::Error) -> &dyn std::error::Error {
+    std::iter::successors(Some(error), |error| error.source()).last().unwrap_or(error)
+}
+
 fn unreachable(error: &dyn std::error::Error) -> CallError {
-    let cause = std::iter::successors(Some(error), |error| error.source()).last().unwrap_or(error);
+    let cause = root_cause(error);
     Reason::Unavailable.error(format!("no answer from the API server: {cause}"))
 }
 

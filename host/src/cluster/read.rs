@@ -99,16 +99,19 @@ impl Cluster {
         Ok(list.resources.into_iter().filter(|listed| !listed.name.contains('/')).map(resource).collect())
     }
 
-    /// The current objects, read in pages, and the version of that state. Each passes through `keep`.
+    /// The current objects, read in pages, and the version of that state. `keep` may replace or drop each
+    /// object, or end the list.
     pub async fn list(
         &self,
         query: &Query,
-        keep: impl Fn(Arc<Object>) -> Arc<Object>,
+        mut keep: impl FnMut(Arc<Object>) -> Result<Option<Arc<Object>>, CallError>,
     ) -> Result<(Version, Vec<Arc<Object>>), CallError> {
         let (mut objects, mut token) = (Vec::new(), String::new());
         loop {
             let (metadata, page) = self.page(query, &format!("limit={PAGE}&continue={}", encode(&token))).await?;
-            objects.extend(page.into_iter().map(&keep));
+            for object in page {
+                objects.extend(keep(object)?);
+            }
             if metadata.r#continue.is_empty() {
                 return Ok((metadata.resource_version, objects));
             }

@@ -57,3 +57,18 @@ impl Term {
         self.writes.wait().await;
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use std::time::Duration;
+
+    use super::*;
+
+    #[test]
+    fn a_term_admits_no_write_past_its_deadline_even_if_nobody_ends_it() {
+        let later = clock::now() + Duration::from_hours(1);
+        assert!(Term::new(later).admit().is_some());
+        let expired = Term::new(clock::now());
+        assert!(expired.admit().is_none() && !expired.extend(later) && expired.admit().is_none());
+    }
+}

@@ -41,12 +41,20 @@ pub fn read_manifest_text(path: &Path) -> Result<String, String> {
     String::from_utf8(bytes).map_err(|error| format!("the file is not UTF-8 text ({error}); save it as UTF-8"))
 }
 
-/// Reads the manifest of the file at `path`. An error names the place in the file, but not the file.
-pub fn parse_manifest(text: &str, path: &Path) -> Result<Manifest, String> {
+/// The Kubernetes objects in a YAML or JSON text.
+pub fn read_objects(text: &str) -> Result<Vec<serde_json::Value>, String> {
+    read_documents(text)
+}
+
+fn read_documents<T: serde::de::DeserializeOwned>(text: &str) -> Result<Vec<T>, String> {
     // As for kubectl, a string in quotes stays a string. Unlike there, so does `no`.
     let options = serde_saphyr::options! { strict_booleans: true, with_snippet: false };
-    let documents: Vec<Manifest> =
-        serde_saphyr::from_str_multiple_with_options(text, options).map_err(|error| explain(&error, text))?;
+    serde_saphyr::from_str_multiple_with_options(text, options).map_err(|error| explain(&error, text))
+}
+
+/// Reads the manifest of the file at `path`. An error names the place in the file, but not the file.
+pub fn parse_manifest(text: &str, path: &Path) -> Result<Manifest, String> {
+    let documents: Vec<Manifest> = read_documents(text)?;
     let manifest = match <[Manifest; 1]>::try_from(documents) {
         Ok([manifest]) => manifest,
         Err(none) if none.is_empty() => return Err("the file is empty; `oarlock add` writes a manifest".into()),

@@ -5,5 +5,5 @@ mod manifest_file;
 mod scan;
 
 pub use folder::follow;
-pub use manifest_file::{manifest_paths, parse_manifest, read_manifest_text, read_module};
+pub use manifest_file::{manifest_paths, parse_manifest, read_manifest_text, read_module, read_objects};
 pub use scan::{Found, Plugins, plugin_of, suggested_name};

@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use oarlock_core::access::Access;
+use oarlock_core::stash::Stash;
 use oarlock_core::text::printable;
 use tokio::sync::oneshot;
 use tokio::task::JoinSet;
@@ -38,23 +39,28 @@ pub async fn run(core: Arc<Core>, mut candidate: Candidate, mut stop: oneshot::R
     let mut progress = core.services.caches.progress();
     let mut leading: Option<Leading> = None;
     let (mut hindered, mut give_up_at) = (None, None);
+    let mut stashed_under = manifests.borrow().clone();
     let leaving = loop {
         let (program, newest) = (programs.borrow_and_update().clone(), manifests.borrow_and_update().clone());
         let standing = candidate.standing.borrow_and_update().clone();
+        if std::mem::replace(&mut stashed_under, newest.clone()) != newest {
+            // What is stashed may have come from something that is no longer granted.
+            *core.stash.lock() = Stash::default();
+        }
         let hindrance = program.hindrance(&newest);
         if let Some(reason) = hindrance.as_ref().filter(|_| hindrance != hindered).and_then(Hindrance::reason) {
             tracing::warn!("not running: {}", printable(reason));
         }
         // A host that can't work leaves the Lease to one that can. A leader gets a while to recover first.
-        give_up_at =
-            hindrance.as_ref().map(|_| give_up_at.unwrap_or(clock::now() + core.services.elections.timings.lease));
+        let is_caught_up = standing.term.as_ref().is_some_and(|term| program.catch_up_to(term.began));
+        let is_stuck = hindrance.is_some() || (!is_caught_up && program.lag().is_some());
+        give_up_at = is_stuck.then(|| give_up_at.unwrap_or(clock::now() + core.services.elections.timings.lease));
         let stands = give_up_at.is_none_or(|moment| standing.term.is_some() && clock::now() < moment);
         candidate.stand(stands.then_some(&program.claims));
         if leading.as_ref().map(|leading| &leading.gate.term) != standing.term.as_ref() {
             leading = standing.term.map(|term| Leading::new(Gate::new(term, core.services.cluster.clone())));
         }
         if let Some(leading) = &mut leading {
-            let is_caught_up = program.catch_up_to(leading.gate.term.began);
             if is_caught_up && hindrance.is_none() && program.claims.is_subset(&standing.cleared) {
                 leading.work_on(program, newest);
             } else {
@@ -108,14 +114,14 @@ async fn dispatch(core: &Arc<Core>, leading: Option<&mut Leading>) {
         let mut next_due = None;
         while reconciles.len() < program.blueprint.limits.workers {
             let mut state = ledger.lock();
-            let Some((key, memory)) = state.start(clock::now()) else {
+            let Some((key, memory, cause)) = state.start(clock::now()) else {
                 next_due = state.next_due();
                 break;
             };
             let span = tracing::error_span!("reconcile", key = %printable(&key.to_string()));
             let job =
                 Job { core: core.clone(), program: program.clone(), ledger: ledger.clone(), gate: gate.clone(), key };
-            reconciles.spawn(reconcile(job, memory).instrument(span));
+            reconciles.spawn(reconcile(job, memory, cause).instrument(span));
         }
         tokio::select! {
             Some(_) = reconciles.join_next() => {}

@@ -15,6 +15,7 @@ use std::sync::Arc;
 
 use oarlock_core::access::Access;
 use oarlock_core::names::UnitId;
+use oarlock_core::stash::Stash;
 use parking_lot::Mutex;
 use tokio::sync::{oneshot, watch};
 use tokio_util::task::TaskTracker;
@@ -29,6 +30,7 @@ use self::throttle::Throttle;
 use crate::cache::Caches;
 use crate::cluster::Cluster;
 use crate::leader::{Elections, Leaving, Standing};
+use crate::outbound::Outbound;
 use crate::tasks::{Task, Tasks};
 use crate::wasm::{CpuShare, Engine};
 
@@ -59,6 +61,8 @@ pub struct Core {
     /// Set while this host leads and its caches have caught up.
     ledger: Mutex<Option<Arc<SharedLedger>>>,
     reporter: Reporter,
+    outbound: Outbound,
+    stash: Mutex<Stash>,
     waiting_for_memory: TaskTracker,
     throttle: Throttle,
     cpu_share: CpuShare,
@@ -92,6 +96,8 @@ impl Unit {
             standing: candidate.standing.clone(),
             ledger: Mutex::default(),
             reporter: Reporter::default(),
+            outbound: Outbound::default(),
+            stash: Mutex::default(),
             waiting_for_memory: TaskTracker::new(),
             throttle: Throttle::default(),
             cpu_share: services.engine.cpu_share(),
@@ -112,7 +118,7 @@ impl Unit {
         });
     }
 
-    /// Closes the write gate at once. The returned task ends when the Lease is released.
+    /// Has the driver close the write gate. The returned task ends when the Lease is released.
     pub fn stop(self, leaving: Leaving) -> Task {
         _ = self.stop.send(leaving);
         self.driver

@@ -6,6 +6,7 @@ use std::sync::Arc;
 use oarlock_core::Moment;
 use oarlock_core::access::Access;
 use oarlock_core::blueprint::{Blueprint, Duty};
+use oarlock_core::call::{CallError, Reason};
 use oarlock_core::claims::Claims;
 use oarlock_core::descriptor::KindUse;
 use oarlock_core::filter::Filter;
@@ -86,6 +87,14 @@ impl Program {
 
     pub fn kind(&self, kind: &Kind) -> Option<Declared<'_>> {
         self.kinds().find(|declared| declared.usage.is(kind))
+    }
+
+    /// The kind, if the module declared this verb on it.
+    pub fn declared(&self, kind: &Kind, verb: Verb, subresource: &str) -> Result<Declared<'_>, CallError> {
+        let usage = self.blueprint.declared(kind, verb, subresource)?;
+        self.kinds()
+            .find(|declared| std::ptr::eq(declared.usage, usage))
+            .ok_or_else(|| Reason::Other.error("the kind has no cache"))
     }
 
     /// The kinds of children that the cluster serves.

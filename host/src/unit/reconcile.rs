@@ -6,10 +6,11 @@ use std::time::Duration;
 
 use futures::FutureExt as _;
 use oarlock_core::call::{CallError, Outcome, Reason};
-use oarlock_core::ledger::Memory;
+use oarlock_core::ledger::{Cause, Memory};
 use oarlock_core::names::Key;
 use oarlock_core::phase::{Phase, ReconcileRequest, Work};
 use oarlock_core::queue::{Ending, Lane};
+use oarlock_core::text::printable;
 use tracing::Instrument as _;
 
 use super::gate::Gate;
@@ -41,12 +42,12 @@ enum Failure {
     Stalled(String),
 }
 
-pub async fn reconcile(job: Job, memory: Memory) {
+pub async fn reconcile(job: Job, memory: Memory, cause: Cause) {
     let reservation = {
         let _waiting = job.core.waiting_for_memory.token();
         job.core.services.engine.reserve(&job.core.id, job.program.blueprint.limits.memory).await
     };
-    let work = job.core.cpu_share.run(run(job.clone(), memory.clone(), reservation).in_current_span());
+    let work = job.core.cpu_share.run(run(job.clone(), memory.clone(), cause, reservation).in_current_span());
     let conflicts = memory.conflicts;
     let (ending, mut memory) = AssertUnwindSafe(work).catch_unwind().await.unwrap_or_else(|_| {
         tracing::error!("the host panicked in this reconcile, which will be retried");
@@ -64,7 +65,7 @@ pub async fn reconcile(job: Job, memory: Memory) {
     }
 }
 
-async fn run(job: Job, memory: Memory, reservation: Reservation) -> (Ending, Memory) {
+async fn run(job: Job, memory: Memory, cause: Cause, reservation: Reservation) -> (Ending, Memory) {
     let (earlier, conflicts, began) = (memory.held.clone(), memory.conflicts, clock::now());
     let Some(pass) = Pass::begin(job, memory) else { return (Ending::Gone, Memory::default()) };
     let pass = Arc::new(pass);
@@ -86,22 +87,28 @@ async fn run(job: Job, memory: Memory, reservation: Reservation) -> (Ending, Mem
         Ok(Some(delay)) => (Ending::Again(delay), "again"),
         Err(failure) => report(&pass, failure, conflicts),
     };
-    tracing::debug!(?work, result = label, "reconciled");
+    let took = clock::now().saturating_sub(began);
+    tracing::debug!(
+        target: "reconciled",
+        phase = if let Work::Run(phase) = work { phase.name() } else { Phase::LetGo.name() },
+        why = printable(&cause.to_string()), result = label, wrote = pass.written(), took = format!("{took:.1?}"),
+        "reconciled",
+    );
     let Job { core, key, ledger, .. } = &pass.job;
     core.stats.reconciles.lock().entry((key.controller.clone(), label)).or_default().inc();
-    core.stats.seconds.observe(clock::now().saturating_sub(began).as_secs_f64());
+    core.stats.seconds.observe(took.as_secs_f64());
 
     let succeeded = matches!(ending, Ending::Done | Ending::Again(_));
-    match (work, ending) {
-        (Work::Run(Phase::Apply), _) => (ending, pass.memory(uid, succeeded)),
-        // The successor's apply takes over the children that it wants, and prunes the rest.
+    let held = work.held_after(ending == Ending::Done, uid, held);
+    let ending = match (work, ending) {
         (Work::LetGoOfPredecessor, Ending::Done) => {
             ledger.lock().push(key, Lane::Fresh, clock::now());
-            (ending, pass.memory(uid, succeeded))
+            ending
         }
-        (_, Ending::Done) => (Ending::Gone, pass.memory(None, succeeded)),
-        _ => (ending, pass.memory(held, succeeded)),
-    }
+        (Work::Run(Phase::Finalize | Phase::LetGo), Ending::Done) => Ending::Gone,
+        _ => ending,
+    };
+    (ending, pass.memory(held, succeeded))
 }
 
 /// Returns the delay after which the module wants to run again, if it does.
@@ -129,16 +136,7 @@ async fn call_module(
 ) -> Result<Option<Duration>, Failure> {
     let Job { program, key, .. } = &pass.job;
     let Program { module, blueprint, .. } = &**program;
-    let request = ReconcileRequest {
-        controller: &key.controller,
-        namespace: &key.id.namespace,
-        name: &key.id.name,
-        uid,
-        class: blueprint.id.class.as_ref(),
-        config: &blueprint.config,
-        phase,
-    };
-    let request = serde_json::to_string(&request).map_err(|error| Failure::Retry(error.to_string()))?;
+    let request = ReconcileRequest::text(blueprint, key, uid, phase);
     pass.enter(phase);
     match module.reconcile(request, object, pass.clone(), reservation, blueprint.limits.timeout).await {
         Ok(Outcome::Done) => Ok(None),

@@ -8,7 +8,7 @@ use oarlock_core::kind::Kind;
 use oarlock_core::names::{Fingerprint, Key, UnitId};
 use oarlock_core::object::Object;
 use oarlock_core::rate::Rate;
-use oarlock_core::text::{printable, shorten};
+use oarlock_core::text::{line, shorten};
 use oarlock_core::write::Request;
 use parking_lot::Mutex;
 use serde_json::json;
@@ -54,9 +54,8 @@ impl Reporter {
     /// The request that records `event`, unless it is a repeat or one too many.
     pub fn event(&self, unit: &UnitId, key: &Key, instance: &str, event: &Notice) -> Option<Request> {
         let Notice { is_warning, reason, note, kind, regarding } = *event;
-        let clean = |text: &str, most| shorten(&printable(&shorten(text, most)), most).into_owned();
         let (reason, note) =
-            (clean(if reason.is_empty() { "Unknown" } else { reason }, MOST_WORD), clean(note, MOST_NOTE));
+            (line(if reason.is_empty() { "Unknown" } else { reason }, MOST_WORD), line(note, MOST_NOTE));
         let (now, fingerprint) = (clock::now(), Fingerprint::of([&regarding.uid, reason.as_str(), note.as_str()]));
         {
             let (rate, recent) = &mut *self.events.lock();

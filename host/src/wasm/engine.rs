@@ -102,6 +102,7 @@ impl Engine {
         let mut linker = Linker::new(&runtime);
         // Language runtimes import all of WASI whether they use it or not. The sandbox grants none of it.
         wasmtime_wasi::p2::add_to_linker_async(&mut linker)?;
+        super::http::link(&mut linker)?;
         bindings::Module::add_to_linker::<_, HasSelf<_>>(&mut linker, |sandbox| sandbox)?;
         Ok(Self {
             epochs: Epochs::start(&runtime, tasks).context("can't start the epoch thread")?,

@@ -1,13 +1,17 @@
 //! What a module may call, translated from the generated bindings.
 
+use std::time::Duration;
+
+use bytes::Bytes;
 use oarlock_core::call::{CallError, Deletion, Reason, Target};
 use oarlock_core::kind::Kind;
 use oarlock_core::text::{printable, shorten};
 use oarlock_core::write::Operation;
 use tracing::Level;
 
-use super::bindings::oarlock::reconcile::{cluster, report};
+use super::bindings::oarlock::reconcile::{cluster, report, stash};
 use super::sandbox::Sandbox;
+use crate::outbound::HttpError;
 
 /// The host's side of `wit/reconcile.wit`. Bodies and options are JSON that nobody has checked yet.
 #[async_trait::async_trait]
@@ -18,6 +22,10 @@ pub trait Imports: Send + Sync {
     -> Result<String, CallError>;
     async fn delete(&self, target: Target, options: &str) -> Result<Deletion, CallError>;
     fn keep_child(&self, target: Target, options: &str) -> Result<(), CallError>;
+    async fn http(&self, request: http::Request<Bytes>) -> Result<http::Response<Bytes>, HttpError>;
+    fn recall(&self, key: &str) -> Option<Vec<u8>>;
+    fn stash(&self, key: &str, value: &[u8], lifetime: Duration, options: &str) -> Result<(), CallError>;
+    fn unstash(&self, key: &str);
     fn log(&self, level: Level, message: &str);
     fn event(&self, is_warning: bool, reason: &str, note: &str, regarding: Option<Target>, options: &str);
 }
@@ -26,7 +34,7 @@ pub trait Imports: Send + Sync {
 pub struct NoCluster;
 
 fn no_cluster<T>() -> Result<T, CallError> {
-    Err(Reason::Forbidden.error("describe can't reach the cluster"))
+    Err(Reason::Forbidden.error("describe can make no calls"))
 }
 
 #[async_trait::async_trait]
@@ -50,6 +58,20 @@ impl Imports for NoCluster {
     fn keep_child(&self, _: Target, _: &str) -> Result<(), CallError> {
         no_cluster()
     }
+
+    async fn http(&self, _: http::Request<Bytes>) -> Result<http::Response<Bytes>, HttpError> {
+        Err(HttpError::Denied("describe has no network".into()))
+    }
+
+    fn recall(&self, _: &str) -> Option<Vec<u8>> {
+        None
+    }
+
+    fn stash(&self, _: &str, _: &[u8], _: Duration, _: &str) -> Result<(), CallError> {
+        no_cluster()
+    }
+
+    fn unstash(&self, _: &str) {}
 
     fn log(&self, _: Level, message: &str) {
         tracing::debug!(target: "plugin", "describe: {}", printable(&shorten(message, 1024)));
@@ -135,6 +157,20 @@ impl cluster::Host for Sandbox {
 
     async fn keep_child(&mut self, target: cluster::Target, options: String) -> Reply<()> {
         Ok(self.imports.keep_child(target.into(), &options)?)
+    }
+}
+
+impl stash::Host for Sandbox {
+    async fn get(&mut self, key: String) -> Option<Vec<u8>> {
+        self.imports.recall(&key)
+    }
+
+    async fn set(&mut self, key: String, value: Vec<u8>, lifetime: u64, options: String) -> Reply<()> {
+        Ok(self.imports.stash(&key, &value, Duration::from_millis(lifetime), &options)?)
+    }
+
+    async fn delete(&mut self, key: String) {
+        self.imports.unstash(&key);
     }
 }
 

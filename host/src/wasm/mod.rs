@@ -5,6 +5,7 @@ mod cpu;
 mod engine;
 mod epoch;
 mod fault;
+mod http;
 mod imports;
 mod memory;
 mod module;

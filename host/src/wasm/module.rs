@@ -143,9 +143,12 @@ mod tests {
         // The later host has nothing at 0.1.0. Its `log` tells that the module's call reached it.
         let mut linker = Linker::new(&runtime);
         wasmtime_wasi::p2::add_to_linker_async(&mut linker).unwrap();
+        wasmtime_wasi_http::p2::add_only_http_to_linker_async(&mut linker).unwrap();
         let (called, calls) = std::sync::mpsc::channel();
         let cluster = ["get", "list", "create", "update", "apply", "patch", "delete", "keep-child", "gained"];
-        for (interface, functions) in [("cluster", &cluster[..]), ("report", &["log", "event"])] {
+        for (interface, functions) in
+            [("cluster", &cluster[..]), ("report", &["log", "event"]), ("stash", &["get", "set", "delete"])]
+        {
             let mut instance = linker.instance(&format!("oarlock:reconcile/{interface}@0.1.1")).unwrap();
             for &function in functions {
                 let called = called.clone();

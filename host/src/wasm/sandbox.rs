@@ -7,13 +7,16 @@ use oarlock_core::write::MOST_BODY;
 use wasmtime::component::ResourceTable;
 use wasmtime::{ResourceLimiter, Store};
 use wasmtime_wasi::{WasiCtx, WasiCtxView, WasiView};
+use wasmtime_wasi_http::{WasiHttpCtx, WasiHttpCtxView, WasiHttpView};
 
 use super::Imports;
+use super::http::Http;
 use super::output::Output;
 
 pub const MOST_MEMORIES: u32 = 2;
 pub const MOST_TABLES: u32 = 8;
 pub const MOST_TABLE_ELEMENTS: usize = 100_000;
+const MOST_HEADERS: usize = 32 << 10;
 const MOST_HANDLES: usize = 1024;
 /// The most that one call may hand the host. Above the limit on a body, so that a large body gets a typed error.
 pub const MOST_CALL: Size = Size(MOST_BODY as u64 + (1 << 20));
@@ -24,6 +27,7 @@ pub struct Sandbox {
     pub stderr: Output,
     pub memory: MemoryLimit,
     wasi: WasiCtx,
+    http: (WasiHttpCtx, Http),
     handles: ResourceTable,
 }
 
@@ -45,8 +49,10 @@ impl Sandbox {
             .build();
         let mut handles = ResourceTable::new();
         handles.set_max_capacity(MOST_HANDLES);
+        let mut http = (WasiHttpCtx::new(), Http::new(imports.clone()));
+        http.0.set_field_size_limit(MOST_HEADERS);
         let memory = MemoryLimit { limit, was_hit: false, used: 0 };
-        let mut store = Store::new(runtime, Self { imports, stdout, stderr, memory, wasi, handles });
+        let mut store = Store::new(runtime, Self { imports, stdout, stderr, memory, wasi, http, handles });
         store.limiter(|sandbox| &mut sandbox.memory);
         store.set_hostcall_fuel(MOST_CALL.as_usize());
         store.set_max_component_handles(MOST_HANDLES);
@@ -59,6 +65,12 @@ impl Sandbox {
 impl WasiView for Sandbox {
     fn ctx(&mut self) -> WasiCtxView<'_> {
         WasiCtxView { ctx: &mut self.wasi, table: &mut self.handles }
+    }
+}
+
+impl WasiHttpView for Sandbox {
+    fn http(&mut self) -> WasiHttpCtxView<'_> {
+        WasiHttpCtxView { ctx: &mut self.http.0, hooks: &mut self.http.1, table: &mut self.handles }
     }
 }
 

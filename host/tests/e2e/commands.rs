@@ -82,3 +82,64 @@ fn run_says_why_it_cant_start() {
     ];
     insta::assert_snapshot!(transcript(&folder(), &commands));
 }
+
+#[test]
+fn new_build_and_dev_say_what_is_in_their_way() {
+    let folder = folder();
+    std::fs::create_dir_all(folder.path().join("taken/src")).unwrap();
+    insta::assert_snapshot!(transcript(
+        &folder,
+        &["new taken", "new 9lives", "build", "dev", "inspect --crds ingress_routes.wasm"]
+    ));
+}
+
+#[test]
+fn build_says_how_to_get_a_missing_wasm_target() {
+    let folder = folder();
+    assert!(oarlock(folder.path(), None, &["new", "hello"]).0);
+    // A compiler whose libraries lie in an empty folder.
+    let rustc = folder.path().join("rustc");
+    std::fs::write(&rustc, "#!/bin/sh\necho /nowhere\n").unwrap();
+    std::fs::set_permissions(&rustc, std::os::unix::fs::PermissionsExt::from_mode(0o755)).unwrap();
+    let path = format!("{}:{}", folder.path().display(), std::env::var("PATH").unwrap());
+    let mut build = std::process::Command::new(env!("CARGO_BIN_EXE_oarlock"));
+    let output = build.arg("build").current_dir(folder.path().join("hello")).env("PATH", path).output().unwrap();
+    assert!(String::from_utf8_lossy(&output.stderr).ends_with("run: rustup target add wasm32-wasip2\n"), "{output:?}");
+}
+
+#[test]
+fn completions_know_the_commands() {
+    for shell in ["bash", "zsh", "fish"] {
+        let (succeeded, script) = oarlock("/".as_ref(), None, &["completions", shell]);
+        assert!(succeeded && script.contains("admin-address"), "{shell}");
+    }
+}
+
+#[test]
+fn the_command_line_reference_is_what_help_prints() {
+    let help = |words: &[&str]| {
+        oarlock("/".as_ref(), None, &[words, &["--help"]].concat())
+            .1
+            .lines()
+            .map(str::trim_end)
+            .collect::<Vec<_>>()
+            .join("\n")
+    };
+    let overview = help(&[]);
+    let listed = overview.lines().skip_while(|line| *line != "Commands:").skip(1).take_while(|line| !line.is_empty());
+    let commands = listed
+        .filter(|line| !line.starts_with("   "))
+        .filter_map(|line| line.split_whitespace().next())
+        .filter(|name| *name != "help");
+    let sections: Vec<String> =
+        commands.map(|name| format!("## oarlock {name}\n\n```text\n{}\n```\n", help(&[name]))).collect();
+    let page = format!("# The command line\n\nThis page is generated from `--help`.\n\n{}", sections.join("\n"));
+    if std::env::var_os("UPDATE_GENERATED").is_some() {
+        std::fs::write(in_checkout("docs/cli.md"), &page).unwrap();
+    }
+    assert_eq!(
+        std::fs::read_to_string(in_checkout("docs/cli.md")).unwrap(),
+        page,
+        "run with UPDATE_GENERATED=1 to accept this"
+    );
+}

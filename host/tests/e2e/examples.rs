@@ -105,3 +105,137 @@ async fn a_policy_deleted_while_no_host_runs_is_released() {
     let _host = world.host().await;
     becomes!((claim(&world).await, world.names(BINDING).await), (Value::Null, vec![]));
 }
+
+#[tokio::test]
+async fn a_foo_keeps_its_deployment_and_never_takes_over_another() {
+    const FOO: Kind = kind("samplecontroller.k8s.io/v1alpha1", "Foo", "foos");
+    let folder =
+        std::env::var_os("OARLOCK_TEST_DATA").map(|data| std::path::Path::new(&data).join("sample-controller"));
+    if !World::can(folder.is_some(), "OARLOCK_TEST_DATA, with sample-controller's files") {
+        return;
+    }
+    let read = |file| {
+        serde_saphyr::from_str::<Value>(&std::fs::read_to_string(folder.as_ref().unwrap().join(file)).unwrap()).unwrap()
+    };
+    let world = World::new().await;
+    world.install(&read("crd-status-subresource.yaml")).await;
+    world.plugin("sample-controller", "sample-controller", World::example_spec("sample-controller"));
+    let _host = world.host().await;
+    let available = async |foo| world.get(FOO, foo).await["status"]["availableReplicas"].clone();
+    let replicas = async |name| world.get(DEPLOYMENT, name).await["spec"]["replicas"].clone();
+
+    world.create(FOO, "example-foo", read("example-foo.yaml")).await;
+    becomes!([replicas("example-foo").await, available("example-foo").await], [1, 0]);
+    world
+        .patch(
+            DEPLOYMENT,
+            "example-foo/status",
+            json!({"status": {"replicas": 1, "readyReplicas": 1, "availableReplicas": 1}}),
+        )
+        .await;
+    becomes!(available("example-foo").await, 1);
+    world.patch(FOO, "example-foo", json!({"spec": {"replicas": 3}})).await;
+    becomes!(replicas("example-foo").await, 3);
+    world.patch(DEPLOYMENT, "example-foo", json!({"spec": {"replicas": 9}})).await;
+    becomes!(replicas("example-foo").await, 3);
+
+    let theirs = world.create(DEPLOYMENT, "theirs", deployment("theirs")).await;
+    world.create(FOO, "greedy", json!({"spec": {"deploymentName": "theirs", "replicas": 5}})).await;
+    eventually!(world.notes().await.concat().contains("theirs already exists and is not this key's child"));
+    assert_eq!(world.get(DEPLOYMENT, "theirs").await, theirs);
+    world.delete(DEPLOYMENT, "theirs").await;
+    becomes!(replicas("theirs").await, 5);
+}
+
+#[derive(Default)]
+struct Directory {
+    token: u32,
+    is_down: bool,
+    entries: std::collections::BTreeMap<String, Value>,
+}
+
+impl Directory {
+    fn respond(&mut self, request: &http::Request<bytes::Bytes>) -> http::Response<bytes::Bytes> {
+        let (path, body) = (request.uri().path(), serde_json::from_slice::<Value>(request.body()).unwrap_or_default());
+        let token = format!("token-{}", self.token);
+        let is_known =
+            request.headers().get("authorization").is_some_and(|header| *header == format!("Bearer {token}"));
+        match request.method().as_str() {
+            _ if self.is_down => answer(503, ""),
+            "POST" if path == "/login" && body["password"] == "open sesame" => {
+                answer(200, json!({"token": token, "seconds": 600}).to_string())
+            }
+            "PUT" if is_known => answer(if self.entries.insert(path.into(), body).is_some() { 200 } else { 201 }, ""),
+            "DELETE" if is_known => answer(if self.entries.remove(path).is_some() { 200 } else { 404 }, ""),
+            _ => answer(401, ""),
+        }
+    }
+}
+
+#[tokio::test]
+async fn the_registrar_logs_in_once_and_holds_a_deletion_until_the_entry_is_removed() {
+    let world = World::new().await;
+    let directory = std::sync::Arc::new(parking_lot::Mutex::new(Directory::default()));
+    let service = Service::start("https", {
+        let directory = directory.clone();
+        move |request| directory.lock().respond(request)
+    })
+    .await;
+    world.create(SECRET, "directory", json!({"stringData": {"password": "open sesame"}})).await;
+    world.create(NAMESPACE, &world.system().namespace, json!({})).await;
+    world.system().create(CONFIG_MAP, "directory-ca", json!({"data": {"ca.crt": service.certificate}})).await;
+    let spec = World::example_spec("registrar").to_string().replace("https://directory.example.com", &service.origin);
+    world.plugin("registrar", "registrar", serde_json::from_str(&spec.replace("default", &world.namespace)).unwrap());
+    let _host = world.host().await;
+    let logins = || service.requests().iter().filter(|request| *request == "POST /login").count();
+
+    for name in ["a", "b"] {
+        let body =
+            json!({"metadata": {"labels": {"examples.oarlock.dev/register": ""}}, "spec": {"ports": [{"port": 80}]}});
+        let address = world.create(SERVICE, name, body).await["spec"]["clusterIP"].take();
+        let path = format!("/services/{}/{name}", world.namespace);
+        becomes!(directory.lock().entries.get(&path).cloned(), Some(json!({"address": address})));
+    }
+    assert_eq!(logins(), 1);
+
+    directory.lock().token += 1;
+    world.patch(SERVICE, "a", json!({"metadata": {"labels": null}})).await;
+    becomes!((directory.lock().entries.len(), logins()), (1, 2));
+
+    directory.lock().is_down = true;
+    world.delete(SERVICE, "b").await;
+    eventually!(world.notes().await.concat().contains("the service answered 503"));
+    assert!(world.has(SERVICE, "b").await);
+    directory.lock().is_down = false;
+    becomes!(world.names(SERVICE).await, ["a"]);
+    assert!(directory.lock().entries.is_empty());
+}
+
+#[tokio::test]
+async fn a_module_written_in_python_runs_on_the_same_host() {
+    if !World::can(
+        in_checkout("target/plugins/python-templates.wasm").exists(),
+        "python3, with which `make` builds the module",
+    ) {
+        return;
+    }
+    // Compiling 18 MB takes the debug host a while.
+    let world = World::undisturbed().await;
+    let grants = json!([{"apiGroups": [""], "resources": ["configmaps"], "verbs": ["get", "list", "watch", "create", "patch", "delete"]}]);
+    world.plugin("templates", "python-templates", json!({"grants": grants}));
+    let host = world.host().await;
+    assert_eq!(host.error("templates").await, "");
+    world
+        .create(
+            CONFIG_MAP,
+            "page",
+            json!({"metadata": {"labels": {"examples.oarlock.dev/values": "values"}}, "data": {"v": "Hello, $v!"}}),
+        )
+        .await;
+    becomes!(world.notes().await, ["the ConfigMap values has no value 'v'"]);
+    world.set("values", "wörld").await;
+    becomes!(world.value("page-rendered").await, "Hello, wörld!");
+    becomes!(host.said("rendered 1 keys").len(), 1);
+    world.patch(CONFIG_MAP, "page", json!({"metadata": {"labels": null}})).await;
+    becomes!(world.value("page-rendered").await, Value::Null);
+}

@@ -1,6 +1,7 @@
 use oarlock_core::budget::Budget;
 use oarlock_core::names::UnitId;
 use oarlock_core::rate::Rate;
+use oarlock_core::stash::{MOST_BYTES, MOST_ENTRY, Stash};
 use proptest::prelude::*;
 
 use crate::fixtures::{ms, seeded};
@@ -46,5 +47,25 @@ proptest! {
             admitted += u64::from(rate.admit(ms(now)));
         }
         prop_assert!((5.max(now / 100)..=5 + now / 100).contains(&admitted));
+    }
+}
+
+proptest! {
+    #![proptest_config(ProptestConfig { cases: 32, ..seeded() })]
+
+    #[test]
+    fn a_stash_stays_within_its_size_and_gives_only_the_newest_unexpired_value(steps in prop::collection::vec((0..40_u8, 0..70_000_usize, 0..400_u64), 0..100)) {
+        let (mut stash, mut model) = (Stash::default(), std::collections::HashMap::new());
+        for (now, (key, size, lifetime)) in (0..).zip(steps) {
+            let (key, value) = (key.to_string(), vec![7; size]);
+            let stored = stash.set(&key, value.clone(), ms(lifetime), ms(now)).is_ok();
+            prop_assert_eq!(stored, key.len() + size <= MOST_ENTRY);
+            if stored {
+                prop_assert_eq!(stash.get(&key, ms(now)).is_some(), lifetime > 0);
+                model.insert(key, (size, now + lifetime));
+            }
+            prop_assert!(stash.bytes() <= MOST_BYTES);
+            prop_assert!(model.iter().all(|(key, (size, expiry))| stash.get(key, ms(now)).is_none_or(|it| it.len() == *size && now < *expiry)));
+        }
     }
 }

@@ -52,7 +52,7 @@ proptest! {
     #[test]
     fn a_name_can_never_leave_its_path_segment(namespace in "(ns|[a./%]{0,3})", name in "[a./%?#& \\\\é]{1,6}") {
         let resource = Resource { kind: kind(), plural: "configmaps".into(), namespaced: true };
-        if let Ok(id) = (Target { kind: kind(), namespace: Some(namespace), name }).id(&resource, &Id::default()) {
+        if let Ok(id) = (Target { kind: kind(), namespace: Some(namespace), name }).id(&resource, &Id::default(), false) {
             let path = resource.object_path(&id, "");
             let segments: Vec<&str> = path.split('/').collect();
             prop_assert_eq!((segments.len(), segments[5]), (7, "configmaps"));
@@ -74,6 +74,7 @@ proptest! {
         redactor.learn(&json!({"data": data}));
         for value in &values {
             let text = format!("<{value}|{value:?}|{}|{:?}|{}>", json!(value), value.as_bytes(), BASE64_STANDARD.encode(value));
+            let text = format!("{text}{:#?}{}", value.as_bytes(), json!(value.as_bytes()));
             let rest = redactor.redact(&text).replace("[secret]", "");
             prop_assert!(!rest.contains(char::is_alphanumeric), "{}", rest);
         }
@@ -109,4 +110,40 @@ fn plurals_follow_english() {
     let plurals =
         ["Ingress", "Policy", "Gateway", "Endpoints", "Pod"].map(|kind| Kind::new("v1", kind).likely_plural());
     assert_eq!(plurals, ["ingresses", "policies", "gateways", "endpoints", "pods"]);
+}
+
+#[test]
+fn an_origin_is_exactly_a_scheme_a_host_and_a_port() {
+    let origin = |text: &str| text.parse::<oarlock_core::network::Origin>().map(|origin| origin.to_string()).ok();
+    for text in ["https://a.example", "https://A.Example:443/", "HTTPS://a.example"] {
+        assert_eq!(origin(text).unwrap(), "https://a.example:443");
+    }
+    assert_eq!(origin("http://[::1]:8080").unwrap(), "http://[::1]:8080");
+    let bad = [
+        "a.example",
+        "ftp://a.example",
+        "https://*.example",
+        "https://a.example/v1",
+        "https://a.example@b.example",
+        "https://a.example:99999",
+    ];
+    assert_eq!(bad.map(origin), [const { None }; 6]);
+}
+
+#[test]
+fn a_text_that_would_take_too_long_to_check_is_withheld() {
+    let lines: Vec<String> = (0..5000).map(|n| format!("{n:020}")).collect();
+    let mut redactor = Redactor::default();
+    redactor.learn_bytes(lines.join("\n").as_bytes());
+    assert_eq!(redactor.redact(&format!("a {} b", lines[7])), "a [secret] b");
+    assert!(redactor.redact(&"0".repeat(1 << 20)).starts_with("[withheld"));
+    redactor.learn_bytes(&vec![0; 16 << 20]);
+    assert!(redactor.redact("anything").starts_with("[withheld"));
+}
+
+#[test]
+fn a_body_of_too_many_parts_is_refused_before_it_is_parsed() {
+    let parse = |item: &str, count| oarlock_core::write::parse_body(&format!("[{}0]", item.repeat(count))).is_ok();
+    assert!(parse(r#"{"":0},"#, 20_000) && parse(r#""{[\",,,","#, 100_000));
+    assert!(!parse(r#"{"":0},"#, 60_000) && !parse("0,", 600_000));
 }

@@ -81,7 +81,7 @@ proptest! {
             }
         }
         ledger.finish(&writer, Ending::Done, Memory::default(), 0, ms(0));
-        let woken: Vec<Key> = std::iter::from_fn(|| ledger.start(ms(0))).map(|(key, _)| key).collect();
+        let woken: Vec<Key> = std::iter::from_fn(|| ledger.start(ms(0))).map(|(key, ..)| key).collect();
         prop_assert_eq!(woken.contains(&writer), changes.iter().any(|(is_own, is_deletion)| !is_own || *is_deletion));
         prop_assert_eq!(woken.contains(&reader), !changes.is_empty());
     }

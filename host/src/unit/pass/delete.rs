@@ -3,7 +3,7 @@
 use oarlock_core::call::{CallError, DeleteOptions, Deletion};
 use oarlock_core::names::Fingerprint;
 use oarlock_core::object::Extent;
-use oarlock_core::pin::{Footing, Terms};
+use oarlock_core::pin::Footing;
 use oarlock_core::write::Request;
 
 use super::write::ATTEMPTS;
@@ -15,8 +15,7 @@ impl Pass {
         subject: &Subject<'_>,
         options: &DeleteOptions,
     ) -> Result<Deletion, CallError> {
-        let terms =
-            Terms { unpinned: options.unpinned, uid: options.uid.clone(), version: options.resource_version.clone() };
+        let terms = options.terms();
         let mut current = self.current(subject, Extent::Metadata).await?;
         for _ in 0..ATTEMPTS {
             let footing = self.footing(subject, &terms, current.as_deref());
@@ -40,6 +39,7 @@ impl Pass {
                 current = self.moved_on(subject, Some(&object), error).await?;
                 continue;
             }
+            self.note_write(|| format!("the deletion of {} {}", subject.kind().kind, subject.id));
             // The reply may be a Status with no version, or an object that is already gone.
             let remains = self.look_after_write(subject).await?.filter(|now| now.uid == object.uid);
             self.saw(subject.kind(), &subject.id, remains.clone());

@@ -1,12 +1,16 @@
 //! The one entrance for a module's calls.
 
+use std::time::Duration;
+
+use bytes::Bytes;
 use oarlock_core::call::{CallError, Deletion, NoOptions, Reason, Target, options};
 use oarlock_core::grants::Verb;
 use oarlock_core::kind::Kind;
-use oarlock_core::write::{Operation, parse_body};
+use oarlock_core::write::Operation;
 use tracing::Level;
 
 use super::Pass;
+use crate::outbound::HttpError;
 use crate::wasm::Imports;
 
 /// Bounds what the host remembers for one reconcile.
@@ -41,11 +45,11 @@ impl Imports for Pass {
     }
 
     async fn list(&self, kind: Kind, json: &str) -> Result<Vec<String>, CallError> {
-        self.call(self.list_objects(&kind, options(json)?)).await
+        self.call(self.list_objects(&kind, &options(json)?)).await
     }
 
     async fn write(&self, operation: Operation, target: Target, body: &str, json: &str) -> Result<String, CallError> {
-        self.call(self.write_object(operation, &target, parse_body(body)?, &options(json)?)).await
+        self.call(self.write_object(operation, &target, body, &options(json)?)).await
     }
 
     async fn delete(&self, target: Target, json: &str) -> Result<Deletion, CallError> {
@@ -58,6 +62,25 @@ impl Imports for Pass {
         let subject = self.subject(&target, Verb::Get, "")?;
         self.watch_object(&subject);
         self.keep(&subject)
+    }
+
+    async fn http(&self, request: http::Request<Bytes>) -> Result<http::Response<Bytes>, HttpError> {
+        self.count_call().map_err(|error| HttpError::Failed(error.message))?;
+        self.send_http(request).await
+    }
+
+    fn recall(&self, key: &str) -> Option<Vec<u8>> {
+        self.stash_get(key)
+    }
+
+    fn stash(&self, key: &str, value: &[u8], lifetime: Duration, json: &str) -> Result<(), CallError> {
+        self.count_call()?;
+        options::<NoOptions>(json)?;
+        self.stash_set(key, value, lifetime)
+    }
+
+    fn unstash(&self, key: &str) {
+        self.job.core.stash.lock().delete(key);
     }
 
     fn log(&self, level: Level, message: &str) {

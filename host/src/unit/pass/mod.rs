@@ -3,6 +3,7 @@
 mod child;
 mod delete;
 mod imports;
+mod outside;
 mod permit;
 mod read;
 mod report;
@@ -12,6 +13,7 @@ mod write;
 use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 
+use oarlock_core::Moment;
 use oarlock_core::blueprint::Duty;
 use oarlock_core::grants::Verb;
 use oarlock_core::kind::{Kind, Resource};
@@ -25,6 +27,7 @@ use parking_lot::Mutex;
 
 use super::program::Declared;
 use super::reconcile::Job;
+use crate::clock;
 
 /// Keeps a key that fails for ever, with new writes each time, from growing.
 const MOST_CARRIED_RECEIPTS: usize = 1000;
@@ -40,12 +43,18 @@ pub struct Pass {
 #[derive(Default)]
 struct Notes {
     phase: Option<Phase>,
+    /// When the module's time is up.
+    deadline: Moment,
     seen: Sightings,
     /// The children to spare from pruning, by their kind at any version.
     kept: HashSet<(String, Id)>,
     receipts: HashSet<Fingerprint>,
     sent: HashSet<Fingerprint>,
     writes: u32,
+    /// The first few writes, in words, if anyone will read them.
+    written: Vec<String>,
+    /// The bytes of all HTTP responses.
+    received: usize,
     calls: u32,
     /// The newest conflict that the module was told of, and whether it has made no call since.
     conflict: Option<(String, bool)>,
@@ -98,7 +107,8 @@ impl Pass {
     }
 
     pub fn enter(&self, phase: Phase) {
-        self.notes.lock().phase = Some(phase);
+        let mut notes = self.notes.lock();
+        (notes.phase, notes.deadline) = (Some(phase), clock::now() + self.job.program.blueprint.limits.timeout);
     }
 
     /// Whether the module's failure is a conflict that it passed on, and not one that it had dealt with.

@@ -6,7 +6,6 @@ use oarlock_core::access::Access;
 use oarlock_core::call::{CallError, Reason, Target};
 use oarlock_core::grants::Verb;
 use oarlock_core::kind::{Kind, Resource};
-use oarlock_core::text::shorten;
 
 use super::{Pass, Subject};
 use crate::cache::Condition;
@@ -26,24 +25,15 @@ impl Pass {
         verb: Verb,
         subresource: &str,
     ) -> Result<(Declared<'_>, Arc<Resource>), CallError> {
-        let declared = self.job.program.kind(kind).filter(|declared| declared.usage.declares(verb, subresource));
-        let declared = declared.ok_or_else(|| {
-            let part =
-                if subresource.is_empty() { String::new() } else { format!("the subresource {subresource:?} of ") };
-            let message =
-                format!("the module did not declare the verb {verb} on {part}{kind}; add it to the module's describe");
-            Reason::Forbidden.error(shorten(&message, 500))
-        })?;
+        let declared = self.job.program.declared(kind, verb, subresource)?;
         Ok((declared, served(declared)?))
     }
 
     /// The object that a module's call names, if the call is declared and granted.
     pub(super) fn subject(&self, target: &Target, verb: Verb, subresource: &str) -> Result<Subject<'_>, CallError> {
         let (declared, resource) = self.declared(&target.kind, verb, subresource)?;
-        let subject = Subject { id: target.id(&resource, &self.job.key.id)?, declared, resource };
-        if subject.id.name.is_empty() && (verb != Verb::Create || !subresource.is_empty()) {
-            return Err(Reason::Invalid.error(format!("the {} has no name", target.kind.kind)));
-        }
+        let id = target.id(&resource, &self.job.key.id, verb == Verb::Create && subresource.is_empty())?;
+        let subject = Subject { declared, resource, id };
         self.permit(&subject, verb, subresource)?;
         Ok(subject)
     }

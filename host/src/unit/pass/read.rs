@@ -2,11 +2,10 @@
 
 use std::sync::Arc;
 
-use oarlock_core::call::{CallError, GetOptions, ListOptions, Lookup, Reason, Source, Target};
-use oarlock_core::filter::{Filter, Index};
+use oarlock_core::call::{CallError, GetOptions, ListOptions, Reason, Source, Target};
+use oarlock_core::filter::Filter;
 use oarlock_core::grants::Verb;
 use oarlock_core::kind::Kind;
-use oarlock_core::names::Namespace;
 use oarlock_core::object::{Extent, Object};
 use oarlock_core::reads::Read;
 use oarlock_core::store::Fact;
@@ -17,10 +16,6 @@ use crate::unit::program::Declared;
 
 fn is_live(from: Source, declared: Declared) -> bool {
     from == Source::Live || (from == Source::Default && declared.usage.metadata_only)
-}
-
-fn text(object: &Object, managed_fields: bool) -> String {
-    if managed_fields { object.json_with_managed_fields() } else { object.json().to_owned() }
 }
 
 impl Pass {
@@ -58,7 +53,7 @@ impl Pass {
         } else {
             self.saw(subject.kind(), &subject.id, object.clone());
         }
-        Ok(object.map(|object| text(&object, options.managed_fields)))
+        Ok(object.map(|object| object.text(options.managed_fields)))
     }
 
     /// What a subresource returned, which names its own kind.
@@ -74,54 +69,55 @@ impl Pass {
         Ok(value.to_string())
     }
 
-    pub(super) async fn list_objects(&self, kind: &Kind, options: ListOptions) -> Result<Vec<String>, CallError> {
+    pub(super) async fn list_objects(&self, kind: &Kind, options: &ListOptions) -> Result<Vec<String>, CallError> {
         let (declared, resource) = self.declared(kind, Verb::List, "")?;
         let need = declared.usage.need(Verb::List, "");
-        let namespace = match options.namespace.as_deref().unwrap_or(&self.job.key.id.namespace) {
-            _ if !resource.namespaced => Some(""),
-            "" | "*" => None,
-            name => name.parse::<Namespace>().map(|_| Some(name)).map_err(|problem| Reason::Invalid.error(problem))?,
-        };
-        if let Some(namespace) = namespace.filter(|namespace| !self.granted(|access| access.allows_in(need, namespace)))
+        let filter = Arc::new(options.filter(declared.usage, &resource, &self.job.key.id)?);
+        if let Some(namespace) =
+            filter.namespace.as_ref().filter(|namespace| !self.granted(|access| access.allows_in(need, namespace)))
         {
             return Err(
                 Reason::Forbidden.error(format!("the manifest does not grant {need} in the namespace {namespace:?}"))
             );
         }
-        let index = match options.by {
-            Some(Lookup::Index { field, .. }) if !declared.usage.indexes.contains(&field) => {
-                return Err(Reason::Forbidden.error(format!("the module did not declare the index {field} on {kind}")));
-            }
-            Some(Lookup::Index { field, value }) => Some((Index::Field(field), value)),
-            Some(Lookup::Owner(uid)) => Some((Index::Owner, uid)),
-            None => None,
-        };
-        let filter = Arc::new(Filter { namespace: namespace.map(Into::into), selector: options.selector, index });
         self.job.ledger.lock().read(&self.job.key, kind, Read::List(filter.clone()));
 
-        let mut objects = if is_live(options.from, declared) {
-            self.list_live(declared, &filter).await?
-        } else {
-            declared.view.list(&filter)
+        let (limit, mut bytes) = (self.job.program.blueprint.limits.memory, 0);
+        let mut admit = |object: Arc<Object>| {
+            let is_granted = self.granted(|access| access.allows(need, &object.id));
+            bytes += if is_granted { object.json().len() } else { 0 };
+            if bytes > limit.as_usize() {
+                let cure = "narrow it, or raise spec.limits.memory";
+                return Err(
+                    Reason::Invalid.error(format!("the list of {kind} is larger than the module's {limit}; {cure}"))
+                );
+            }
+            Ok(is_granted.then_some(object))
         };
-        objects.retain(|object| self.granted(|access| access.allows(need, &object.id)));
-        let limit = self.job.program.blueprint.limits.memory;
-        if objects.iter().map(|object| object.json().len()).sum::<usize>() > limit.as_usize() {
-            return Err(Reason::Invalid.error(format!(
-                "the list of {} {} objects is larger than the module's {limit}; narrow it, or raise spec.limits.memory",
-                objects.len(),
-                kind.kind,
-            )));
-        }
+        let objects = if is_live(options.from, declared) {
+            self.list_live(declared, &filter, admit).await?
+        } else {
+            declared
+                .view
+                .list(&filter)
+                .into_iter()
+                .filter_map(|object| admit(object).transpose())
+                .collect::<Result<_, _>>()?
+        };
         let mut notes = self.notes.lock();
         notes.handled(kind, objects.iter());
         for object in &objects {
             notes.seen.add(kind, &object.id, Some(object.clone()));
         }
-        Ok(objects.iter().map(|object| text(object, options.managed_fields)).collect())
+        Ok(objects.iter().map(|object| object.text(options.managed_fields)).collect())
     }
 
-    async fn list_live(&self, declared: Declared<'_>, filter: &Filter) -> Result<Vec<Arc<Object>>, CallError> {
+    async fn list_live(
+        &self,
+        declared: Declared<'_>,
+        filter: &Filter,
+        mut admit: impl FnMut(Arc<Object>) -> Result<Option<Arc<Object>>, CallError>,
+    ) -> Result<Vec<Arc<Object>>, CallError> {
         let services = &self.job.core.services;
         let _turn = self.job.core.throttle.turn().await;
         let mut found = Vec::new();
@@ -129,10 +125,11 @@ impl Pass {
             let namespace = filter.namespace.as_deref().map_or(watched.namespace, Into::into);
             let query =
                 Query { namespace, selector: watched.selector.and(&filter.selector), extent: Extent::Whole, ..watched };
-            for object in services.cluster.list(&query, |object| object).await?.1 {
+            let keep = |object: Arc<Object>| {
                 services.caches.record(&query.resource, &Fact::present(object.clone()));
-                found.extend(filter.matches(&object).then_some(object));
-            }
+                if filter.matches(&object) { admit(object) } else { Ok(None) }
+            };
+            found.extend(services.cluster.list(&query, keep).await?.1);
         }
         found.sort_by(|a, b| a.id.cmp(&b.id));
         Ok(found)

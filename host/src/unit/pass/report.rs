@@ -4,7 +4,7 @@ use std::fmt::Write as _;
 
 use oarlock_core::call::Target;
 use oarlock_core::phase::Phase;
-use oarlock_core::text::{printable, shorten};
+use oarlock_core::text::{line, printable};
 use tracing::Level;
 
 use super::Pass;
@@ -12,6 +12,7 @@ use crate::clock;
 use crate::unit::reporter::Notice;
 
 const MOST_LINE: usize = 4096;
+const MOST_WRITES_SHOWN: usize = 8;
 const MOST_FRAME: usize = 200;
 
 /// `tracing` needs each level at compile time.
@@ -36,7 +37,20 @@ impl Pass {
     }
 
     fn line(&self, text: &str) -> String {
-        printable(&shorten(&self.redact(text), MOST_LINE))
+        line(&self.redact(text), MOST_LINE)
+    }
+
+    pub(super) fn note_write(&self, words: impl FnOnce() -> String) {
+        let written = &mut self.notes.lock().written;
+        if tracing::enabled!(target: "reconciled", Level::DEBUG) && written.len() <= MOST_WRITES_SHOWN {
+            written.push(if written.len() < MOST_WRITES_SHOWN { words() } else { "…".into() });
+        }
+    }
+
+    /// What the pass wrote, in words.
+    pub fn written(&self) -> String {
+        let written = self.notes.lock().written.join(" + ");
+        self.line(if written.is_empty() { "nothing" } else { &written })
     }
 
     pub(super) fn log_line(&self, level: Level, message: &str) {
@@ -60,7 +74,7 @@ impl Pass {
         if self.job.core.reporter.failures.lock().admit(clock::now()) {
             let mut text = self.line(message);
             for function in backtrace {
-                _ = write!(text, "\n    in {}", printable(&shorten(function, MOST_FRAME)));
+                _ = write!(text, "\n    in {}", line(function, MOST_FRAME));
             }
             tracing::error!("reconcile failed: {text}");
         } else {
@@ -81,7 +95,7 @@ impl Pass {
                 None => (self.duty().controller.primary_kind()?, self.job.key.id.clone()),
                 Some(target) => {
                     let resource = self.job.program.kind(&target.kind)?.view.resource().ok()?;
-                    (target.kind.clone(), target.id(&resource, &self.job.key.id).ok()?)
+                    (target.kind.clone(), target.id(&resource, &self.job.key.id, false).ok()?)
                 }
             };
             let object = self.seen(&kind, &id).object()?;
@@ -98,9 +112,9 @@ impl Pass {
             core.stats.events_dropped.inc();
             return;
         };
-        let (sent, core) = (self.job.gate.send(request), core.clone());
+        let (gate, core) = (self.job.gate.clone(), core.clone());
         self.job.core.services.cluster.home().spawn(tracing::Instrument::in_current_span(async move {
-            if let Err(error) = sent.await {
+            if let Err(error) = gate.send(request).await {
                 core.stats.events_dropped.inc();
                 tracing::debug!("can't record an Event: {}", printable(&error.message));
             }

@@ -120,14 +120,11 @@ impl Pass {
     }
 
     async fn set_finalizer(&self, subject: &Subject<'_>, wanted: bool) -> Result<(), CallError> {
-        let marks = &self.duty().marks;
-        let Some(primary) = self.primary().filter(|primary| primary.has_finalizer(marks.finalizer()) != wanted) else {
+        let Some(patch) = self.primary().and_then(|primary| self.duty().finalizer_patch(&primary, wanted)) else {
             return Ok(());
         };
-        let others = primary.finalizers.iter().map(|name| &**name).filter(|name| *name != marks.finalizer());
-        let finalizers: Vec<&str> = others.chain(wanted.then_some(marks.finalizer())).collect();
-        let patch = json!({"metadata": {"finalizers": finalizers}});
-        self.own_write(subject, Operation::MergePatch, "", marks.manager(Role::Finalizer, None), patch).await
+        self.own_write(subject, Operation::MergePatch, "", self.duty().marks.manager(Role::Finalizer, None), patch)
+            .await
     }
 
     async fn own_write(

@@ -2,14 +2,15 @@
 
 use std::sync::Arc;
 
-use oarlock_core::call::{CallError, ChildMode, Reason, Target, WriteOptions};
+use oarlock_core::call::{CallError, ChildMode, Target, WriteOptions};
+use oarlock_core::child::Proviso;
 use oarlock_core::grants::Verb;
 use oarlock_core::names::{Fingerprint, Role};
 use oarlock_core::object::{Extent, Object};
 use oarlock_core::pin::{Footing, Terms};
 use oarlock_core::queue::Lane;
 use oarlock_core::store::Fact;
-use oarlock_core::write::{Operation, Request, Write};
+use oarlock_core::write::{Operation, Request, Write, parse_body};
 use serde_json::Value;
 
 use super::{Pass, Subject};
@@ -24,30 +25,22 @@ impl Pass {
         &self,
         operation: Operation,
         target: &Target,
-        body: Value,
+        body: &str,
         options: &WriteOptions,
     ) -> Result<String, CallError> {
         let subject = self.subject(target, operation.verb(), &options.subresource)?;
+        let body = parse_body(body)?;
         if target.kind.is_secret() {
             self.notes.lock().redactor.learn(&body);
         }
-        let operation = match (operation.is_apply(), options.unforced, options.child) {
-            (true, unforced, _) => Operation::Apply { force: !unforced },
-            (false, false, None) => operation,
-            _ => return Err(Reason::Invalid.error("only an apply takes the options unforced and child")),
-        };
-        let role = match (self.is_primary(&subject), options.child) {
-            (true, Some(_)) => return Err(Reason::Invalid.error("the primary can't be its own child")),
-            (true, None) => Role::Primary,
-            (false, Some(_)) => Role::Child,
-            (false, None) => Role::Other,
-        };
+        let (operation, role) = options.resolve(operation, self.is_primary(&subject))?;
         let manager = self.duty().marks.manager(role, options.manager.as_ref());
         let mut write = subject.write(operation, &options.subresource, manager, body);
         let terms = Terms { unpinned: options.unpinned, ..write.normalize()? };
-        self.check_owners(&write)?;
+        write.check_owners(&self.notes.lock().seen)?;
         if role == Role::Child {
-            self.make_child(&subject, &mut write, options)?;
+            self.keep(&subject)?;
+            self.duty().make_child(self.primary().as_deref(), subject.declared.usage, &mut write)?;
         }
         if operation == Operation::Create {
             return self.create(subject, &write).await;
@@ -97,8 +90,12 @@ impl Pass {
         for _ in 0..ATTEMPTS {
             let footing = self.footing(subject, terms, current.as_deref());
             if let Some(current) = current.as_ref().filter(|_| footing != Footing::Wrong) {
-                if let Some(mode) = child {
-                    self.check_kinship(subject, current, mode).await?;
+                let primary = self.primary();
+                if let Some(mode) = child
+                    && self.duty().may_apply_child(primary.as_deref(), subject.kind(), current, mode)?
+                        == Proviso::IfPrimaryIsCurrent
+                {
+                    self.confirm_primary().await?;
                 }
                 let before = self.as_written(write, current).await?;
                 if self.can_skip(write, &before) {
@@ -179,7 +176,7 @@ impl Pass {
         if self.is_primary(subject) && self.primary().is_some() {
             return Err(CallError::conflict(subject.kind(), &subject.id));
         }
-        if !write.operation.is_apply() || !write.subresource.is_empty() || self.is_primary(subject) {
+        if !write.may_create() || self.is_primary(subject) {
             return Err(CallError::not_found(subject.kind(), &subject.id));
         }
         self.declared(subject.kind(), Verb::Create, "")
@@ -218,7 +215,7 @@ impl Pass {
         };
         self.job.core.throttle.pace(writes).await;
         let _turn = self.job.core.throttle.turn().await;
-        self.job.core.stats.writes_sent.inc();
+        self.job.core.stats.writes_sent.inc_by(self.job.gate.term.is_open().into());
         let reply = self.job.gate.send(request).await?;
         self.notes.lock().sent.insert(fingerprint);
         Ok(reply)
@@ -232,6 +229,7 @@ impl Pass {
         stored: &Arc<Object>,
         is_echo: bool,
     ) -> Result<(), CallError> {
+        self.note_write(|| format!("{} {} {}", subject.kind().kind, subject.id, write.subresource).trim_end().into());
         // Removing the last finalizer returns an object that may be gone, and a Scale is not the object at all.
         let now = if (stored.terminating && stored.finalizers.is_empty()) || write.subresource == "scale" {
             self.look_after_write(subject).await?

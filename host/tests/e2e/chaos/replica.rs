@@ -14,6 +14,8 @@ const WATCHED: [&str; 4] = ["ingresses", "configmaps", "services", "scripts"];
 pub struct Replica {
     host: Host,
     proxy: Proxy,
+    /// Earlier processes that were sent SIGTERM.
+    stopping: Vec<Host>,
     /// The faults in force, each with the step at which it ends.
     rules: Vec<(u64, Rule)>,
     /// A signal that was sent, and the step at which the process is thawed or replaced.
@@ -29,7 +31,7 @@ impl Replica {
         let proxy = world.proxy().await;
         let host = launch(world, &proxy).await;
         eventually!(host.ask("/readyz").await.0 == 200);
-        Self { host, proxy, rules: Vec::new(), outage: None }
+        Self { host, proxy, stopping: Vec::new(), rules: Vec::new(), outage: None }
     }
 
     pub fn host(&self) -> &Host {
@@ -66,6 +68,9 @@ impl Replica {
     pub async fn heal(&mut self, world: &World) {
         self.rules.clear();
         self.revive(world).await;
+        for mut host in self.stopping.drain(..) {
+            host.stop().await;
+        }
         self.check_alive().await;
     }
 
@@ -90,9 +95,10 @@ impl Replica {
     async fn revive(&mut self, world: &World) {
         match self.outage.take() {
             Some((_, Signal::STOP)) => self.host.process.signal(Signal::CONT),
-            Some(_) => {
+            Some((_, signal)) => {
                 assert_eq!(self.host.said("panicked"), [""; 0]);
-                self.host = launch(world, &self.proxy).await;
+                let old = std::mem::replace(&mut self.host, launch(world, &self.proxy).await);
+                self.stopping.extend((signal == Signal::TERM).then_some(old));
             }
             None => {}
         }

@@ -17,9 +17,11 @@ async fn sigterm_waits_for_the_reply_to_a_write_and_cancels_guests_before_it_rel
     world.script("spinner", json!([{"do": "spin"}])).await;
     world.script("writer", json!([put("child", "first", "x"), put("child", "second", "x")])).await;
     slow_write.hit().await;
+    becomes!(host.metric("reconciles_running", "").await, 2);
 
     host.process.signal(Signal::TERM);
-    settles!(host.leads().await.len(), 0);
+    eventually!(!host.said("stopping").is_empty());
+    tokio::time::sleep(A_WHILE).await;
     assert!(world.holds().await[0][1].is_string(), "released while a write could still land");
     drop(slow_write);
     host.stop().await;
@@ -139,4 +141,18 @@ async fn a_lease_that_a_policy_refuses_shows_in_status() {
     let _refused = proxy.rule(Requests::Writes("leases"), Fault::Status(422));
     let host = world.launch().through(&proxy).ready().await;
     eventually!(text(&host.units().await[0]["problem"]).contains("the proxy answered 422"));
+}
+
+#[tokio::test]
+async fn a_new_leader_that_cant_catch_up_gives_the_lease_back() {
+    let world = World::new().await;
+    world.puppet(json!({}));
+    let mut first = world.launch().brisk().leading().await;
+    let proxy = world.proxy().await;
+    let unlucky = world.launch().through(&proxy).brisk().ready().await;
+    let _overloaded = proxy.rule(Requests::Reads("scripts"), Fault::Status(503));
+    first.stop().await;
+    becomes!(unlucky.said("released the Lease").len(), 1);
+    world.script("s", json!([])).await;
+    world.host().await.first("s").await;
 }

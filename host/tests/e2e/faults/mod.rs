@@ -6,5 +6,6 @@ mod files;
 mod finalizers;
 mod limits;
 mod objects;
+mod outside;
 mod restarts;
 mod watches;

@@ -124,6 +124,7 @@ async fn a_server_that_answers_429_or_5xx_gets_a_growing_backoff_and_is_recovere
         for (pair, least) in tries.windows(2).zip([150, 300, 600, 1200]) {
             assert!(pair[1].at - pair[0].at >= Duration::from_millis(least), "{tries:#?}");
         }
+        assert!(tries[4].at - tries[3].at > (tries[1].at - tries[0].at) * 3 / 2, "{tries:#?}");
         drop(overloaded);
         world.set(&format!("after{code}"), "x").await;
         eventually!(listed(&host).contains(&format!("after{code}")));

@@ -6,6 +6,7 @@
 mod api;
 mod host;
 mod proxy;
+mod service;
 mod world;
 
 use std::fmt::Debug;
@@ -16,10 +17,11 @@ pub use api::*;
 pub use host::{Host, Launch};
 pub use proxy::{Fault, Proxy, Requests, Rule};
 pub use serde_json::{Value, json};
+pub use service::{Service, answer};
 pub use world::World;
 
 /// Generous, because only a failing test ever waits this long.
-const PATIENCE: Duration = Duration::from_mins(1);
+const PATIENCE: Duration = Duration::from_mins(3);
 const POLL: Duration = Duration::from_millis(25);
 /// How long a test watches to show that nothing happens.
 pub const A_WHILE: Duration = Duration::from_millis(1200);

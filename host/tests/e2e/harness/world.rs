@@ -26,7 +26,7 @@ async fn start_plane() -> ControlPlane {
     let api = connect(&plane, "default").await;
     api.define(SCRIPT).await;
     api.define(WIDGET).await;
-    let crds = std::fs::read_to_string(in_checkout("examples/lazy-policy/crds.yaml")).unwrap();
+    let crds = std::fs::read_to_string(in_checkout("examples/lazy-policy/samples/crds.yaml")).unwrap();
     for crd in serde_saphyr::from_str_multiple::<Value, Vec<_>>(&crds).unwrap() {
         api.install(&crd).await;
     }

@@ -12,6 +12,10 @@ pub fn text(value: &Value) -> &str {
 
 pub fn run(action: &str, step: &Value, cx: &Context<Config>) -> Result<Value> {
     let (name, body) = (text(&step["name"]), &step["body"]);
+    if action == "ready" {
+        let ready: Value = cx.condition("Ready", body.as_bool(), "Told", text(&step["text"]))?;
+        return cx.apply_status(&json!({"conditions": [ready]})).map(|()| Value::Null);
+    }
     if action == "status" {
         return cx.apply_status(body).map(|()| Value::Null);
     }

@@ -5,6 +5,7 @@
 
 mod calls;
 mod mischief;
+mod outside;
 
 use std::collections::BTreeMap;
 use std::time::Duration;
@@ -17,7 +18,7 @@ use serde_json::{Value, json};
 #[derive(Clone, Default, Deserialize)]
 #[serde(default, deny_unknown_fields, rename_all = "camelCase")]
 #[allow(clippy::struct_excessive_bools)]
-struct Config {
+pub struct Config {
     /// Left out: a Script.
     primary: Option<Kind>,
     singleton: bool,
@@ -43,7 +44,7 @@ struct Usage {
 
 oarlock_sdk::export!(describe);
 
-fn describe(config: Option<&Config>) -> Module<Config> {
+pub fn describe(config: Option<&Config>) -> Module<Config> {
     let config = config.cloned().unwrap_or_default();
     let module = config.uses.iter().map(usage).fold(Module::new(), Module::uses);
     if config.singleton {
@@ -106,6 +107,8 @@ fn run(phase: &str, primary: Option<&Value>, cx: &Context<Config>) -> Result<Out
             }
             "fail" => Err(Error::retry(step["text"].as_str().unwrap_or_default())),
             "stall" => Err(Error::stalled(step["text"].as_str().unwrap_or_default())),
+            "http" => outside::http(&step),
+            "stash" => outside::stash(&step, cx),
             action => mischief::run(action, &step, cx)
                 .unwrap_or_else(|| calls::run(action, &step, cx).map(|it| calls::summary(&it))),
         };

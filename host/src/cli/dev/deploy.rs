@@ -1,0 +1,98 @@
+//! Puts a project's newest module, manifest, CRDs and samples onto the workbench.
+
+use std::collections::HashMap;
+use std::path::Path;
+
+use anyhow::{Context as _, anyhow};
+use oarlock_core::descriptor::KindUse;
+use oarlock_core::grants::{check_covered, regrant};
+use oarlock_core::manifest::API_VERSION;
+use serde_json::{Value, json};
+
+use crate::cli::show;
+use crate::loader;
+use crate::project::Project;
+use crate::source::{manifest_paths, parse_manifest, read_manifest_text, read_module, read_objects};
+use crate::tasks::Tasks;
+use crate::wasm::{Engine, EngineOptions, LoadedModule};
+use crate::workbench::Workbench;
+
+pub struct Deployer {
+    engine: Engine,
+    /// Held so that an unchanged module is not compiled again.
+    module: Option<LoadedModule>,
+    /// Only what has changed is applied, so that a save does not undo edits made with kubectl.
+    applied: HashMap<[Value; 3], Value>,
+}
+
+impl Deployer {
+    pub fn new() -> anyhow::Result<Self> {
+        Ok(Self {
+            engine: Engine::new(EngineOptions::default(), &Tasks::default())?,
+            module: None,
+            applied: HashMap::new(),
+        })
+    }
+
+    pub fn has_deployed(&self) -> bool {
+        self.module.is_some()
+    }
+
+    pub async fn deploy(&mut self, project: &Project, module_path: &Path, bench: &mut Workbench) -> anyhow::Result<()> {
+        let name = &project.name;
+        let [usual, ..] = manifest_paths(Path::new(""), name);
+        let path = manifest_paths(&project.folder, name).into_iter().find(|path| path.exists());
+        let in_manifest = |problem: String| anyhow!("{}: {problem}", path.as_ref().unwrap_or(&usual).display());
+        let bare = json!({"apiVersion": API_VERSION, "kind": "Plugin", "metadata": {"name": name}, "spec": {"module": {"path": ""}}});
+        let text = path.as_deref().map_or(Ok(bare.to_string()), read_manifest_text).map_err(in_manifest)?;
+        let manifest = parse_manifest(&text, &usual).map_err(in_manifest)?;
+
+        let module = loader::open(&self.engine, module_path, None).await?;
+        let units = loader::blueprints(&self.engine, &module, &manifest).await.map_err(in_manifest)?;
+        let needs = units.iter().flat_map(|unit| &unit.kinds).flat_map(KindUse::needs).collect();
+        let mut granted = read_objects(&text).map_err(in_manifest)?.pop().unwrap_or_default();
+        granted["spec"]["module"] = json!({"path": format!("{name}.wasm")});
+        granted["spec"]["grants"] = json!(regrant(&manifest.spec.grants, &needs));
+        if path.is_some() && check_covered(&manifest.spec.grants, &needs).is_err() {
+            let command = "oarlock add \"$(oarlock build)\" --plugins .";
+            show(&format!(
+                "note: the module asks for more than {name}.yaml grants. It has that here; to update the file: {command}"
+            ));
+        }
+
+        for crd in loader::inspect(&self.engine, &module).await.map_err(anyhow::Error::msg)?.crds {
+            self.apply(crd, bench).await?;
+        }
+        bench.install(&format!("{name}.wasm"), &read_module(module_path)?)?;
+        bench.install(&format!("{name}.yaml"), granted.to_string().as_bytes())?;
+        self.module = Some(module);
+
+        let samples = project
+            .files()
+            .into_iter()
+            .map(|(file, _)| file)
+            .filter(|file| file.starts_with(project.folder.join("samples")));
+        for file in samples {
+            let objects = read_manifest_text(&file).and_then(|text| read_objects(&text)).map_err(anyhow::Error::msg);
+            for object in objects.with_context(|| file.display().to_string())? {
+                self.apply(object, bench).await.with_context(|| file.display().to_string())?;
+            }
+        }
+        Ok(())
+    }
+
+    async fn apply(&mut self, object: Value, bench: &mut Workbench) -> anyhow::Result<()> {
+        let place = [&object["kind"], &object["metadata"]["namespace"], &object["metadata"]["name"]].map(Clone::clone);
+        if self.applied.get(&place) != Some(&object) {
+            let [kind, _, name] = place.each_ref().map(|part| part.as_str().unwrap_or_default());
+            let was_applied = bench.apply(&object).await?;
+            show(&if was_applied {
+                format!("applied {kind} {name}")
+            } else {
+                format!("note: this cluster already has {kind} {name}, so it is left as it is")
+            });
+            self.applied.insert(place, object);
+        }
+        Ok(())
+    }
+}

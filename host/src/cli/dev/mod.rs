@@ -1,0 +1,91 @@
+//! `oarlock dev`
+
+mod deploy;
+mod lines;
+
+use std::time::Duration;
+
+use tokio::signal::unix::{SignalKind, signal};
+
+use self::deploy::Deployer;
+use super::show;
+use crate::project::Project;
+use crate::workbench::Workbench;
+
+const LOOK_EVERY: Duration = Duration::from_millis(100);
+
+/// Run the plugin in this folder on a throwaway control plane, and rebuild and swap it on every save.
+///
+/// It applies the module's CRDs and the objects in samples/, takes classes, config and network from NAME.yaml, grants
+/// what the module declares, and prints a line per reconcile. Ctrl-C removes all that it applied or started.
+#[derive(clap::Args)]
+pub struct Dev {
+    /// Use this context of your kubeconfig instead. The current context is never used unless you name it
+    #[arg(long, value_name = "NAME")]
+    context: Option<String>,
+}
+
+impl Dev {
+    pub async fn run(self) -> anyhow::Result<()> {
+        let project = Project::find()?;
+        project.check_target()?;
+        let (mut interrupt, mut terminate, mut hang_up) =
+            (signal(SignalKind::interrupt())?, signal(SignalKind::terminate())?, signal(SignalKind::hangup())?);
+        let mut bench = None;
+        let ending = tokio::select! {
+            // First, because Ctrl-C also ends a running cargo, which would look like a failed build.
+            biased;
+            _ = interrupt.recv() => Ok(()),
+            _ = terminate.recv() => Ok(()),
+            _ = hang_up.recv() => Ok(()),
+            failure = self.develop(&project, &mut bench) => failure,
+        };
+        let Some(mut bench) = bench else { return ending };
+        show("Stopping.");
+        let stop = async {
+            let withdrawn = bench.withdraw(&project.name).await;
+            lines::show_new(&mut bench);
+            bench.stop(Some(&project.name)).await.and(withdrawn)
+        };
+        tokio::select! { stopped = stop => ending.and(stopped),
+            _ = interrupt.recv() => ending,
+        }
+    }
+
+    /// Runs until it fails. The workbench outlives it, to be tidied.
+    async fn develop(&self, project: &Project, slot: &mut Option<Workbench>) -> anyhow::Result<()> {
+        show(
+            &self
+                .context
+                .as_ref()
+                .map_or("Starting a throwaway control plane.".into(), |name| format!("Using the context {name}.")),
+        );
+        let (mut deployer, oarlock, mut files) = (Deployer::new()?, std::env::current_exe()?, project.files());
+        let start = async { anyhow::Ok(slot.insert(Workbench::start(&oarlock, self.context.as_deref()).await?)) };
+        let (bench, mut built) = tokio::try_join!(start, async { Ok(project.build().await) })?;
+        if let Some(export) = bench.kubectl() {
+            show(&format!("To use it from another terminal: {export}"));
+        }
+        loop {
+            let deployed = match built {
+                Ok(module) => deployer.deploy(project, &module, bench).await,
+                Err(error) => Err(error),
+            };
+            if let Err(error) = deployed {
+                let state =
+                    if deployer.has_deployed() { "the last good module keeps running" } else { "waiting for a save" };
+                show(&format!("error: {error:#}; {state}"));
+            }
+            let next_build = async {
+                while std::mem::replace(&mut files, project.files()) == files {
+                    tokio::time::sleep(LOOK_EVERY).await;
+                }
+                project.build().await
+            };
+            built = tokio::select! {
+                built = next_build => built,
+                error = lines::relay(bench) => return Err(error),
+            };
+        }
+    }
+}

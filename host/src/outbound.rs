@@ -1,0 +1,135 @@
+//! HTTP to services outside the cluster. Whether a request is allowed is decided before it gets here.
+
+use std::collections::HashMap;
+use std::time::Duration;
+
+use base64::Engine as _;
+use base64::prelude::BASE64_STANDARD;
+use bytes::Bytes;
+use http_body_util::Full;
+use hyper_rustls::HttpsConnector;
+use hyper_util::client::legacy::connect::HttpConnector;
+use hyper_util::rt::{TokioExecutor, TokioTimer};
+use oarlock_core::Moment;
+use oarlock_core::kind::encode;
+use oarlock_core::names::Namespace;
+use oarlock_core::network::{CaSource, Destination};
+use parking_lot::Mutex;
+use rustls::pki_types::CertificateDer;
+use rustls::pki_types::pem::PemObject as _;
+use rustls::{ClientConfig, RootCertStore};
+use rustls_platform_verifier::BuilderVerifierExt as _;
+
+use crate::clock;
+use crate::cluster::Cluster;
+
+/// A client, and so its certificate authorities, is made afresh this often.
+const CLIENT_LIFETIME: Duration = Duration::from_mins(1);
+
+type Client = hyper_util::client::legacy::Client<HttpsConnector<HttpConnector>, Full<Bytes>>;
+
+/// No text here holds any part of a request but its origin.
+#[derive(Debug, thiserror::Error)]
+pub enum HttpError {
+    #[error("{0}")]
+    Denied(String),
+    #[error("the body is too large")]
+    TooLarge,
+    #[error("{0}")]
+    Failed(String),
+}
+
+/// One unit's connections. It follows no redirect and uses no proxy.
+#[derive(Default)]
+pub struct Outbound {
+    clients: Mutex<HashMap<Destination, (Client, Moment)>>,
+}
+
+impl Outbound {
+    pub async fn client(
+        &self,
+        to: &Destination,
+        cluster: &Cluster,
+        host_namespace: &Namespace,
+    ) -> Result<Sender, HttpError> {
+        {
+            let mut clients = self.clients.lock();
+            clients.retain(|_, (_, made)| clock::now() < *made + CLIENT_LIFETIME);
+            if let Some((client, _)) = clients.get(to) {
+                return Ok(Sender(client.clone()));
+            }
+        }
+        let builder = ClientConfig::builder_with_provider(crate::tls::provider())
+            .with_safe_default_protocol_versions()
+            .map_err(|error| failed(&error))?;
+        let trust = match &to.ca_from {
+            Some(source) => builder
+                .with_root_certificates(authorities(source, cluster, host_namespace).await.map_err(HttpError::Failed)?),
+            None if to.origin.is_secure() => builder.with_platform_verifier().map_err(|error| failed(&error))?,
+            None => builder.with_root_certificates(RootCertStore::empty()),
+        };
+        let tls = trust.with_no_client_auth();
+        let connector =
+            hyper_rustls::HttpsConnectorBuilder::new().with_tls_config(tls).https_or_http().enable_http1().build();
+        let client = hyper_util::client::legacy::Client::builder(TokioExecutor::new())
+            .pool_timer(TokioTimer::new())
+            .build(connector);
+        self.clients.lock().insert(to.clone(), (client.clone(), clock::now()));
+        Ok(Sender(client))
+    }
+}
+
+pub struct Sender(Client);
+
+impl Sender {
+    /// Reads a response of at most `most` bytes.
+    pub async fn send(&self, request: http::Request<Bytes>, most: usize) -> Result<http::Response<Bytes>, HttpError> {
+        let (head, body) = self.0.request(request.map(Full::new)).await.map_err(|error| failed(&error))?.into_parts();
+        Ok(http::Response::from_parts(head, read_body(body, most).await?))
+    }
+}
+
+/// Copies as it goes, because many tiny frames would each hold on to a buffer.
+pub async fn read_body<B>(mut body: B, most: usize) -> Result<Bytes, HttpError>
+where
+    B: http_body_util::BodyExt<Data = Bytes, Error: std::error::Error> + Unpin,
+{
+    let mut bytes = Vec::new();
+    while let Some(frame) = body.frame().await {
+        bytes.extend_from_slice(&frame.map_err(|error| failed(&error))?.into_data().unwrap_or_default());
+        if bytes.len() > most {
+            return Err(HttpError::TooLarge);
+        }
+    }
+    Ok(bytes.into())
+}
+
+fn failed(error: &dyn std::error::Error) -> HttpError {
+    HttpError::Failed(crate::cluster::root_cause(error).to_string())
+}
+
+async fn authorities(
+    source: &CaSource,
+    cluster: &Cluster,
+    host_namespace: &Namespace,
+) -> Result<RootCertStore, String> {
+    let (plural, place) = match source {
+        CaSource::ConfigMap(place) => ("configmaps", place),
+        CaSource::Secret(place) => ("secrets", place),
+    };
+    let namespace = place.namespace.as_ref().unwrap_or(host_namespace);
+    let unusable =
+        |why: String| format!("can't use caFrom, the key {} of {plural} {namespace}/{}: {why}", place.key, place.name);
+    let reply = cluster.get(format!("/api/v1/namespaces/{namespace}/{plural}/{}", encode(&place.name))).await;
+    let object: serde_json::Value =
+        serde_json::from_str(&reply.map_err(|error| unusable(error.message))?).unwrap_or_default();
+    let text = object["data"][&place.key].as_str().unwrap_or_default();
+    let pem = if matches!(source, CaSource::Secret(_)) {
+        BASE64_STANDARD.decode(text).unwrap_or_default()
+    } else {
+        text.into()
+    };
+    let mut roots = RootCertStore::empty();
+    roots.add_parsable_certificates(CertificateDer::pem_slice_iter(&pem).flatten());
+    if roots.is_empty() { Err(unusable("it holds no PEM certificate".into())) } else { Ok(roots) }
+}

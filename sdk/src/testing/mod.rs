@@ -1,0 +1,221 @@
+//! Runs a module's controllers natively, on objects in memory, under plain `cargo test`.
+//!
+//! ```
+//! use k8s_openapi::api::core::v1::{ConfigMap, Service};
+//! use oarlock_sdk::prelude::*;
+//! use oarlock_sdk::testing::{Cluster, object};
+//! use oarlock_sdk::Reason;
+//!
+//! fn describe(_: Option<&NoConfig>) -> Module {
+//!     let reconcile = |_: &Service, cx: &Context| {
+//!         cx.apply_child(&object::<ConfigMap>(serde_json::json!({"metadata": {"name": cx.name()}})))?;
+//!         Ok(Outcome::Done)
+//!     };
+//!     Module::new().controller(Controller::new("copy", reconcile)).children::<ConfigMap>()
+//! }
+//!
+//! let cluster = Cluster::new(describe);
+//! cluster.put(&object::<Service>(serde_json::json!({"metadata": {"name": "web"}})));
+//!
+//! cluster.fail_next::<ConfigMap>(Verb::Patch, Reason::Unavailable);
+//! assert!(cluster.reconcile::<Service>("web").outcome.is_err());
+//!
+//! let run = cluster.reconcile::<Service>("web");
+//! assert_eq!(run.outcome, Ok(Outcome::Done));
+//! assert_eq!(run.writes, ["apply ConfigMap default/web"]);
+//! cluster.assert_settled::<Service>("web");
+//! ```
+//!
+//! An object is named `NAMESPACE/NAME`, or just `NAME` in `default` or if it is cluster-scoped.
+//!
+//! The harness shares the host's code for declarations, classes, phases, stamps and pins. It is not an API server:
+//! it validates and defaults nothing, an apply or a strategic patch replaces a list whole, `status` is the only
+//! subresource, every kind has a `generation`, HTTP headers are not checked, and nothing is garbage-collected.
+//! It has no manifest, so all that is declared is granted.
+
+mod calls;
+pub(crate) mod imports;
+mod server;
+mod session;
+
+use std::cell::RefCell;
+use std::rc::Rc;
+
+use oarlock_core::blueprint::{Blueprint, outline};
+use oarlock_core::descriptor::{DescribeRequest, Descriptor};
+use oarlock_core::manifest::{API_VERSION, Manifest};
+use oarlock_core::object::Id;
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+use serde_json::{Value, json};
+
+use self::session::{Exports, Session, Shared};
+use crate::entry::{self, Description};
+use crate::http::{Request, Response};
+use crate::{Kind, Outcome, Reason, Resource, Verb};
+
+/// Makes a `T` from JSON that may leave out its `apiVersion` and `kind`.
+#[track_caller]
+pub fn object<T: Resource>(mut json: Value) -> T {
+    let Kind { api_version, kind } = Kind::of::<T>();
+    (json["apiVersion"], json["kind"]) = (api_version.into(), kind.into());
+    crate::kind::decode(&json.to_string()).unwrap_or_else(|problem| panic!("not a valid object: {problem}"))
+}
+
+/// What one reconcile did.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Run {
+    /// `apply`, `finalize` or `let go`; none if the host would not have called the module.
+    pub phase: Option<&'static str>,
+    pub outcome: Result<Outcome, Failure>,
+    /// The writes that the host would have sent, its own included, as `apply ConfigMap default/web`,
+    /// `apply Ingress default/shop status` or `delete Pod default/a`.
+    pub writes: Vec<String>,
+    /// The module's own Events, as `Normal Scaled: the note`.
+    pub events: Vec<String>,
+    /// What it logged through the `log` macros, unless the test has installed a logger of its own.
+    pub logs: Vec<String>,
+    /// Its HTTP requests, as `PUT https://example.com/a`.
+    pub requests: Vec<String>,
+}
+
+/// A failed reconcile, with its message.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Failure {
+    Retry(String),
+    Stalled(String),
+}
+
+/// One unit of a module, and the objects around it.
+pub struct Cluster {
+    exports: Exports,
+    blueprint: Blueprint,
+    shared: Rc<RefCell<Shared>>,
+}
+
+impl Cluster {
+    /// For a module that needs no config and no class. `describe` is the function given to [`export!`](crate::export).
+    #[track_caller]
+    pub fn new<C: DeserializeOwned + 'static, D: Description<C> + 'static>(describe: fn(Option<&C>) -> D) -> Self {
+        Self::configured(describe, None, &json!({}))
+            .unwrap_or_else(|refusal| panic!("the host would refuse the module: {refusal}"))
+    }
+
+    /// With config, and for the controllers of a class if one is named. Fails where the host would refuse the plugin.
+    pub fn configured<C: DeserializeOwned + 'static, D: Description<C> + 'static>(
+        describe: fn(Option<&C>) -> D,
+        class: Option<&str>,
+        config: &Value,
+    ) -> Result<Self, String> {
+        let ask =
+            |request: DescribeRequest| Descriptor::parse(&entry::describe(describe, &json!(request).to_string())?);
+        let bare = ask(DescribeRequest::new(None, None))?;
+        let has_others = bare.controllers.iter().any(|controller| controller.per_class.is_none());
+        let needs_class = bare.controllers.iter().any(|controller| controller.per_class.is_some());
+        let classes =
+            Vec::from_iter(class.or((needs_class && has_others).then_some("unused")).map(|name| json!({"name": name})));
+        let spec = json!({"module": {"path": ""}, "config": config, "classes": classes});
+        let manifest = json!({"apiVersion": API_VERSION, "kind": "Plugin", "metadata": {"name": "test"}, "spec": spec});
+        let manifest: Manifest = serde_json::from_value(manifest).map_err(|error| error.to_string())?;
+        let unit = outline(&manifest, &bare)?.into_iter().find(|unit| unit.id.class.is_some() == class.is_some());
+        let unit = unit.ok_or("the module has no such unit")?;
+        let descriptor = ask(DescribeRequest::new(Some(&unit.config), unit.id.class.as_ref()))?;
+        let mut shared = Shared::default();
+        bare.crds.iter().for_each(|crd| shared.server.learn(crd));
+        let exports = Rc::new(move |request: &str, object| entry::reconcile(describe, request, object));
+        Ok(Self { exports, blueprint: unit.complete(descriptor)?, shared: Rc::new(shared.into()) })
+    }
+
+    /// Says that a kind has no namespaces. Kubernetes' own kinds and the module's CRDs are known already.
+    pub fn cluster_scoped(self, kind: &Kind) -> Self {
+        self.shared.borrow_mut().server.cluster_scoped.push(kind.kind.clone());
+        self
+    }
+
+    /// Creates or replaces an object, as `kubectl` would. Without a status or finalizers, it keeps those that it had.
+    #[track_caller]
+    pub fn put(&self, object: &impl Serialize) {
+        let object = serde_json::to_value(object).expect("an object serialises as JSON");
+        let kind: Kind = serde_json::from_value(object.clone()).expect("an object has apiVersion and kind");
+        let name = |field: &str| object["metadata"][field].as_str();
+        let full_name = [name("namespace"), name("name")].into_iter().flatten().collect::<Vec<_>>().join("/");
+        let id = self.id(&kind, &full_name);
+        self.shared.borrow_mut().server.put(&core_kind(&kind), &id, object);
+    }
+
+    pub fn get<T: Resource>(&self, name: &str) -> Option<T> {
+        self.get_json(&Kind::of::<T>(), name).map(object)
+    }
+
+    /// Like [`Cluster::get`], for a kind that has no type.
+    pub fn get_json(&self, kind: &Kind, name: &str) -> Option<Value> {
+        let id = self.id(kind, name);
+        self.shared.borrow().server.get(&core_kind(kind), &id)?.value()
+    }
+
+    /// Deletes an object. One that has finalizers stays, terminating, until they are gone.
+    pub fn delete<T: Resource>(&self, name: &str) {
+        self.delete_of(&Kind::of::<T>(), name);
+    }
+
+    /// Like [`Cluster::delete`], for a kind that has no type.
+    pub fn delete_of(&self, kind: &Kind, name: &str) {
+        let id = self.id(kind, name);
+        self.shared.borrow_mut().server.delete(&core_kind(kind), &id);
+    }
+
+    /// Makes the next call with this verb on `T`'s kind fail, even one that the host would have skipped. An apply is [`Verb::Patch`].
+    pub fn fail_next<T: Resource>(&self, verb: Verb, reason: Reason) {
+        self.shared.borrow_mut().failures.push((Kind::of::<T>().kind, json!(verb), reason));
+    }
+
+    /// Answers the module's HTTP requests. Without this, they are denied. `answer` must not use this `Cluster`.
+    pub fn on_http(&self, answer: impl FnMut(&Request) -> Response + 'static) {
+        self.shared.borrow_mut().http = Some(Box::new(answer));
+    }
+
+    /// Runs the controller for `T` once on that object, in the phase that the host would choose.
+    #[track_caller]
+    pub fn reconcile<T: Resource>(&self, name: &str) -> Run {
+        let kind = core_kind(&Kind::of::<T>());
+        let mut duties = self.blueprint.duties.iter().filter(|duty| duty.controller.is_for(&kind));
+        match (duties.next(), duties.next()) {
+            (Some(duty), None) => self.run(duty.controller.name.as_str(), name),
+            _ => panic!("there is not exactly one controller for {kind}; name one with Cluster::run"),
+        }
+    }
+
+    /// Runs a controller by its name. For a singleton, `name` is `""`.
+    #[track_caller]
+    pub fn run(&self, controller: &str, name: &str) -> Run {
+        let duty = self.blueprint.duties.iter().find(|duty| duty.controller.name.as_str() == controller);
+        let duty = duty.unwrap_or_else(|| panic!("this unit has no controller {controller}"));
+        let id = duty.controller.primary_kind().map(|kind| self.id(&Kind::new(&kind.api_version, &kind.kind), name));
+        Session::run(&self.exports, &self.blueprint, duty, id.unwrap_or_default(), &self.shared)
+    }
+
+    /// Runs the controller once more, and panics unless that succeeds and writes nothing.
+    #[track_caller]
+    pub fn assert_settled<T: Resource>(&self, name: &str) {
+        let Run { phase, outcome, writes, .. } = self.reconcile::<T>(name);
+        assert!(
+            phase.is_some(),
+            "the controller does not run for {name}: it is absent, or outside the class or selector"
+        );
+        assert!(
+            outcome.is_ok() && writes.is_empty(),
+            "{name} has not settled: a further pass gave {outcome:?} and wrote {writes:?}"
+        );
+    }
+
+    fn id(&self, kind: &Kind, name: &str) -> Id {
+        let (namespace, name) = name.split_once('/').unwrap_or(("default", name));
+        Id::new(if self.shared.borrow().server.is_namespaced(&kind.kind) { namespace } else { "" }, name)
+    }
+}
+
+fn core_kind(kind: &Kind) -> oarlock_core::kind::Kind {
+    oarlock_core::kind::Kind::new(&kind.api_version, &kind.kind)
+}
