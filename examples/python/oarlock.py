@@ -66,7 +66,7 @@ def run(reconcile: Callable[[Object], None], request: str, primary: str | None) 
             reconcile(_decode(primary))
     except StalledError as error:
         return controllers.Outcome_Stalled(str(error))
-    except Exception as error:
+    except Exception as error:  # noqa: BLE001 - any failure is the host's to report and retry
         return controllers.Outcome_Retry(f"{type(error).__name__}: {error}")
     return controllers.Outcome_Done()
 

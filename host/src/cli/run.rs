@@ -77,6 +77,7 @@ impl Run {
         timings.check().map_err(anyhow::Error::msg)?;
         let watch_timeouts = Duration::from_secs(2)..=Duration::from_hours(1);
         ensure!(watch_timeouts.contains(&self.watch_timeout), "--watch-timeout must be from 2s to 1h");
+        ensure!(self.guest_memory >= Size::mebibytes(4), "--guest-memory must be at least 4Mi");
         start_logging(self.log_json);
         let (mut terminate, mut interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
 
@@ -107,6 +108,10 @@ impl Run {
             tasks: tasks.clone(),
         });
 
+        tracing::info!(
+            identity = services.elections.identity,
+            "each unit stands by until this identity holds its Lease"
+        );
         let (overview, shutdown) = (Arc::new(Overview::default()), CancellationToken::new());
         let admin = axum::serve(listener, admin::router(&overview, &tasks));
         let _admin = tasks.spawn("admin", async { _ = admin.await });

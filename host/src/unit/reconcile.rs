@@ -85,6 +85,10 @@ async fn run(job: Job, memory: Memory, cause: Cause, reservation: Reservation) -
     let (ending, label) = match result {
         Ok(None) => (Ending::Done, "done"),
         Ok(Some(delay)) => (Ending::Again(delay), "again"),
+        // The first failure has shown its backtrace.
+        Err(Failure::Fault(fault)) if cause == Cause::After(Ending::Retry) => {
+            report(&pass, Failure::Fault(Fault { backtrace: Vec::new(), ..fault }), conflicts)
+        }
         Err(failure) => report(&pass, failure, conflicts),
     };
     let took = clock::now().saturating_sub(began);

@@ -50,6 +50,11 @@ fn function_names(backtrace: &WasmBacktrace) -> Vec<String> {
     // The frames inside the last one of the panic machinery are the same for every panic.
     let machinery = names.iter().rposition(|name| name.starts_with("core::panicking::"));
     names.drain(..machinery.map_or(0, |place| place + 1));
+    // So are those from the SDK outwards, which only lead to the module's own function.
+    let glue = names
+        .iter()
+        .position(|name| name.contains("oarlock_sdk::controller::") || name.starts_with("oarlock_sdk::entry::"));
+    names.truncate(glue.filter(|place| *place > 0).unwrap_or(names.len()));
     names.dedup();
     names
 }

@@ -85,8 +85,11 @@ impl Workbench {
         self.folder.path().join("plugins")
     }
 
-    /// Replaces a file of the host's plugin folder in one step.
+    /// Replaces a file of the host's plugin folder in one step, unless it would stay the same.
     pub fn install(&self, file: &str, contents: &[u8]) -> std::io::Result<()> {
+        if std::fs::read(self.plugins().join(file)).is_ok_and(|old| old == contents) {
+            return Ok(());
+        }
         let temporary = self.folder.path().join("installing");
         std::fs::write(&temporary, contents)?;
         std::fs::rename(temporary, self.plugins().join(file))

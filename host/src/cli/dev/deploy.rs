@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 use std::path::Path;
 
-use anyhow::{Context as _, anyhow};
+use anyhow::anyhow;
 use oarlock_core::descriptor::KindUse;
 use oarlock_core::grants::{check_covered, regrant};
 use oarlock_core::manifest::API_VERSION;
@@ -73,10 +73,17 @@ impl Deployer {
             .map(|(file, _)| file)
             .filter(|file| file.starts_with(project.folder.join("samples")));
         for file in samples {
-            let objects = read_manifest_text(&file).and_then(|text| read_objects(&text)).map_err(anyhow::Error::msg);
-            for object in objects.with_context(|| file.display().to_string())? {
-                self.apply(object, bench).await.with_context(|| file.display().to_string())?;
+            // The module is in place by now, and one bad sample is no reason to hold back the others.
+            if let Err(error) = self.apply_file(&file, bench).await {
+                show(&format!("error: {}: {error:#}", file.display()));
             }
+        }
+        Ok(())
+    }
+
+    async fn apply_file(&mut self, file: &Path, bench: &mut Workbench) -> anyhow::Result<()> {
+        for object in read_manifest_text(file).and_then(|text| read_objects(&text)).map_err(anyhow::Error::msg)? {
+            self.apply(object, bench).await?;
         }
         Ok(())
     }
