@@ -21,8 +21,6 @@ use crate::tasks::Tasks;
 
 /// The most instances at once.
 const SLOTS: u32 = 128;
-/// Resetting this much of a slot by hand is cheaper than letting the kernel take it and fault it in again.
-const KEEP_RESIDENT: usize = 2 << 20;
 const COMPILERS: usize = 2;
 
 #[derive(Clone, Copy, Debug)]
@@ -69,6 +67,8 @@ impl Layout {
     }
 }
 
+/// An idle slot keeps no pages. That costs microseconds per reconcile, but otherwise the host would stay as large as
+/// its busiest moment made it.
 fn pooled() -> wasmtime::Result<wasmtime::Engine> {
     let mut pool = PoolingAllocationConfig::new();
     pool.total_component_instances(SLOTS)
@@ -84,8 +84,6 @@ fn pooled() -> wasmtime::Result<wasmtime::Engine> {
         .max_tables_per_component(MOST_TABLES)
         .total_tables(SLOTS * MOST_TABLES)
         .table_elements(MOST_TABLE_ELEMENTS)
-        .linear_memory_keep_resident(KEEP_RESIDENT)
-        .table_keep_resident(1 << 16)
         .max_unused_warm_slots(8);
     wasmtime::Engine::new(Layout::Roomy.config().allocation_strategy(InstanceAllocationStrategy::Pooling(pool)))
 }
