@@ -45,25 +45,26 @@ async fn floods_of_logs_events_and_writes_are_held_to_a_rate() {
     world.plugin(
         "puppet",
         "puppet",
-        json!({"config": {"uses": [uses(CONFIG_MAP, "read create patch")]}, "limits": {"timeout": "3s"}}),
+        json!({"config": {"uses": [uses(CONFIG_MAP, "read create patch")]}, "limits": {"timeout": "10m"}}),
     );
     let host = world.host().await;
     let began = std::time::Instant::now();
-    world.script("logs", json!([{"do": "log", "count": 20_000, "text": "x".repeat(5000)}])).await;
+    let log_flood =
+        [json!({"do": "log", "text": "x".repeat(5000)}), json!({"do": "log", "count": 20_000, "text": "xxxx"})];
+    world.script("logs", json!([log_flood[0], log_flood[1], {"do": "stall", "text": "still heard"}])).await;
     world.script("events", json!([{"do": "event", "count": 20_000, "text": "flood $n"}])).await;
-    world.script("writes", json!([{"do": "repeat", "count": 1_000_000, "step": put("apply", "flood", "$n")}])).await;
-    eventually!(
-        host.metric("reconcile_total", "fault").await > 0 && host.metric("dropped_total", "event").await > 10_000
-    );
+    world.script("writes", json!([{"do": "repeat", "count": 250, "step": put("apply", "flood", "$n")}])).await;
+    becomes!(host.reconciles().await, 3);
+    // However slow the machine is, these can only take longer.
+    assert!(began.elapsed().as_millis() >= 199 * 20, "200 writes were not paced");
+    eventually!(world.list(EVENT).await.len() >= 100);
 
-    eventually!(host.metric("dropped_total", "log").await > 0);
     let (lines, events) = (host.said("xxxx"), world.list(EVENT).await.len());
-    let writes = world.writes().iter().filter(|write| write.contains("configmaps")).count();
     let seconds = usize::try_from(began.elapsed().as_secs()).unwrap() + 1;
-    assert!(lines.len() <= 500 + 50 * seconds && lines.iter().all(|line| line.len() <= 4096), "{} lines", lines.len());
-    assert!((50..=100 + 2 * seconds).contains(&events), "{events} Events");
-    assert!((1..=100 + 50 * seconds).contains(&writes), "{writes} writes");
-    assert!(!host.said("reconcile failed").is_empty());
+    assert!(lines.len() <= 500 + 50 * seconds && lines[0].len() == 4096, "{} lines", lines.len());
+    assert!(events <= 100 + 2 * seconds, "{events} Events");
+    assert!(host.metric("dropped_total", "log").await > 0 && host.metric("dropped_total", "event").await > 0);
+    assert_eq!(host.said("reconcile failed"), ["reconcile failed: still heard"]);
 }
 
 #[tokio::test]
