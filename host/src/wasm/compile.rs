@@ -19,6 +19,8 @@ const MAGIC: &[u8] = b"\0asm";
 const CORE_MODULE: &[u8] = b"\0asm\x01\0\0\0";
 /// The exit code by which the child says that the module itself is at fault.
 const REJECTED: u8 = 3;
+/// Each thread of the compiler adds to its peak of memory.
+const MOST_THREADS: usize = 4;
 
 #[derive(Clone, Copy, Debug)]
 pub struct CompileLimits {
@@ -68,6 +70,10 @@ pub(super) async fn compile(
         .args(["compile-module", "--memory", &limits.memory.to_string()])
         .args((layout == Layout::Compact).then_some("--compact"))
         .env_clear()
+        .env(
+            "RAYON_NUM_THREADS",
+            std::thread::available_parallelism().map_or(1, usize::from).min(MOST_THREADS).to_string(),
+        )
         .stdin(Stdio::piped())
         .stdout(code.reopen()?)
         .stderr(Stdio::piped())
@@ -87,8 +93,8 @@ pub(super) async fn compile(
     match output.status.code() {
         Some(0) => {}
         Some(1) => return Err(std::io::Error::other(complaint).into()),
-        Some(_) => return Err(CompileError::Invalid(complaint)),
-        None => return Err(CompileError::TooBig(limits.memory)),
+        Some(code) if code == i32::from(REJECTED) => return Err(CompileError::Invalid(complaint)),
+        _ => return Err(CompileError::TooBig(limits.memory)),
     }
     // SAFETY: wasmtime trusts precompiled code, and needs the file to stay as it is. Our own child has just made it,
     // in a new file that only this user can open and that is unlinked when this function returns.
@@ -114,7 +120,7 @@ pub fn compile_in_this_process(memory: Size, compact: bool) -> anyhow::Result<st
         std::process::abort();
     }
     let layout = if compact { Layout::Compact } else { Layout::Roomy };
-    match wasmtime::Engine::new(&layout.config())?.precompile_component(&bytes) {
+    match wasmtime::Engine::new(layout.config().parallel_compilation(true))?.precompile_component(&bytes) {
         Ok(code) => {
             let mut output = std::io::stdout();
             output.write_all(&code).and_then(|()| output.flush())?;

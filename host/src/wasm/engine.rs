@@ -60,6 +60,8 @@ impl Layout {
     pub fn config(self) -> Config {
         let mut config = Config::new();
         config.epoch_interruption(true).wasm_memory64(false).wasm_backtrace_max_frames(std::num::NonZero::new(48));
+        // Only the child process compiles, so the host needs no threads for it.
+        config.parallel_compilation(false);
         if self == Self::Compact {
             config.memory_reservation(0).memory_guard_size(1 << 16).memory_reservation_for_growth(16 << 20);
         }
