@@ -129,7 +129,9 @@ impl Elector {
         let verdict = board.verdict(&self.unit, claims);
         self.standing.refusal = verdict.refusal();
         let deadline = self.election.leads_until(clock::now()).filter(|_| self.standing.refusal.is_none());
-        if self.standing.term.as_ref().is_some_and(|term| !deadline.is_some_and(|deadline| term.extend(deadline))) {
+        // A unit that leaves ends its own term, a moment before its wish arrives. That is no loss, and starts no new term.
+        let is_lost = |term: &Arc<Term>| !deadline.is_some_and(|deadline| term.extend(deadline)) && !term.was_ended();
+        if self.standing.term.as_ref().is_some_and(is_lost) {
             tracing::warn!(lease = %self.id, "stopped leading");
             self.end_term();
         }

@@ -44,8 +44,13 @@ impl Term {
     }
 
     pub(super) fn end(&self) {
-        *self.deadline.lock() = None;
         self.writes.close();
+        *self.deadline.lock() = None;
+    }
+
+    /// Whether it was ended on purpose, as opposed to running out.
+    pub(super) fn was_ended(&self) -> bool {
+        self.writes.is_closed()
     }
 
     pub(super) fn has_writes(&self) -> bool {

@@ -156,3 +156,32 @@ async fn a_new_leader_that_cant_catch_up_gives_the_lease_back() {
     world.script("s", json!([])).await;
     world.host().await.first("s").await;
 }
+
+#[tokio::test]
+async fn removing_a_class_is_no_loss_of_leadership() {
+    let world = World::new().await;
+    let classes = |round: usize| (0..20).map(|n| json!({"name": format!("c{round}-{n}")})).collect::<Vec<_>>();
+    world.plugin("puppet", "puppet-classes", json!({"classes": classes(0)}));
+    let host = world.host().await;
+    for round in 1..8 {
+        world.configure("puppet", json!({"classes": classes(round)}));
+        becomes!(host.said("leading").iter().filter(|line| *line == "leading").count() >= 20 * (round + 1), true);
+    }
+    becomes!(host.said("released the Lease").len(), 20 * 7);
+    assert_eq!((host.said("leading").len(), host.complaints()), (20 * 8, vec![]));
+}
+
+#[tokio::test]
+async fn sigterm_leaves_the_lease_to_run_out_while_an_http_request_has_no_answer() {
+    let world = World::new().await;
+    let service = Service::start("http", |_| answer(200, "")).await;
+    world.plugin("puppet", "puppet", json!({"network": [{"origin": service.origin}], "limits": {"timeout": "1h"}}));
+    let mut host = world.host().await;
+    let steps =
+        ["/hang", "/next"].map(|path| json!({"do": "http", "url": format!("{}{path}", service.origin), "try": true}));
+    world.script("s", json!(steps)).await;
+    becomes!(service.requests(), ["GET /hang"]);
+    host.stop().await;
+    assert!(world.holds().await[0][1].is_string());
+    assert_eq!(service.requests(), ["GET /hang"]);
+}
