@@ -77,12 +77,14 @@ pub fn outline(manifest: &Manifest, bare: &Descriptor) -> Result<Vec<Outline>, S
 impl Outline {
     /// Completes the unit with what the module said for its config.
     pub fn complete(self, descriptor: Descriptor) -> Result<Blueprint, String> {
-        let mut classes: Vec<String> = self.id.class.iter().map(ToString::to_string).collect();
-        classes.extend(self.default.then(String::new));
-        let duties: Vec<Duty> = (descriptor.controllers.into_iter())
+        let classes: Vec<String> = self.id.class.iter().map(ToString::to_string).collect();
+        let mut duties: Vec<Duty> = (descriptor.controllers.into_iter())
             .filter(|controller| controller.per_class.is_some() == self.id.class.is_some())
             .map(|controller| Duty { marks: self.id.marks(&controller.name), classes: classes.clone(), controller })
             .collect();
+        if self.default {
+            duties.iter_mut().for_each(Duty::take_classless);
+        }
         if duties.is_empty() {
             return Err(format!("{}: the module has no controller to run with this config", self.place));
         }
@@ -114,6 +116,11 @@ impl Blueprint {
 impl Duty {
     pub fn key(&self, id: Id) -> Key {
         Key { controller: self.controller.name.clone(), id }
+    }
+
+    /// Also takes the objects that name no class.
+    pub fn take_classless(&mut self) {
+        self.classes.push(String::new());
     }
 
     /// Whether an object of the primary kind is in this unit's class and the controller's selector.

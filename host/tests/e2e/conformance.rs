@@ -2,7 +2,9 @@
 
 use std::collections::BTreeSet;
 
+use oarlock_sdk::http::Response;
 use oarlock_sdk::testing::{Cluster, Failure};
+use oarlock_sdk::{Controller, Module, NoConfig, Outcome};
 
 use crate::harness::*;
 
@@ -21,13 +23,14 @@ fn config() -> Value {
     json!({"selector": "mine", "finalizer": true, "uses": [config_maps, uses(SCRIPT, "status:patch"), uses(WIDGET, "read patch")]})
 }
 
-fn scenarios() -> Vec<(&'static str, Vec<Act>)> {
+fn scenarios(origin: &str) -> Vec<(&'static str, Vec<Act>)> {
     let script = |steps: &[Value]| Act::Script(steps.iter().cloned().map(attempt).collect());
     let (child, ready) = (|name, value| put("child", name, value), |holds: bool| json!({"do": "ready", "body": holds}));
     let apply = |key: &str, mut rest: Value| {
         rest["body"] = json!({"data": {key: "x"}});
         step("apply", CONFIG_MAP, "$name-a", rest)
     };
+    let stash = |count: usize| json!({"do": "stash", "name": "token", "text": "v", "count": count});
     let list = |options: Value| step("list", CONFIG_MAP, "", options);
     vec![
         (
@@ -93,6 +96,13 @@ fn scenarios() -> Vec<(&'static str, Vec<Act>)> {
                     list(json!({"owner": "$uid"})),
                     get("$name-b"),
                 ]),
+            ],
+        ),
+        (
+            "outside",
+            vec![
+                script(&[json!({"do": "http", "url": format!("{origin}/a"), "count": 3}), stash(1), stash(2)]),
+                script(&[stash(3), json!({"do": "stash", "name": "huge", "text": "v", "count": 70_000})]),
             ],
         ),
         (
@@ -171,6 +181,7 @@ fn script_object(name: &str, steps: &Value, is_labelled: bool) -> Value {
 
 fn on_the_harness(name: &str, acts: &[Act]) -> Vec<Observation> {
     let cluster = Cluster::configured(puppet::describe, None, &config()).unwrap();
+    cluster.on_http(|request| Response::new(201, format!("{} {}", request.method, request.body.len())));
     let [scripts, config_maps] = [SCRIPT, CONFIG_MAP].map(|kind| oarlock_sdk::Kind::new(kind.api_version, kind.name));
     let (mut steps, mut record, mut writes) = (Value::Null, Value::Null, Vec::new());
     let mut events = BTreeSet::new();
@@ -238,9 +249,11 @@ async fn on_the_host(world: &World, host: &Host, name: &str) -> Observation {
 #[tokio::test]
 async fn the_native_harness_does_what_the_host_does() {
     let world = World::new().await;
-    world.puppet(config());
+    let service =
+        Service::start("http", |request| answer(201, format!("{} {}", request.method(), request.body().len()))).await;
+    world.plugin("puppet", "puppet", json!({"config": config(), "network": [{"origin": service.origin}]}));
     let host = world.host().await;
-    for (name, acts) in scenarios() {
+    for (name, acts) in scenarios(&service.origin) {
         for (act, expected) in acts.iter().zip(on_the_harness(name, &acts)) {
             match act {
                 Act::Script(steps) if world.has(SCRIPT, name).await => {
@@ -261,4 +274,38 @@ async fn the_native_harness_does_what_the_host_does() {
             }
         }
     }
+}
+
+#[tokio::test]
+async fn both_take_an_object_that_names_no_class_only_for_the_default_class() {
+    fn describe(_: Option<&NoConfig>) -> Module {
+        let scripts = oarlock_sdk::Kind::new(SCRIPT.api_version, SCRIPT.name);
+        let controller = Controller::of_kind("puppet", scripts, |_: &Value, _| Ok(Outcome::Done));
+
+        Module::new().controller(controller.class_field("spec.class"))
+    }
+    let world = World::new().await;
+    world.plugin("puppet", "puppet-classes", json!({"classes": [{"name": "a", "default": true}, {"name": "b"}]}));
+    let host = world.host().await;
+    let native = |class| Cluster::configured(describe, Some(class), &json!({})).unwrap();
+    let units = [("a", native("a").default_class()), ("b", native("b"))];
+    for (name, spec) in [("none", json!({})), ("a", json!({"class": "a"})), ("b", json!({"class": "b"}))] {
+        let mut script = world.create(SCRIPT, name, json!({"spec": spec})).await;
+        script["metadata"] = json!({"name": name});
+        units.iter().for_each(|(_, cluster)| cluster.put(&script));
+        let takers = units.iter().filter(|(_, cluster)| cluster.run("puppet", name).phase.is_some());
+        let takers: Vec<&str> = takers.map(|(class, _)| *class).collect();
+        host.first(name).await;
+        assert_eq!(host.runs(name).iter().map(|run| text(&run["class"])).collect::<Vec<_>>(), takers);
+    }
+}
+
+#[test]
+fn the_harness_breaks_one_http_exchange_when_told_to() {
+    let config = json!({"singleton": true, "apply": [{"do": "http", "url": "https://example.com/a"}]});
+    let cluster = Cluster::configured(puppet::describe, None, &config).unwrap();
+    cluster.on_http(|_| Response::new(200, ""));
+    cluster.fail_next_http();
+    let failure = Failure::Retry("GET to example.com failed: the test broke the connection".into());
+    assert_eq!([(); 2].map(|()| cluster.run("puppet", "").outcome), [Err(failure), Ok(Outcome::Done)]);
 }

@@ -133,7 +133,7 @@ impl Session {
     pub fn keep_child(&mut self, target: &Target) -> Result<(), CallError> {
         let (usage, id) = self.subject(target, Verb::Get, "")?;
         usage.check_children(self.phase)?;
-        self.kept.insert((target.kind.clone(), id));
+        self.kept.insert((target.kind.unversioned(), id));
         Ok(())
     }
 

@@ -32,7 +32,12 @@ fn to_sdk(error: CallError) -> generated::cluster::Error {
 pub fn send_http(request: &Request) -> Result<Response, String> {
     with(|session| {
         session.run.requests.push(format!("{} {}", request.method, request.url));
-        session.shared.borrow_mut().http.as_mut().map(|answer| answer(request)).ok_or(DENIED.into())
+        let shared = &mut *session.shared.borrow_mut();
+        if let Some(left) = shared.http_failures.checked_sub(1) {
+            shared.http_failures = left;
+            return Err("the test broke the connection".into());
+        }
+        shared.http.as_mut().map(|answer| answer(request)).ok_or(DENIED.into())
     })
 }
 

@@ -41,7 +41,7 @@ mod session;
 use std::cell::RefCell;
 use std::rc::Rc;
 
-use oarlock_core::blueprint::{Blueprint, outline};
+use oarlock_core::blueprint::{Blueprint, Duty, outline};
 use oarlock_core::descriptor::{DescribeRequest, Descriptor};
 use oarlock_core::manifest::{API_VERSION, Manifest};
 use oarlock_core::object::Id;
@@ -128,6 +128,12 @@ impl Cluster {
         Ok(Self { exports, blueprint: unit.complete(descriptor)?, shared: Rc::new(shared.into()) })
     }
 
+    /// Makes the class the default one, which also takes the objects that name none.
+    pub fn default_class(mut self) -> Self {
+        self.blueprint.duties.iter_mut().for_each(Duty::take_classless);
+        self
+    }
+
     /// Says that a kind has no namespaces. Kubernetes' own kinds and the module's CRDs are known already.
     pub fn cluster_scoped(self, kind: &Kind) -> Self {
         self.shared.borrow_mut().server.cluster_scoped.push(kind.kind.clone());
@@ -174,6 +180,11 @@ impl Cluster {
     /// Answers the module's HTTP requests. Without this, they are denied. `answer` must not use this `Cluster`.
     pub fn on_http(&self, answer: impl FnMut(&Request) -> Response + 'static) {
         self.shared.borrow_mut().http = Some(Box::new(answer));
+    }
+
+    /// Makes the next HTTP request get no response, as when a connection breaks. `on_http` does not see it.
+    pub fn fail_next_http(&self) {
+        self.shared.borrow_mut().http_failures += 1;
     }
 
     /// Runs the controller for `T` once on that object, in the phase that the host would choose.

@@ -34,6 +34,7 @@ pub struct Shared {
     /// The kind, the verb and the error.
     pub failures: Vec<(String, Value, Reason)>,
     pub http: Option<Service>,
+    pub http_failures: u32,
     pub stash: Stash,
     held: HashMap<Key, Box<str>>,
 }
@@ -45,7 +46,8 @@ pub struct Session {
     pub key: Id,
     pub phase: Phase,
     pub seen: Sightings,
-    pub kept: HashSet<(Kind, Id)>,
+    /// The children to spare from pruning, by their kind at any version.
+    pub kept: HashSet<(String, Id)>,
     pub run: Run,
 }
 
@@ -140,7 +142,7 @@ impl Session {
     fn tidy(&mut self) -> Result<(), CallError> {
         for (kind, child, leftover) in self.leftovers() {
             match leftover {
-                _ if self.kept.contains(&(kind.clone(), child.id.clone())) => {}
+                _ if self.kept.contains(&(kind.unversioned(), child.id.clone())) => {}
                 Leftover::Delete => _ = self.send_delete(&kind, &child.id)?,
                 Leftover::Withdraw => self.withdraw(&kind, &child, Role::Child)?,
             }
