@@ -140,7 +140,11 @@ impl ControlPlane {
         });
         let audit = json!({
             "apiVersion": "audit.k8s.io/v1", "kind": "Policy", "omitStages": ["RequestReceived"],
-            "rules": [{"level": "Metadata", "verbs": ["create", "update", "patch", "delete"]}],
+            "rules": [
+                // Only its body tells the release of a Lease from a renewal.
+                {"level": "Request", "verbs": ["patch"], "resources": [{"group": "coordination.k8s.io"}]},
+                {"level": "Metadata", "verbs": ["create", "update", "patch", "delete"]},
+            ],
         });
         let files = [
             ("tls.crt", tls.cert.pem()),

@@ -1,7 +1,5 @@
 //! Explains a call that did not return.
 
-use std::time::Duration;
-
 use wasmtime::{Trap, WasmBacktrace};
 
 use super::sandbox::{MOST_CALL, Sandbox};
@@ -16,29 +14,29 @@ pub struct Fault {
 }
 
 impl Fault {
-    pub(super) fn timeout(timeout: Duration) -> Self {
-        Self {
-            summary: format!("the module ran past its limit of {timeout:?} (spec.limits.timeout)"),
-            backtrace: Vec::new(),
-        }
+    pub(super) fn plain(summary: String) -> Self {
+        Self { summary, backtrace: Vec::new() }
     }
 
     pub(super) fn trap(error: &wasmtime::Error, sandbox: &Sandbox) -> Self {
         let (stderr, cause) = (sandbox.stderr.text(), error.root_cause().to_string());
-        let summary = match stderr.rsplit_once("panicked at ") {
+        let summary = match split_panic(&stderr).1 {
             _ if sandbox.memory.was_hit => {
                 format!("the module needed more memory than its limit of {} (spec.limits.memory)", sandbox.memory.limit)
             }
             _ if error.downcast_ref() == Some(&Trap::StackOverflow) => "the module overflowed its stack".into(),
             _ if cause.contains("fuel") => format!("the module passed the host more than {MOST_CALL} in one call"),
-            Some((_, panic)) => {
-                let message = panic.split("\nnote: run with").next().unwrap_or(panic);
-                format!("the module panicked at {}", message.replacen('\n', " ", 1))
-            }
+            Some(panic) => format!("the module panicked at {}", panic.replacen('\n', " ", 1)),
             None => format!("the module stopped: {cause}"),
         };
         Self { summary, backtrace: error.downcast_ref().map(function_names).unwrap_or_default() }
     }
+}
+
+/// A guest's standard error: what it printed itself, and the place and message of the Rust panic that ends it.
+pub(super) fn split_panic(stderr: &str) -> (&str, Option<&str>) {
+    let Some((before, panic)) = stderr.rsplit_once("panicked at ") else { return (stderr, None) };
+    (before.rsplit_once("thread '").map_or(before, |(own, _)| own).trim(), panic.split("\nnote: run with").next())
 }
 
 fn function_names(backtrace: &WasmBacktrace) -> Vec<String> {

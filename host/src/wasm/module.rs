@@ -14,6 +14,7 @@ use wasmtime::component::{Component, Linker};
 use super::bindings::exports::oarlock::reconcile::controllers;
 use super::bindings::{self, ModulePre};
 use super::epoch::Epochs;
+use super::fault::split_panic;
 use super::memory::Reservation;
 use super::sandbox::Sandbox;
 use super::{CompileError, Fault, Imports, NoCluster};
@@ -67,6 +68,7 @@ impl Module {
             instance.oarlock_reconcile_controllers().call_describe(store, &request).await
         })
         .await
+        .ok_or_else(|| Fault::plain(format!("the module ran past the limit of {DESCRIBE_TIMEOUT:?}")))?
     }
 
     pub async fn reconcile(
@@ -80,7 +82,8 @@ impl Module {
         let outcome = self.call(imports, memory, timeout, async move |instance, store| {
             instance.oarlock_reconcile_controllers().call_reconcile(store, &request, object.as_ref()).await
         });
-        Ok(match outcome.await? {
+        let late = || Fault::plain(format!("the module ran past its limit of {timeout:?} (spec.limits.timeout)"));
+        Ok(match outcome.await.ok_or_else(late)?? {
             controllers::Outcome::Done => Outcome::Done,
             controllers::Outcome::Again(millis) => Outcome::Again(Duration::from_millis(millis)),
             controllers::Outcome::Retry(message) => Outcome::Retry(message),
@@ -88,13 +91,14 @@ impl Module {
         })
     }
 
+    /// None if the time runs out.
     async fn call<T>(
         &self,
         imports: Arc<dyn Imports>,
         memory: &Reservation,
         timeout: Duration,
         call: impl AsyncFnOnce(bindings::Module, &mut Store<Sandbox>) -> wasmtime::Result<T>,
-    ) -> Result<T, Fault> {
+    ) -> Option<Result<T, Fault>> {
         let _ticking = self.epochs.tick();
         let mut store = Sandbox::store(self.linked.engine(), imports, memory.limit);
         // Epochs make a busy guest give way; this timeout then drops it, and a sleeping one too.
@@ -106,15 +110,12 @@ impl Module {
         let sandbox = store.data();
         let stderr = sandbox.stderr.text();
         // A panic's message goes into the fault instead.
-        let before_panic = stderr.rsplit_once("thread '").filter(|(_, rest)| rest.contains("panicked at "));
-        for output in
-            [sandbox.stdout.text().as_str(), before_panic.map_or(stderr.as_str(), |(before, _)| before.trim())]
-        {
+        for output in [sandbox.stdout.text().as_str(), split_panic(&stderr).0] {
             if !output.is_empty() {
                 sandbox.imports.log(Level::INFO, output);
             }
         }
-        result.map_err(|_| Fault::timeout(timeout))?.map_err(|error| Fault::trap(&error, sandbox))
+        result.ok().map(|result| result.map_err(|error| Fault::trap(&error, sandbox)))
     }
 }
 

@@ -79,6 +79,7 @@ fn run_says_why_it_cant_start() {
         "run --plugins .",
         "run --plugins . --renew-deadline 15s",
         "run --plugins . --retry-period 5s",
+        "run --plugins . --watch-timeout 1s",
     ];
     insta::assert_snapshot!(transcript(&folder(), &commands));
 }

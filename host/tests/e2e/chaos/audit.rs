@@ -48,8 +48,9 @@ pub fn check(world: &World, workers: usize) -> String {
     let received = |entry: &Value| text(&entry["requestReceivedTimestamp"]).parse::<Timestamp>().unwrap();
     let mut entries = world.audit();
     entries.sort_by_cached_key(received);
-    // When each replica last wrote each Lease, and who wrote it last of all.
-    let (mut renewals, mut holders) = (HashMap::<(String, String), Timestamp>::new(), HashMap::<String, String>::new());
+    // When each replica's right to write for each unit ends, and who wrote its Lease last.
+    let (mut deadlines, mut holders) =
+        (HashMap::<(String, String), Timestamp>::new(), HashMap::<String, String>::new());
     let mut late = HashMap::<_, usize>::new();
     let (mut writes, mut pulses, mut handovers) = (0, 0, 0);
     for entry in &entries {
@@ -59,7 +60,8 @@ pub fn check(world: &World, workers: usize) -> String {
                 let unit = unit(text(&entry["objectRef"]["name"]));
                 handovers +=
                     usize::from(holders.insert(unit.clone(), user.clone()).is_some_and(|before| before != user));
-                renewals.insert((user, unit), at);
+                let is_release = entry["requestObject"]["spec"].get("holderIdentity") == Some(&Value::Null);
+                deadlines.insert((user, unit), if is_release { at } else { at + RENEW_DEADLINE });
                 continue;
             }
             "leases" | "namespaces" => continue,
@@ -67,25 +69,21 @@ pub fn check(world: &World, workers: usize) -> String {
         }
         let manager = text(&entry["requestURI"]).split_once("fieldManager=oarlock.dev%2F").map(|(_, manager)| manager);
         // Deletes and Events name no manager, so any of the replica's Leases may have allowed them.
-        let own: Vec<_> = renewals
+        let own: Vec<_> = deadlines
             .iter()
             .filter(|((by, of), _)| *by == user && manager.is_none_or(|manager| *of == unit(manager)))
             .collect();
         let newest = own
             .iter()
-            .map(|(_, renewed)| **renewed)
+            .map(|(_, deadline)| **deadline)
             .max()
             .unwrap_or_else(|| panic!("a replica that never led wrote: {entry}"));
         if let Some((_, asked)) = manager.and_then(|manager| manager.split_once("%3Aat")) {
             let asked = Timestamp::from_nanosecond(asked.parse().unwrap()).unwrap();
-            assert!(
-                asked <= newest + RENEW_DEADLINE,
-                "a write passed the gate {:#} after its deadline: {entry}",
-                asked - (newest + RENEW_DEADLINE)
-            );
+            assert!(asked <= newest, "a write passed the gate {:#} after its deadline: {entry}", asked - newest);
             pulses += 1;
         }
-        if !own.iter().any(|((_, unit), renewed)| holders[unit] == user && at <= **renewed + RENEW_DEADLINE) {
+        if !own.iter().any(|((_, unit), deadline)| holders[unit] == user && at <= **deadline) {
             let count = late.entry((user, manager.map(unit), newest)).or_default();
             *count += 1;
             let most = if manager.is_some() { workers } else { 2 * CLASSES.len() * workers };

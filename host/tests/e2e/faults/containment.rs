@@ -24,6 +24,8 @@ async fn whatever_a_guest_does_on_every_worker_its_neighbour_works_and_no_lease_
         for n in 0..3 {
             world.create(SCRIPT, &format!("{class}{n}"), json!({"spec": {"class": class}})).await;
         }
+        let own = format!("class=\"{class}\"");
+        eventually!(host.metric("reconciles_running", &own).await + host.metric("reconcile_total", &own).await >= 2);
         world.ingress(class, None).await;
         becomes!(world.address(class).await, "192.0.2.10");
         let is_reported =
@@ -178,4 +180,29 @@ async fn secret_values_never_reach_logs_events_metrics_or_status() {
     for spelling in [plain, encoded, bytes] {
         assert_eq!(told.lines().find(|line| line.contains(spelling)), None);
     }
+}
+
+#[tokio::test]
+async fn a_secret_is_hidden_whether_it_is_the_primary_or_was_listed_or_written() {
+    let world = World::new().await;
+    let value = |name: &str| json!({"stringData": {"v": format!("value-of-{name}")}});
+    let tell = |name: &str| json!({"do": "log", "text": format!("told value-of-{name}")});
+    world.create(SECRET, "listed", value("listed")).await;
+    let mut primary = value("primary");
+    primary["metadata"] = json!({"labels": {"primary": ""}});
+    world.create(SECRET, "primary", primary).await;
+    world.puppet(json!({"uses": [uses(SECRET, "read create patch")]}));
+    world.plugin(
+        "own",
+        "puppet",
+        json!({"config": {"primary": SECRET, "selector": "primary", "apply": [tell("primary")]}}),
+    );
+    let host = world.host().await;
+    world.script("lists", json!([step("list", SECRET, "", json!({})), tell("listed")])).await;
+    world
+        .script("writes", json!([step("apply", SECRET, "written", json!({"body": value("written")})), tell("written")]))
+        .await;
+    eventually!(["lists", "writes", "primary"].iter().all(|name| !host.runs(name).is_empty()));
+    assert!(host.said("told [secret]").len() >= 3);
+    assert_eq!(host.said("value-of-"), [""; 0]);
 }

@@ -88,3 +88,32 @@ async fn all_guests_together_stay_within_the_bound_and_a_hog_leaves_room() {
     world.ingress("a", None).await;
     becomes!(world.address("a").await, "192.0.2.10");
 }
+
+#[tokio::test]
+async fn a_list_that_is_larger_than_the_modules_memory_is_refused() {
+    let world = World::new().await;
+    for n in 0..5 {
+        world.create(CONFIG_MAP, &format!("m{n}"), data(&"x".repeat(900_000))).await;
+    }
+    world.plugin(
+        "puppet",
+        "puppet",
+        json!({"config": {"uses": [uses(CONFIG_MAP, "read")]}, "limits": {"memory": "4Mi"}}),
+    );
+    let host = world.host().await;
+    let lists = [json!({}), json!({"live": true})].map(|options| attempt(step("list", CONFIG_MAP, "", options)));
+    world.script("s", json!(lists)).await;
+    let refusal = "the list of ConfigMap (v1) is larger than the module's 4Mi; narrow it, or raise spec.limits.memory";
+    assert_eq!(host.first("s").await, json!(vec![json!({"error": "Invalid", "message": refusal}); 2]));
+}
+
+#[tokio::test]
+async fn a_module_that_never_finishes_describing_itself_is_refused() {
+    let world = World::new().await;
+    world.ingress_routes();
+    world.puppet(json!({"tag": "never describes itself"}));
+    let host = world.host().await;
+    let refusal = host.error("puppet").await;
+    assert!(refusal.ends_with("while describing itself, the module ran past the limit of 10s"), "{refusal}");
+    assert_eq!(host.leads().await, ["internal", "public"]);
+}

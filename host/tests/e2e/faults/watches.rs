@@ -154,3 +154,14 @@ async fn a_crd_that_comes_goes_and_comes_again_needs_no_restart() {
         host.complaints()
     );
 }
+
+#[tokio::test]
+async fn a_cache_is_listed_again_after_thirty_watches() {
+    let world = World::new().await;
+    let (_host, proxy) = listing(&world, "--watch-timeout 2s").await;
+    let before = lists(&proxy);
+    becomes!(lists(&proxy), before + 1);
+    let seen = proxy.seen(Requests::All("configmaps"));
+    let between_lists = seen.split(|seen| seen.url.contains("limit=")).nth(before).unwrap();
+    assert_eq!(between_lists.iter().filter(|seen| seen.url.contains("watch=true")).count(), 30);
+}
