@@ -67,8 +67,10 @@ pub async fn run() {
         println!("| {} to {} | {} KiB | {threads} | {files} | {mappings} |", n * length + 1, (n + 1) * length, memory);
     }
     assert!(
-        (0..4).all(|n| parts[PARTS - 1][n] <= parts[1][n] + parts[1][n] / 20 + 2),
+        (0..3).all(|n| parts[PARTS - 1][n] <= parts[1][n] + parts[1][n] / 20 + 2),
         "something grew by over 5% after the first fifth"
     );
+    // Each slot of the instance pool adds about four when it is first used, which depends on the busiest moment so far.
+    assert!(parts[PARTS - 1][3] < parts[1][3] + SWAPS as usize / 2, "swaps leave mappings behind");
     assert_eq!(host.complaints(), [Value::Null; 0]);
 }
