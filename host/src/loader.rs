@@ -1,12 +1,14 @@
 //! Compiles a module, has it describe itself, and checks it against its manifest.
 
+use std::collections::BTreeSet;
 use std::path::Path;
 
 use oarlock_core::blueprint::{Blueprint, outline};
 use oarlock_core::descriptor::{DescribeRequest, Descriptor, KindUse};
-use oarlock_core::grants::check_covered;
+use oarlock_core::grants::{Need, check_covered};
 use oarlock_core::manifest::Manifest;
 use oarlock_core::names::{Digest, UnitId};
+use oarlock_core::plugin_status::Obstacle;
 use oarlock_core::size::Size;
 use oarlock_core::text::shorten;
 
@@ -16,59 +18,84 @@ use crate::wasm::{CompileError, Engine, LoadedModule};
 const MOST_MESSAGE: usize = 2000;
 
 /// Why a plugin can't run. It names the place in the manifest and the cure, but not the manifest's file.
-#[derive(Debug, thiserror::Error)]
+#[derive(Clone, Debug, PartialEq, thiserror::Error)]
 #[error("{message}")]
 pub struct Refusal {
+    pub obstacle: Obstacle,
     pub message: String,
-    /// The cause lies with the host, and may pass.
+    /// It may pass with no change to the plugin, so it is worth another try.
     pub may_pass: bool,
 }
 
-impl From<String> for Refusal {
-    fn from(message: String) -> Self {
-        Self { message, may_pass: false }
+impl Refusal {
+    pub fn lasting(obstacle: Obstacle, message: String) -> Self {
+        Self { obstacle, message, may_pass: false }
+    }
+
+    pub fn passing(obstacle: Obstacle, message: String) -> Self {
+        Self { obstacle, message, may_pass: true }
+    }
+
+    /// With `place` before the message.
+    pub fn of(self, place: impl std::fmt::Display) -> Self {
+        Self { message: format!("{place}: {}", self.message), ..self }
     }
 }
 
-/// A plugin that passed every check that needs no cluster.
-pub struct Loaded {
-    pub module: LoadedModule,
-    pub units: Vec<Blueprint>,
-}
-
-pub async fn load(engine: &Engine, manifest: &Manifest, module_path: &Path) -> Result<Loaded, Refusal> {
+pub fn check_limits(engine: &Engine, manifest: &Manifest) -> Result<(), Refusal> {
     let (memory, total) = (manifest.spec.limits.memory, engine.options.guest_memory);
-    if memory.0 > total.0 / 2 {
-        let message = format!(
-            "spec.limits.memory: {memory} is more than half of the {total} for all guests; lower it, or raise --guest-memory"
-        );
-        return Err(message.into());
+    if memory.0 <= total.0 / 2 {
+        return Ok(());
     }
-    let module = open(engine, module_path, manifest.spec.module.digest.as_ref())
-        .await
-        .map_err(|refusal| Refusal { message: format!("spec.module: {refusal}"), ..refusal })?;
-    let units = blueprints(engine, &module, manifest).await?;
-    let needs = units.iter().flat_map(|unit| &unit.kinds).flat_map(KindUse::needs).collect();
-    check_covered(&manifest.spec.grants, &needs)?;
-    Ok(Loaded { module, units })
+    let message = format!(
+        "spec.limits.memory: {memory} is more than half of the {total} for all guests; lower it, or raise --guest-memory"
+    );
+    Err(Refusal::lasting(Obstacle::InvalidSpec, message))
+}
+
+/// The plugin's units, if the manifest grants all that the module asks for.
+pub async fn load(engine: &Engine, manifest: &Manifest, module: &LoadedModule) -> Result<Vec<Blueprint>, Refusal> {
+    let units = blueprints(engine, module, manifest).await.map_err(|problem| {
+        let is_the_modules = problem.starts_with("spec.module:");
+        Refusal::lasting(if is_the_modules { Obstacle::InvalidModule } else { Obstacle::InvalidSpec }, problem)
+    })?;
+    check_covered(&manifest.spec.grants, &needs(&units))
+        .map_err(|lack| Refusal::lasting(Obstacle::NotGranted, lack))?;
+    Ok(units)
+}
+
+pub fn needs(units: &[Blueprint]) -> BTreeSet<Need<'_>> {
+    units.iter().flat_map(|unit| &unit.kinds).flat_map(KindUse::needs).collect()
 }
 
 /// Reads and compiles a module. A refusal starts with its path.
 pub async fn open(engine: &Engine, path: &Path, pinned: Option<&Digest>) -> Result<LoadedModule, Refusal> {
-    let refuse = |problem: String| Refusal::from(format!("{}: {problem}", path.display()));
     let file = path.to_owned();
-    let read = tokio::task::spawn_blocking(move || read_module(&file).map(|bytes| (Digest::of(&bytes), bytes))).await;
-    let (digest, bytes) = read.unwrap_or_else(|error| Err(error.into())).map_err(|error| match error.kind() {
-        std::io::ErrorKind::NotFound => refuse("there is no such file; check the path".into()),
-        _ => refuse(format!("can't read it: {error}")),
+    let read = tokio::task::spawn_blocking(move || read_module(&file)).await;
+    let bytes = read.unwrap_or_else(|error| Err(error.into())).map_err(|error| {
+        let problem = match error.kind() {
+            std::io::ErrorKind::NotFound => "there is no such file; check the path".into(),
+            _ => format!("can't read it: {error}"),
+        };
+        Refusal::lasting(Obstacle::ModuleUnavailable, problem).of(path.display())
     })?;
-    if let Some(pinned) = pinned.filter(|pinned| **pinned != digest) {
-        return Err(refuse(format!(
-            "its digest is {digest}, not the pinned {pinned}; restore the module, or update the digest"
-        )));
-    }
-    let loaded = engine.load(&digest, bytes).await;
-    loaded.map_err(|error| Refusal { may_pass: matches!(error, CompileError::Host(_)), ..refuse(error.to_string()) })
+    compile(engine, bytes, pinned).await.map_err(|refusal| refusal.of(path.display()))
+}
+
+pub async fn compile(engine: &Engine, bytes: Vec<u8>, pinned: Option<&Digest>) -> Result<LoadedModule, Refusal> {
+    let hashed = tokio::task::spawn_blocking(move || (Digest::of(&bytes), bytes)).await;
+    let (digest, bytes) = hashed.map_err(|error| Refusal::passing(Obstacle::ModuleUnavailable, error.to_string()))?;
+    check_digest(&digest, pinned)?;
+    engine.load(&digest, bytes).await.map_err(|error| Refusal {
+        may_pass: matches!(error, CompileError::Host(_)),
+        ..Refusal::lasting(Obstacle::InvalidModule, error.to_string())
+    })
+}
+
+pub fn check_digest(digest: &Digest, pinned: Option<&Digest>) -> Result<(), Refusal> {
+    let Some(pinned) = pinned.filter(|pinned| *pinned != digest) else { return Ok(()) };
+    let message = format!("its digest is {digest}, not the pinned {pinned}; restore the module, or update the digest");
+    Err(Refusal::lasting(Obstacle::DigestMismatch, message))
 }
 
 /// The units that a module makes of a manifest's classes and config. Grants are not looked at.

@@ -113,10 +113,7 @@ async fn authorities(
     cluster: &Cluster,
     host_namespace: &Namespace,
 ) -> Result<RootCertStore, String> {
-    let (plural, place) = match source {
-        CaSource::ConfigMap(place) => ("configmaps", place),
-        CaSource::Secret(place) => ("secrets", place),
-    };
+    let (plural, place) = source.place();
     let namespace = place.namespace.as_ref().unwrap_or(host_namespace);
     let unusable =
         |why: String| format!("can't use caFrom, the key {} of {plural} {namespace}/{}: {why}", place.key, place.name);

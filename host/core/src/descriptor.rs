@@ -206,7 +206,11 @@ impl Descriptor {
         if descriptor.controllers.len() > MOST_CONTROLLERS || descriptor.kinds.len() > MOST_KINDS {
             return Err(format!("it has more than {MOST_CONTROLLERS} controllers or {MOST_KINDS} kinds"));
         }
-        if descriptor.crds.iter().any(|crd| crd["kind"] != "CustomResourceDefinition") {
+        if descriptor
+            .crds
+            .iter()
+            .any(|crd| crd["kind"] != "CustomResourceDefinition" || crd["apiVersion"] != "apiextensions.k8s.io/v1")
+        {
             return Err("its crds hold something that is not a CustomResourceDefinition".into());
         }
         let mut names = HashSet::new();

@@ -66,6 +66,7 @@ impl fmt::Display for Need<'_> {
 
 /// An RBAC rule, which may name its own namespaces.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 #[serde(deny_unknown_fields, rename_all = "camelCase")]
 pub struct Rule {
     pub api_groups: Vec<String>,
@@ -74,12 +75,12 @@ pub struct Rule {
     /// Empty: any name.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub resource_names: Vec<String>,
-    /// None: the plugin's namespaces. `*` stands for all but the host's own.
+    /// Left out: the plugin's namespaces. `*` stands for all but the host's own.
     #[serde(default, skip_serializing_if = "Option::is_none", deserialize_with = "crate::manifest::stated")]
     pub namespaces: Option<Vec<String>>,
 }
 
-fn names_or_star(list: &[String], name: &str) -> bool {
+pub(crate) fn names_or_star(list: &[String], name: &str) -> bool {
     list.iter().any(|item| item == "*" || item == name)
 }
 

@@ -7,6 +7,33 @@ use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 use crate::names::{is_dns_label, is_dns_name};
 use crate::object::Id;
 
+/// The cluster-scoped kinds of Kubernetes itself and of Gateway API, by group.
+const CLUSTER_SCOPED: [(&str, &str); 14] = [
+    ("", "Namespace Node PersistentVolume"),
+    (
+        "admissionregistration.k8s.io",
+        "MutatingAdmissionPolicy MutatingAdmissionPolicyBinding MutatingWebhookConfiguration \
+         ValidatingAdmissionPolicy ValidatingAdmissionPolicyBinding ValidatingWebhookConfiguration",
+    ),
+    ("apiextensions.k8s.io", "CustomResourceDefinition"),
+    ("apiregistration.k8s.io", "APIService"),
+    ("authentication.k8s.io", "SelfSubjectReview TokenReview"),
+    ("authorization.k8s.io", "SelfSubjectAccessReview SelfSubjectRulesReview SubjectAccessReview"),
+    ("certificates.k8s.io", "CertificateSigningRequest ClusterTrustBundle"),
+    ("flowcontrol.apiserver.k8s.io", "FlowSchema PriorityLevelConfiguration"),
+    ("gateway.networking.k8s.io", "GatewayClass"),
+    ("networking.k8s.io", "IngressClass IPAddress ServiceCIDR"),
+    ("node.k8s.io", "RuntimeClass"),
+    ("rbac.authorization.k8s.io", "ClusterRole ClusterRoleBinding"),
+    ("scheduling.k8s.io", "PriorityClass"),
+    ("storage.k8s.io", "CSIDriver CSINode StorageClass VolumeAttachment VolumeAttributesClass"),
+];
+
+/// The group and name of each kind that is known to be cluster-scoped, for when no cluster can be asked.
+pub fn cluster_scoped_kinds() -> impl Iterator<Item = (&'static str, &'static str)> {
+    CLUSTER_SCOPED.into_iter().flat_map(|(group, kinds)| kinds.split(' ').map(move |kind| (group, kind)))
+}
+
 /// A kind at one version.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub struct Kind {
@@ -62,7 +89,7 @@ impl fmt::Display for Kind {
 }
 
 /// `name.group`, or just `name` in the core group.
-pub(crate) fn qualified(name: &str, group: &str) -> String {
+pub fn qualified(name: &str, group: &str) -> String {
     if group.is_empty() { name.to_owned() } else { format!("{name}.{group}") }
 }
 
@@ -75,6 +102,12 @@ pub struct Resource {
 }
 
 impl Resource {
+    /// A resource whose plural is the regular one.
+    pub fn regular(api_version: &str, kind: &str, namespaced: bool) -> Self {
+        let kind = Kind::new(api_version, kind);
+        Self { plural: kind.likely_plural(), kind, namespaced }
+    }
+
     /// Whether both hold the same objects, at whatever version.
     pub fn is_same(&self, other: &Self) -> bool {
         self.plural == other.plural && self.kind.group() == other.kind.group()

@@ -171,6 +171,11 @@ impl Ledger {
         hold
     }
 
+    /// See [`Queue::waited`].
+    pub fn waited(&self, key: &Key, now: Moment) -> Duration {
+        self.queue.waited(key, now)
+    }
+
     pub fn next_due(&self) -> Option<Moment> {
         self.queue.next_due()
     }

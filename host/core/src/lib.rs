@@ -17,16 +17,19 @@ pub mod grants;
 pub mod kind;
 pub mod ledger;
 pub mod manifest;
+pub mod module_source;
 pub mod names;
 pub mod network;
 pub mod noop;
 pub mod object;
 pub mod phase;
 pub mod pin;
+pub mod plugin_status;
 pub mod queue;
 pub mod rate;
 pub mod reads;
 pub mod redact;
+pub mod rights;
 pub mod selector;
 pub mod settling;
 pub mod size;
@@ -36,7 +39,7 @@ pub mod text;
 pub mod write;
 
 #[cfg(test)]
-mod schemas;
+mod generated;
 
 /// A reading of a monotonic clock: the time since some fixed start.
 pub type Moment = std::time::Duration;

@@ -4,11 +4,12 @@ use std::collections::{BTreeSet, HashSet};
 use std::time::Duration;
 
 use serde::de::{Error as _, IgnoredAny};
-use serde::{Deserialize, Deserializer};
+use serde::{Deserialize, Deserializer, Serialize, Serializer};
 use serde_json::{Map, Value};
 
 use crate::grants::Rule;
-use crate::names::{Class, Digest, Namespace, PluginName};
+use crate::module_source::ModuleSource;
+use crate::names::{Class, Namespace, PluginName};
 use crate::network::Destination;
 use crate::size::Size;
 
@@ -46,53 +47,57 @@ pub struct Metadata {
     annotations: IgnoredAny,
 }
 
-#[derive(Clone, Debug, PartialEq, Deserialize)]
+/// Which module to run, for which classes, with what config and with what access.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 #[serde(deny_unknown_fields)]
 pub struct Spec {
     pub module: ModuleSource,
-    #[serde(default, deserialize_with = "or_default")]
+    /// Given to the module, which checks it. It is not secret: keep credentials in Secrets.
+    #[serde(default, deserialize_with = "or_default", skip_serializing_if = "is_default")]
     pub config: Config,
-    #[serde(default, deserialize_with = "or_default")]
+    /// For a module that runs per class. Each has its own Lease, queue and metrics.
+    #[serde(default, deserialize_with = "or_default", skip_serializing_if = "Vec::is_empty")]
     pub classes: Vec<ClassSpec>,
-    /// None: all but the host's own.
-    #[serde(default, deserialize_with = "stated")]
+    /// Where primaries live, and each grant's default. Left out: all but the host's own.
+    #[serde(default, deserialize_with = "stated", skip_serializing_if = "is_default")]
     pub namespaces: Option<BTreeSet<Namespace>>,
-    #[serde(default, deserialize_with = "or_default")]
+    /// What the plugin may do, as RBAC rules. Left out: nothing.
+    #[serde(default, deserialize_with = "or_default", skip_serializing_if = "is_default")]
     pub grants: Vec<Rule>,
-    #[serde(default, deserialize_with = "or_default")]
+    /// Where the plugin may send HTTP. Left out: nowhere.
+    #[serde(default, deserialize_with = "or_default", skip_serializing_if = "is_default")]
     pub network: Vec<Destination>,
-    #[serde(default, deserialize_with = "or_default")]
+    #[serde(default, deserialize_with = "or_default", skip_serializing_if = "is_default")]
     pub limits: Limits,
 }
 
-#[derive(Clone, Debug, PartialEq, Deserialize)]
-#[serde(deny_unknown_fields)]
-pub struct ModuleSource {
-    /// Relative to the manifest's folder.
-    pub path: String,
-    pub digest: Option<Digest>,
-}
-
-#[derive(Clone, Debug, PartialEq, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 #[serde(deny_unknown_fields)]
 pub struct ClassSpec {
     pub name: Class,
-    #[serde(default, deserialize_with = "or_default")]
+    /// Merged over the plugin's config: maps merge by key, and null removes a key.
+    #[serde(default, deserialize_with = "or_default", skip_serializing_if = "is_default")]
     pub config: Config,
     /// Also takes the objects that name no class.
-    #[serde(default)]
+    #[serde(default, skip_serializing_if = "is_default")]
     pub default: bool,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Deserialize)]
+/// What the plugin's reconciles may use.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 #[serde(deny_unknown_fields, default)]
 pub struct Limits {
-    /// Per reconcile.
+    /// Per reconcile. Left out: 64Mi.
+    #[cfg_attr(test, schemars(with = "Value", extend("x-kubernetes-int-or-string" = true)))]
     pub memory: Size,
-    /// Per reconcile.
-    #[serde(deserialize_with = "duration")]
+    /// Per reconcile. Left out: 30s.
+    #[serde(deserialize_with = "duration", serialize_with = "duration_text")]
+    #[cfg_attr(test, schemars(with = "String"))]
     pub timeout: Duration,
-    /// Per unit.
+    /// Reconciles at once, per unit. Left out: 16.
     pub workers: usize,
 }
 
@@ -100,6 +105,10 @@ impl Default for Limits {
     fn default() -> Self {
         Self { memory: Size::mebibytes(64), timeout: Duration::from_secs(30), workers: 16 }
     }
+}
+
+pub(crate) fn is_default<T: Default + PartialEq>(value: &T) -> bool {
+    *value == T::default()
 }
 
 /// A key with nothing after it, as when its items are commented out, reads as if it were left out.
@@ -129,9 +138,29 @@ fn duration<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Duration, D::E
         .ok_or_else(|| D::Error::custom(format!("{text:?} is not a duration; write a number and a unit, as in 30s")))
 }
 
+fn duration_text<S: Serializer>(duration: &Duration, serializer: S) -> Result<S::Ok, S::Error> {
+    let text = humantime::format_duration(*duration).to_string();
+    serializer.serialize_str(&text.replace(' ', ""))
+}
+
+impl Manifest {
+    /// Reads and checks the name and spec of a Plugin object, whatever else a cluster has added to it.
+    pub fn from_parts(name: &str, spec: &Value) -> Result<Self, String> {
+        let name = name.parse().map_err(|problem| format!("metadata.name: {problem}"))?;
+        let spec: Spec = serde_path_to_error::deserialize(spec).map_err(|error| match error.path().iter().len() {
+            0 => format!("spec: {error}"),
+            _ => format!("spec.{error}"),
+        })?;
+        spec.check()?;
+        let metadata = Metadata { name, labels: IgnoredAny, annotations: IgnoredAny };
+        Ok(Self { api_version: ApiVersion::V1Alpha1, kind: PluginKind::Plugin, metadata, spec })
+    }
+}
+
 impl Spec {
     /// Checks what the types can't. An error starts with the field that it is about.
     pub fn check(&self) -> Result<(), String> {
+        self.module.place()?;
         let mut names = HashSet::new();
         if let Some((place, class)) = self.classes.iter().enumerate().find(|(_, class)| !names.insert(&class.name)) {
             return Err(format!("spec.classes[{place}]: class \"{}\" is listed twice; remove one", class.name));

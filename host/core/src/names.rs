@@ -10,6 +10,9 @@ use sha2::{Digest as _, Sha256};
 
 use crate::object::Id;
 
+/// The label that names the plugin on its Leases, and on what `oarlock add --cluster` makes for it.
+pub const PLUGIN_LABEL: &str = "oarlock.dev/plugin";
+
 /// Declares a string type that can only hold what `$valid` accepts.
 macro_rules! checked_name {
     ($(#[$doc:meta])* $name:ident, $valid:expr, $what:literal) => {
@@ -83,6 +86,13 @@ checked_name!(
 );
 
 checked_name!(
+    /// The name of an object.
+    ObjectName,
+    is_dns_name,
+    "an object's name; use up to 253 lower-case letters, digits, '-' and '.'"
+);
+
+checked_name!(
     /// Up to 32 lower-case letters, digits and '-'.
     ManagerSuffix,
     |text| text.len() <= 32 && is_dns_label(text),
@@ -101,6 +111,11 @@ checked_name!(
 impl Digest {
     pub fn of(bytes: &[u8]) -> Self {
         Self(format!("sha256:{}", hex::encode(Sha256::digest(bytes))).into())
+    }
+
+    /// Enough hex digits to tell modules apart.
+    pub fn short(&self) -> &str {
+        &self.0["sha256:".len()..][..12]
     }
 }
 

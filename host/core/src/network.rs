@@ -3,38 +3,54 @@
 use std::fmt;
 use std::str::FromStr;
 
-use serde::Deserialize;
+use serde::{Deserialize, Serialize};
 
 use crate::names::{Namespace, is_dns_name};
 
 /// An entry of `spec.network`.
-#[derive(Clone, Debug, PartialEq, Eq, Hash, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 #[serde(deny_unknown_fields, rename_all = "camelCase")]
 pub struct Destination {
     pub origin: Origin,
     /// Trusted for this origin in place of the system's authorities.
+    #[serde(skip_serializing_if = "Option::is_none")]
     pub ca_from: Option<CaSource>,
 }
 
 /// Where PEM certificates are kept.
-#[derive(Clone, Debug, PartialEq, Eq, Hash, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 #[serde(deny_unknown_fields, rename_all = "camelCase")]
 pub enum CaSource {
     ConfigMap(KeyReference),
     Secret(KeyReference),
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, Hash, Deserialize)]
+impl CaSource {
+    /// The resource's plural, and where in it.
+    pub fn place(&self) -> (&'static str, &KeyReference) {
+        match self {
+            Self::ConfigMap(place) => ("configmaps", place),
+            Self::Secret(place) => ("secrets", place),
+        }
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 #[serde(deny_unknown_fields)]
 pub struct KeyReference {
     /// Left out: the host's own.
+    #[serde(skip_serializing_if = "Option::is_none")]
     pub namespace: Option<Namespace>,
     pub name: String,
     pub key: String,
 }
 
 /// A scheme, host and port.
-#[derive(Clone, Debug, PartialEq, Eq, Hash, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema), schemars(inline, with = "String"))]
 #[serde(try_from = "String")]
 pub struct Origin(String);
 

@@ -54,6 +54,8 @@ enum Slot {
 #[derive(Debug, Default)]
 struct Entry {
     slot: Slot,
+    /// Since when it could have started, until its run ends.
+    ready_at: Option<Moment>,
     failures: u32,
     conflicts: u32,
     settling: Settling,
@@ -101,7 +103,9 @@ impl<K: Clone + Eq + Hash> Queue<K> {
     pub fn pop(&mut self, now: Moment) -> Option<K> {
         while let Some(timer) = self.timers.first_entry().filter(|timer| timer.key().0 <= now) {
             let key = timer.remove();
-            if let Some(Slot::Waiting(_, _, lane)) = self.entries.get(&key).map(|entry| entry.slot) {
+            if let Some(Entry { slot: Slot::Waiting(due, _, lane), ready_at, .. }) = self.entries.get_mut(&key) {
+                let lane = *lane;
+                *ready_at = Some(*due);
                 self.place(&key, lane, now, now);
             }
         }
@@ -119,6 +123,7 @@ impl<K: Clone + Eq + Hash> Queue<K> {
     pub fn finish(&mut self, key: &K, ending: Ending, wrote: Wrote, jitter: u8, now: Moment) -> Option<Duration> {
         let entry = self.entries.get_mut(key)?;
         let Slot::Running { since, lane, again } = std::mem::take(&mut entry.slot) else { return None };
+        entry.ready_at = None;
         // A key that repeats a write on its own timer is not being undone by anyone.
         let wrote = if lane == Lane::Due && wrote == Wrote::TheSameAgain { Wrote::SomethingNew } else { wrote };
         let hold = entry.settling.record(wrote, since, now);
@@ -144,6 +149,11 @@ impl<K: Clone + Eq + Hash> Queue<K> {
         hold
     }
 
+    /// How long a key that has just started had to wait for a worker.
+    pub fn waited(&self, key: &K, now: Moment) -> Duration {
+        now.saturating_sub(self.entries.get(key).and_then(|entry| entry.ready_at).unwrap_or(now))
+    }
+
     /// When the next waiting key comes due.
     pub fn next_due(&self) -> Option<Moment> {
         self.timers.first_key_value().map(|((at, _), _)| *at)
@@ -159,6 +169,7 @@ impl<K: Clone + Eq + Hash> Queue<K> {
         let at = at.max(entry.settling.free_at());
         self.tickets += 1;
         if at <= now {
+            entry.ready_at.get_or_insert(now);
             entry.slot = Slot::Ready(lane, self.tickets);
             self.lanes[lane as usize].insert(self.tickets, key.clone());
         } else {

@@ -79,6 +79,10 @@ impl Request {
         Self { content_type: "application/merge-patch+json", ..Self::json("PATCH", path, patch) }
     }
 
+    pub fn json_patch(path: String, patch: &Value) -> Self {
+        Self { content_type: "application/json-patch+json", ..Self::json("PATCH", path, patch) }
+    }
+
     pub fn json(method: &'static str, path: String, body: &Value) -> Self {
         Self { method, path, content_type: "application/json", body: body.to_string() }
     }

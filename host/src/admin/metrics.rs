@@ -7,6 +7,8 @@ use prometheus_client::encoding::{DescriptorEncoder, EncodeMetric};
 use prometheus_client::metrics::TypedMetric;
 use prometheus_client::metrics::counter::Counter;
 use prometheus_client::metrics::gauge::ConstGauge;
+use prometheus_client::metrics::histogram::Histogram;
+use prometheus_client::metrics::info::Info;
 use prometheus_client::registry::Registry;
 
 use crate::supervisor::{Status, UnitStatus};
@@ -19,6 +21,7 @@ type Labels = Vec<(&'static str, String)>;
 pub fn render(status: Status) -> String {
     let mut registry = Registry::with_prefix("oarlock");
     registry.register_collector(Box::new(Scrape(status)));
+    registry.register("build", "The host's version", Info::new([("version", env!("CARGO_PKG_VERSION"))]));
     let mut text = String::new();
     // Writing to a string can't fail.
     _ = prometheus_client::encoding::text::encode(&mut text, &registry);
@@ -81,8 +84,35 @@ impl Collector for Scrape {
             })
         });
         family(out, "reconcile", "Reconciles, by how they ended.", reconciles)?;
-        let durations = units().map(|unit| (labels(unit, &[]), unit.core.stats.seconds.clone()));
-        family(out, "reconcile_duration_seconds", "How long reconciles took.", durations)?;
+        let histograms = |histogram: fn(&Stats) -> &Histogram| {
+            units().map(move |unit| (labels(unit, &[]), histogram(&unit.core.stats).clone()))
+        };
+        family(out, "reconcile_duration_seconds", "How long reconciles took.", histograms(|stats| &stats.seconds))?;
+        family(
+            out,
+            "queue_wait_seconds",
+            "How long keys waited for a worker and memory.",
+            histograms(|stats| &stats.queue_seconds),
+        )?;
+        family(
+            out,
+            "guest_memory_bytes",
+            "The most memory that each reconcile's instance had.",
+            histograms(|stats| &stats.guest_bytes),
+        )?;
+        let cpu = units().map(|unit| {
+            let seconds = Counter::<f64>::default();
+            seconds.inc_by(unit.core.cpu_used().as_secs_f64());
+            (labels(unit, &[]), seconds)
+        });
+        family(out, "guest_cpu_seconds", "Processor time of reconciles, with the host's work on their calls.", cpu)?;
+        family(
+            out,
+            "swaps",
+            "Times that the unit took a new module or manifest.",
+            counters(&[], |stats| &stats.swaps),
+        )?;
+        family(out, "terms", "Times that this host began to lead the unit.", counters(&[], |stats| &stats.terms))?;
         let writes = counters(&[("result", "sent")], |stats| &stats.writes_sent)
             .chain(counters(&[("result", "skipped")], |stats| &stats.writes_skipped));
         family(out, "writes", "Writes that were sent, or skipped because they would change nothing.", writes)?;

@@ -3,6 +3,7 @@
 //! Locks are taken in one order: a watch's store, then whatever its listeners lock.
 
 mod follow;
+mod subscription;
 mod view;
 mod watch;
 
@@ -17,6 +18,7 @@ use oarlock_core::object::Id;
 use oarlock_core::store::{Change, Fact};
 use parking_lot::Mutex;
 
+pub use subscription::Subscription;
 pub use view::{View, ViewSpec};
 pub use watch::Watch;
 

@@ -28,10 +28,7 @@ impl Inspect {
         let descriptor = descriptor.map_err(|problem| anyhow::anyhow!("{}: {problem}", self.file.display()))?;
         if self.crds {
             anyhow::ensure!(!descriptor.crds.is_empty(), "{} carries no CRDs", self.file.display());
-            for crd in &descriptor.crds {
-                super::show(&format!("---\n{}", serde_saphyr::to_string(crd)?));
-            }
-            return Ok(());
+            return super::show_objects(&descriptor.crds);
         }
         super::show(&format!(
             "digest: {}\nworld:  oarlock:reconcile@{}\n{}",

@@ -4,10 +4,12 @@ mod add;
 mod build;
 mod dev;
 mod inspect;
-mod manifest_edit;
 mod new;
+mod push;
+mod rbac;
 mod release;
 mod run;
+mod status;
 
 use std::process::ExitCode;
 
@@ -17,6 +19,8 @@ use oarlock_core::text::printable;
 
 /// The namespace of the Leases, outside a pod and unless one is named.
 pub(crate) const DEFAULT_NAMESPACE: &str = "oarlock-system";
+
+const ADMIN_ADDRESS: &str = "127.0.0.1:9780";
 
 /// Runs Kubernetes controllers that are shipped as .wasm files.
 #[derive(Parser)]
@@ -34,6 +38,9 @@ enum Command {
     Run(run::Run),
     Inspect(inspect::Inspect),
     Add(add::Add),
+    Push(push::Push),
+    Rbac(rbac::Rbac),
+    Status(status::Status),
     Release(release::Release),
     /// Print a script that completes oarlock's commands in a shell.
     Completions {
@@ -62,6 +69,9 @@ pub fn main() -> ExitCode {
         Command::Run(run) => block_on(run.run()),
         Command::Inspect(inspect) => block_on(inspect.run()),
         Command::Add(add) => block_on(add.run()),
+        Command::Push(push) => block_on(push.run()),
+        Command::Rbac(rbac) => rbac.run().map(|()| ExitCode::SUCCESS),
+        Command::Status(status) => status.run().map(|()| ExitCode::SUCCESS),
         Command::Release(release) => block_on(release.run()),
         Command::CompileModule { memory, compact } => crate::wasm::compile_in_this_process(memory, compact),
     };
@@ -84,6 +94,19 @@ fn show(text: &str) {
     for line in text.lines() {
         _ = writeln!(std::io::stdout(), "{}", printable(line));
     }
+}
+
+/// A remark beside a command's output, which may be going into a file.
+fn note(text: &str) {
+    eprintln!("note: {}", printable(text));
+}
+
+/// Prints objects as YAML documents.
+fn show_objects<'a>(objects: impl IntoIterator<Item = &'a serde_json::Value>) -> anyhow::Result<()> {
+    for object in objects {
+        show(&format!("---\n{}", serde_saphyr::to_string(object)?));
+    }
+    Ok(())
 }
 
 /// The host's own namespace: the named one, else the pod's, else the default.

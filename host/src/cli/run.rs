@@ -24,23 +24,23 @@ use crate::unit::Services;
 use crate::wasm::{CompileLimits, Engine, EngineOptions};
 use crate::{admin, source, supervisor};
 
-/// Run the plugins in a folder, and swap them as their files change.
+/// Run the cluster's Plugin resources, or the plugins in a folder, and swap them as they change.
 ///
 /// Finds its cluster as kubectl does, or from inside a pod. RUST_LOG sets how much is logged.
 #[derive(clap::Args)]
 #[allow(clippy::doc_markdown)]
 pub struct Run {
-    /// The folder of manifests and modules
+    /// A folder of manifests and modules [default: the cluster's Plugin resources]
     #[arg(long, value_name = "DIR")]
-    plugins: PathBuf,
-    /// The host's own namespace, for its Leases [default: the pod's, else oarlock-system]
+    plugins: Option<PathBuf>,
+    /// The host's own namespace, for its Leases, modules and pull secrets [default: the pod's, else oarlock-system]
     #[arg(long, value_name = "NS")]
     namespace: Option<Namespace>,
     /// The kubeconfig's context to use [default: the current one]
     #[arg(long, value_name = "NAME")]
     context: Option<String>,
     /// Where to serve /healthz, /readyz, /metrics and /status
-    #[arg(long, value_name = "HOST:PORT", default_value = "127.0.0.1:9780")]
+    #[arg(long, value_name = "HOST:PORT", default_value = super::ADMIN_ADDRESS)]
     admin_address: String,
     /// Log one JSON object per line
     #[arg(long)]
@@ -82,14 +82,14 @@ impl Run {
         let (mut terminate, mut interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
 
         let tasks = Tasks::default();
-        let plugins = source::follow(self.plugins.clone(), &tasks)?;
+        let folder = self.plugins.clone().map(|folder| source::follow(folder, &tasks)).transpose()?;
         let settings = Settings::find(self.context.as_deref()).await?;
         let namespace = super::host_namespace(self.namespace, &settings)?;
         let listener = tokio::net::TcpListener::bind(&self.admin_address)
             .await
             .with_context(|| format!("can't listen on {}; choose another --admin-address", self.admin_address))?;
         tracing::info!(
-            cluster = %settings.server(), %namespace, plugins = %self.plugins.display(), admin = %listener.local_addr()?,
+            cluster = %settings.server(), %namespace, plugins = %self.plugins.unwrap_or("Plugin resources".into()).display(), admin = %listener.local_addr()?,
             "oarlock {} is starting", env!("CARGO_PKG_VERSION"),
         );
 
@@ -115,7 +115,10 @@ impl Run {
         let (overview, shutdown) = (Arc::new(Overview::default()), CancellationToken::new());
         let admin = axum::serve(listener, admin::router(&overview, &tasks));
         let _admin = tasks.spawn("admin", async { _ = admin.await });
-        let supervisor = tasks.spawn("supervisor", supervisor::run(services, plugins, overview, shutdown.clone()));
+        let supervisor = match folder {
+            Some(plugins) => tasks.spawn("supervisor", supervisor::run(services, plugins, overview, shutdown.clone())),
+            None => tasks.spawn("supervisor", supervisor::run_resources(services, overview, shutdown.clone())),
+        };
         tokio::select! {
             _ = terminate.recv() => {}
             _ = interrupt.recv() => {}
@@ -141,7 +144,7 @@ fn election_runtime(tasks: &Tasks) -> anyhow::Result<tokio::runtime::Handle> {
 fn start_logging(json: bool) {
     let mut filter = EnvFilter::builder().with_default_directive(LevelFilter::INFO.into()).from_env_lossy();
     // The host reports failed requests itself, and these libraries would trace what passes through them.
-    for silenced in ["kube_client=off", "wasmtime_wasi=off", "oarlock::wasm::bindings=off"] {
+    for silenced in ["kube_client=off", "oci_client=off", "wasmtime_wasi=off", "oarlock::wasm::bindings=off"] {
         filter = silenced.parse().into_iter().fold(filter, EnvFilter::add_directive);
     }
     let logs = tracing_subscriber::fmt().with_env_filter(filter).with_writer(std::io::stderr).with_target(false);

@@ -1,5 +1,6 @@
 //! Requests to the API server. This is the only code that imports `kube`, for its kubeconfig, TLS and credentials.
 
+mod event;
 mod read;
 mod watch;
 
@@ -11,11 +12,14 @@ use http::header::{ACCEPT, CONTENT_TYPE, USER_AGENT};
 use kube::client::Body;
 use kube::config::{KubeConfigOptions, Kubeconfig};
 use oarlock_core::call::{CallError, Reason};
+use oarlock_core::names::Namespace;
 use oarlock_core::write::Request;
 use parking_lot::Mutex;
+use serde_json::{Value, json};
 use tokio::runtime::Handle;
 use tokio_util::task::AbortOnDropHandle;
 
+pub use event::Notice;
 pub use read::Query;
 pub use watch::Event;
 
@@ -96,6 +100,28 @@ impl Cluster {
 
     pub async fn get(&self, path: String) -> Result<String, CallError> {
         self.send(Request::get(path)).await
+    }
+
+    /// Like [`Cluster::send`], with the reply as a tree.
+    pub async fn value(&self, request: Request) -> Result<Value, CallError> {
+        serde_json::from_str(&self.send(request).await?).map_err(|error| malformed(&error))
+    }
+
+    /// The object at `path`, if there is one.
+    pub async fn find(&self, path: String) -> Result<Option<Value>, CallError> {
+        match self.value(Request::get(path)).await {
+            Err(error) if error.reason == Reason::NotFound => Ok(None),
+            reply => reply.map(Some),
+        }
+    }
+
+    /// Succeeds also if it is there already.
+    pub async fn create_namespace(&self, name: &Namespace) -> Result<(), CallError> {
+        match self.send(Request::json("POST", "/api/v1/namespaces".into(), &json!({"metadata": {"name": name}}))).await
+        {
+            Err(error) if error.reason != Reason::AlreadyExists => Err(error),
+            _ => Ok(()),
+        }
     }
 
     async fn exchange(&self, request: Request, accept: &'static str) -> Result<String, CallError> {

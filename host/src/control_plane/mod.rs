@@ -139,13 +139,15 @@ impl ControlPlane {
             "contexts": [{"name": "oarlock", "context": {"cluster": "oarlock", "user": "admin"}}],
         });
         let audit = json!({
-            "apiVersion": "audit.k8s.io/v1", "kind": "Policy", "omitStages": ["RequestReceived"],
-            "rules": [
-                // Only its body tells the release of a Lease from a renewal.
-                {"level": "Request", "verbs": ["patch"], "resources": [{"group": "coordination.k8s.io"}]},
-                {"level": "Metadata", "verbs": ["create", "update", "patch", "delete"]},
-            ],
-        });
+                    "apiVersion": "audit.k8s.io/v1", "kind": "Policy", "omitStages": ["RequestReceived"],
+                    "rules": [
+                        // An access review is posted, but stores nothing.
+         {"level": "None", "resources": [{"group": "authorization.k8s.io"}]},
+        // Only its body tells the release of a Lease from a renewal.
+                        {"level": "Request", "verbs": ["patch"], "resources": [{"group": "coordination.k8s.io"}]},
+                        {"level": "Metadata", "verbs": ["create", "update", "patch", "delete"]},
+                    ],
+                });
         let files = [
             ("tls.crt", tls.cert.pem()),
             ("tls.key", tls.signing_key.serialize_pem()),
@@ -195,6 +197,7 @@ impl ControlPlane {
             "--service-account-issuer=https://localhost",
             "--authorization-mode=RBAC",
             "--disable-admission-plugins=ServiceAccount",
+            "--enable-admission-plugins=OwnerReferencesPermissionEnforcement",
         ]);
         command
     }

@@ -1,6 +1,6 @@
 //! Every unit's Lease, as the watch shows it, and who claims which class.
 
-use std::collections::HashMap;
+use std::collections::{BTreeMap, HashMap};
 use std::sync::{Arc, Weak};
 
 use oarlock_core::Moment;
@@ -84,7 +84,7 @@ impl Board {
         let (state, now) = (self.state.lock(), clock::now());
         let rival = |(lease, changed_at): &(Lease, Moment)| {
             let id = lease.unit.as_ref().filter(|id| id.plugin != unit.plugin)?;
-            let leading = !lease.record.holder.is_empty() && now < *changed_at + lease.record.duration;
+            let leading = is_held(lease, *changed_at, now);
             let local = state.local.get(&id.plugin);
             let loaded = local.and_then(|units| units.as_ref()?.get(id));
             let stored = (leading || local.is_some_and(Option::is_none)).then_some(&lease.claims);
@@ -93,6 +93,20 @@ impl Board {
         };
         let rivals: Vec<Rival> = state.leases.values().filter_map(rival).collect();
         judge(claims, state.leases.get(unit.name().as_str()).map(|(lease, _)| &lease.seniority), &rivals)
+    }
+
+    /// Who leads each of a plugin's units that has a leader, on any host. None until the Leases have been listed.
+    pub fn leaders(&self, plugin: &str) -> Option<BTreeMap<UnitId, String>> {
+        if self.condition() == Condition::Starting {
+            return None;
+        }
+        let (state, now) = (self.state.lock(), clock::now());
+        let held = state.leases.values().filter(|(lease, changed_at)| is_held(lease, *changed_at, now));
+        let leader = |(lease, _): &(Lease, Moment)| {
+            let unit = lease.unit.as_ref().filter(|unit| unit.plugin.as_str() == plugin)?;
+            Some((unit.clone(), lease.record.holder.clone()))
+        };
+        Some(held.filter_map(leader).collect())
     }
 
     pub(super) fn condition(&self) -> Condition {
@@ -107,6 +121,10 @@ impl Board {
         edit(&mut self.state.lock());
         self.news.send_replace(());
     }
+}
+
+fn is_held(lease: &Lease, changed_at: Moment, now: Moment) -> bool {
+    !lease.record.holder.is_empty() && now < changed_at + lease.record.duration
 }
 
 impl Listener for Board {

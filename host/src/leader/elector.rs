@@ -10,8 +10,7 @@ use oarlock_core::election::Election;
 use oarlock_core::names::UnitId;
 use oarlock_core::object::{Extent, Id, Object, Version};
 use oarlock_core::text::printable;
-use oarlock_core::write::Request;
-use serde_json::json;
+
 use tokio::sync::watch;
 use tokio::time::timeout;
 
@@ -193,11 +192,8 @@ impl Elector {
     }
 
     async fn create_namespace(&mut self) -> Result<(), CallError> {
-        let namespace = json!({"metadata": {"name": self.id.namespace}});
-        match self.elections.cluster.send(Request::json("POST", "/api/v1/namespaces".into(), &namespace)).await {
-            Err(error) if error.reason != Reason::AlreadyExists => return Err(error),
-            _ => self.election.hurry(),
-        }
+        self.elections.cluster.create_namespace(&self.elections.namespace).await?;
+        self.election.hurry();
         Ok(())
     }
 

@@ -4,8 +4,8 @@ use std::time::Duration;
 
 use oarlock_core::claims::{Claims, Seniority};
 use oarlock_core::election::Record;
-use oarlock_core::kind::{Kind, Resource};
-use oarlock_core::names::{Namespace, UnitId};
+use oarlock_core::kind::Resource;
+use oarlock_core::names::{Namespace, PLUGIN_LABEL as PLUGIN, UnitId};
 use oarlock_core::object::{Id, Object};
 use oarlock_core::write::Request;
 use serde_json::{Value, json};
@@ -13,13 +13,12 @@ use serde_json::{Value, json};
 use crate::clock;
 use crate::cluster::Query;
 
-const PLUGIN: &str = "oarlock.dev/plugin";
 const CLASS: &str = "oarlock.dev/class";
 const CLAIMS: &str = "oarlock.dev/claims";
 const REQUESTED: &str = "oarlock.dev/requested";
 
 pub fn resource() -> Resource {
-    Resource { kind: Kind::new("coordination.k8s.io/v1", "Lease"), plural: "leases".into(), namespaced: true }
+    Resource::regular("coordination.k8s.io/v1", "Lease", true)
 }
 
 /// The Leases of all units.

@@ -10,7 +10,8 @@ use notify::{EventKindMask, RecommendedWatcher, RecursiveMode, Watcher as _};
 use oarlock_core::Moment;
 use tokio::sync::watch;
 
-use super::scan::{Found, Plugins, scan};
+use super::scan::scan;
+use super::{Found, Plugins};
 use crate::clock;
 use crate::tasks::Tasks;
 

@@ -9,8 +9,10 @@ use oarlock_core::names::PluginName;
 use oarlock_core::size::Size;
 use oarlock_core::text::shorten;
 
+use super::MOST_MODULE;
+
 const MOST_MANIFEST: Size = Size::mebibytes(1);
-const MOST_MODULE: Size = Size::mebibytes(64);
+
 pub(super) const MANIFEST_EXTENSIONS: [&str; 3] = ["yaml", "yml", "json"];
 
 /// Where a plugin's manifest may be, the usual place first.
@@ -39,6 +41,16 @@ pub fn read_module(path: &Path) -> io::Result<Vec<u8>> {
 pub fn read_manifest_text(path: &Path) -> Result<String, String> {
     let bytes = read(path, MOST_MANIFEST).map_err(|error| format!("can't read the file: {error}"))?;
     String::from_utf8(bytes).map_err(|error| format!("the file is not UTF-8 text ({error}); save it as UTF-8"))
+}
+
+/// A file of any objects, which may hold modules too; or standard input for `-`.
+pub fn read_objects_text(path: &Path) -> Result<String, String> {
+    let text = if path == "-" {
+        io::read_to_string(io::stdin().take(MOST_MODULE.0))
+    } else {
+        read(path, MOST_MODULE).and_then(|bytes| io::read_to_string(&bytes[..]))
+    };
+    text.map_err(|error| format!("can't read it: {error}"))
 }
 
 /// The Kubernetes objects in a YAML or JSON text.

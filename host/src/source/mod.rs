@@ -1,9 +1,23 @@
-//! Where plugins come from: a folder of manifests and modules.
+//! Where plugins come from, a folder or Plugin resources; and where their modules do.
 
+pub mod config_map;
+mod credentials;
 mod folder;
+mod found;
 mod manifest_file;
+pub mod registry;
+pub mod resources;
 mod scan;
 
+use oarlock_core::size::Size;
+
+pub use credentials::Credentials;
 pub use folder::follow;
-pub use manifest_file::{manifest_paths, parse_manifest, read_manifest_text, read_module, read_objects};
-pub use scan::{Found, Plugins, plugin_of, suggested_name};
+pub use found::{Found, Origin, Plugins, Revision};
+pub use manifest_file::{
+    manifest_paths, parse_manifest, read_manifest_text, read_module, read_objects, read_objects_text,
+};
+pub use scan::{plugin_of, suggested_name};
+
+/// From any source, and after it is unpacked.
+const MOST_MODULE: Size = Size::mebibytes(64);

@@ -1,7 +1,12 @@
 //! Turns the wanted plugins into running units.
 
+mod entry;
+mod obtain;
 mod plugin;
+mod publisher;
+mod rights;
 mod status;
+mod units;
 
 use std::collections::HashMap;
 use std::sync::Arc;
@@ -15,8 +20,24 @@ use tracing::Instrument as _;
 
 pub use status::{Overview, Status, UnitStatus};
 
-use crate::source::{Found, Plugins};
+use crate::source::{Found, Plugins, resources};
 use crate::unit::Services;
+
+/// Like [`run`], for the cluster's Plugin resources, whose status it keeps.
+pub async fn run_resources(services: Arc<Services>, overview: Arc<Overview>, shutdown: CancellationToken) {
+    let start = async {
+        // Modules are put there before any Lease is. A host that may not make it has no need to.
+        let (cluster, namespace) = (&services.cluster, &services.elections.namespace);
+        if cluster.find(format!("/api/v1/namespaces/{namespace}")).await == Ok(None) {
+            _ = cluster.create_namespace(namespace).await;
+        }
+        resources::follow(&services.caches, &services.tasks).await
+    };
+    let Some((plugins, _following)) = shutdown.run_until_cancelled(start).await else { return };
+    let publish = shutdown.clone().run_until_cancelled_owned(publisher::run(services.clone(), overview.clone()));
+    let _publishing = services.tasks.spawn("status", async { _ = publish.await });
+    run(services, plugins, overview, shutdown).await;
+}
 
 /// Runs until `shutdown`, and returns once every unit has stopped.
 ///

@@ -1,34 +1,38 @@
 //! One plugin's life: load a version, sync it beside the running one, swap it in, and at last stop.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::time::Duration;
 
 use oarlock_core::access::Access;
-use oarlock_core::call::Reason;
+use oarlock_core::backoff::Backoff;
+use oarlock_core::blueprint::Blueprint;
 use oarlock_core::manifest::Manifest;
-use oarlock_core::names::{Namespace, PluginName, UnitId};
+use oarlock_core::names::{Digest, Namespace};
+use oarlock_core::plugin_status::Obstacle;
 use oarlock_core::text::printable;
 use tokio::sync::watch;
+use tokio::time::sleep;
 use tokio_util::sync::CancellationToken;
 
-use super::status::Entry;
+use super::entry::{Entry, Running};
+use super::units::Units;
+use super::{obtain, rights};
 use crate::leader::Leaving;
-use crate::loader;
-use crate::source::Found;
-use crate::tasks::Task;
-use crate::unit::{Hindrance, Program, Services, Unit};
+use crate::loader::{self, Refusal};
+use crate::source::config_map::Edits;
+use crate::source::{Found, Origin};
+use crate::unit::{Hindrance, Program, Services};
+use crate::wasm::LoadedModule;
 
-const RETRY_HOST_TROUBLE: Duration = Duration::from_secs(10);
+const RETRY: Backoff = Backoff { first: Duration::from_millis(500), most: Duration::from_secs(15) };
 
 struct Plugin {
     services: Arc<Services>,
     entry: Arc<Entry>,
-    units: BTreeMap<UnitId, Unit>,
-    /// What the newest manifest allows, whether or not that version runs.
-    newest: Option<watch::Sender<Arc<Access>>>,
-    /// Units that are releasing their Leases.
-    stopping: Vec<Task>,
+    units: Units,
+    /// The module of a version that will be tried again, held so that it is not compiled again.
+    candidate: Option<LoadedModule>,
 }
 
 pub async fn run(
@@ -37,7 +41,7 @@ pub async fn run(
     mut wanted: watch::Receiver<Option<Found>>,
     shutdown: CancellationToken,
 ) {
-    let mut plugin = Plugin { services, entry, units: BTreeMap::new(), newest: None, stopping: Vec::new() };
+    let mut plugin = Plugin { units: Units::new(services.clone()), services, entry, candidate: None };
     loop {
         let Some(found) = wanted.borrow_and_update().clone() else { break };
         if !found.has_manifest {
@@ -45,175 +49,229 @@ pub async fn run(
         }
         let next_version = async {
             tokio::select! {
-                () = plugin.try_version(&found) => wanted.changed().await,
+                () = plugin.follow(&found) => wanted.changed().await,
                 changed = wanted.changed() => changed,
             }
         };
         if !matches!(shutdown.run_until_cancelled(next_version).await, Some(Ok(()))) {
-            let units = std::mem::take(&mut plugin.units).into_values();
-            plugin.stopping.extend(units.map(|unit| unit.stop(Leaving::ForNow)));
-            return plugin.stopped().await;
+            plugin.units.stop(Leaving::ForNow);
+            return plugin.units.stopped().await;
         }
     }
     plugin.remove();
-    plugin.stopped().await;
+    plugin.units.stopped().await;
 }
 
 impl Plugin {
-    /// Returns once the version runs or is refused. It may be dropped at any point for a newer one.
-    async fn try_version(&mut self, found: &Found) {
-        let manifest = match &found.manifest {
-            Ok(manifest) => manifest,
-            Err(problem) => return self.refuse(found, problem),
+    /// Does all that one state of the manifest calls for. It may be dropped at any point for a newer one.
+    async fn follow(&mut self, found: &Found) {
+        let namespace = self.services.elections.namespace.clone();
+        let spec = found.manifest.as_ref().ok().map(|manifest| &manifest.spec);
+        if let Some(spec) = spec {
+            self.units.narrow_to(Arc::new(Access::new(spec, &namespace)));
+        }
+        let Some(source) = spec.and_then(|spec| spec.module.config_map.as_ref()) else {
+            return self.try_version(found).await;
         };
-        let access = Arc::new(Access::new(&manifest.spec, &self.services.elections.namespace));
-        let newest = self.newest.get_or_insert_with(|| watch::Sender::new(access.clone()));
-        newest.send_if_modified(|current| std::mem::replace(current, access.clone()) != access);
-        let newest = newest.subscribe();
-
-        tracing::info!(module = %printable(&manifest.spec.module.path), "loading");
-        let loaded = loop {
-            match loader::load(&self.services.engine, manifest, &found.module_path(manifest)).await {
-                Ok(loaded) => break loaded,
-                Err(refusal) => {
-                    self.refuse(found, &refusal.message);
-                    if !refusal.may_pass {
-                        return;
-                    }
-                    tokio::time::sleep(RETRY_HOST_TROUBLE).await;
-                }
+        let mut edits = Edits::from_now(&self.services.caches, &namespace, source).await;
+        loop {
+            tokio::select! {
+                () = self.try_version(found) => edits.next().await,
+                () = edits.next() => {}
             }
-        };
-        let program =
-            |blueprint| Arc::new(Program::new(loaded.module.clone(), blueprint, access.clone(), &self.services.caches));
-        let programs: Vec<_> = loaded.units.into_iter().map(program).collect();
-        self.until_ready(found, &programs, &access).await;
-        self.stopped().await;
+        }
+    }
 
-        let before = self.entry.digest();
-        self.take_over(&manifest.metadata.name, programs, &newest);
-        self.entry.running(
-            &found.file,
-            loaded.module.digest.clone(),
-            self.units.values().map(|unit| unit.core.clone()).collect(),
-        );
-        let verb = if before.is_some_and(|before| before != loaded.module.digest) { "swapped in" } else { "loaded" };
-        tracing::info!(digest = %loaded.module.digest, units = self.units.len(), "{verb}");
+    /// Tries until the version runs, or until nothing more can come of trying.
+    async fn try_version(&mut self, found: &Found) {
+        if let Some(place) = found.manifest.as_ref().ok().and_then(|manifest| manifest.spec.module.place().ok()) {
+            tracing::info!(module = %printable(&place.to_string()), "loading");
+        }
+        let (mut lasting, mut failures) = (None::<Refusal>, 0);
+        loop {
+            let refusal = match lasting.take() {
+                Some(refusal) => refusal,
+                None => match self.attempt(found).await {
+                    Ok((manifest, units)) => return self.mind_rights(found, manifest, &units).await,
+                    Err(refusal) => refusal,
+                },
+            };
+            self.candidate.take_if(|_| !refusal.may_pass);
+            let shown = self.fall_back(found, &refusal).await;
+            self.refuse(found, &shown);
+            if !shown.may_pass {
+                return;
+            }
+            (lasting, failures) = (Some(refusal).filter(|refusal| !refusal.may_pass), failures + 1);
+            sleep(RETRY.delay(failures, fastrand::u8(..))).await;
+        }
+    }
+
+    async fn attempt<'a>(&mut self, found: &'a Found) -> Result<(&'a Manifest, Vec<Blueprint>), Refusal> {
+        let manifest =
+            found.manifest.as_ref().map_err(|problem| Refusal::lasting(Obstacle::InvalidSpec, problem.clone()))?;
+        let source = &manifest.spec.module;
+        let pin = match (&found.origin, &source.oci) {
+            (Origin::Resource { revision, pin: None }, Some(oci)) => {
+                self.entry.propose(revision, obtain::resolve(&self.services, oci, source.digest.as_ref()).await?);
+                // Whichever replica's answer reaches the status first comes back as a newer state of the plugin.
+                std::future::pending().await
+            }
+            (Origin::Resource { pin, .. }, Some(_)) => pin.as_ref(),
+            _ => None,
+        };
+        let (module, units) = self.load(manifest, &found.origin, pin).await?;
+        self.candidate = Some(module.clone());
+        rights::check(&self.services.cluster, &manifest.spec, &units).await?;
+        let programs = self.programs(manifest, &module, &units);
+        self.until_ready(found, &programs).await?;
+        self.start(found, manifest, &module.digest, programs).await;
+        self.entry.accepted(&found.origin);
+        self.candidate = None;
         self.warn_of_absent_namespaces(manifest).await;
+        Ok((manifest, units))
+    }
+
+    /// Runs the last good version if nothing runs. Returns `refusal`, with why that can't run either.
+    async fn fall_back(&mut self, found: &Found, refusal: &Refusal) -> Refusal {
+        let Some(good) = found.last_good.as_ref().filter(|_| self.units.is_empty()) else { return refusal.clone() };
+        let run = async {
+            let manifest = Manifest::from_parts(&self.entry.name, &good.spec.clone().into());
+            let manifest = manifest.map_err(|problem| Refusal::lasting(Obstacle::InvalidSpec, problem))?;
+            let (module, units) = self.load(&manifest, &found.origin, Some(&good.digest)).await?;
+            let programs = self.programs(&manifest, &module, &units);
+            self.start(found, &manifest, &module.digest, programs).await;
+            Ok::<_, Refusal>(())
+        };
+        let Err(lost) = run.await else { return refusal.clone() };
+        let digest = &good.digest;
+        let fate = match lost.obstacle {
+            Obstacle::DigestMismatch => format!("its bytes ({digest}) are gone"),
+            Obstacle::ModuleUnavailable if lost == *refusal => format!("its bytes ({digest}) are gone or out of reach"),
+            Obstacle::ModuleUnavailable => format!("its bytes ({digest}) are gone or out of reach: {lost}"),
+            _ if lost == *refusal => return lost,
+            _ => lost.message,
+        };
+        Refusal {
+            message: format!("{refusal}. The last good version can't run either: {fate}"),
+            may_pass: refusal.may_pass || lost.may_pass,
+            obstacle: refusal.obstacle,
+        }
+    }
+
+    async fn load(
+        &self,
+        manifest: &Manifest,
+        origin: &Origin,
+        digest: Option<&Digest>,
+    ) -> Result<(LoadedModule, Vec<Blueprint>), Refusal> {
+        loader::check_limits(&self.services.engine, manifest)?;
+        let module = obtain::module(&self.services, &manifest.spec.module, origin, digest).await?;
+        let units = loader::load(&self.services.engine, manifest, &module).await?;
+        Ok((module, units))
+    }
+
+    fn programs(&self, manifest: &Manifest, module: &LoadedModule, units: &[Blueprint]) -> Vec<Arc<Program>> {
+        let access = Arc::new(Access::new(&manifest.spec, &self.services.elections.namespace));
+        let program =
+            |blueprint| Arc::new(Program::new(module.clone(), blueprint, access.clone(), &self.services.caches));
+        units.iter().cloned().map(program).collect()
+    }
+
+    /// Waits until the new programs could work, if switching now would stop a unit that can.
+    ///
+    /// Fails at once if they can't, and it is a last good version, not yet started, that they would displace.
+    async fn until_ready(&self, found: &Found, programs: &[Arc<Program>]) -> Result<(), Refusal> {
+        let board = &self.services.elections.board;
+        let (mut progress, mut news) = (self.services.caches.progress(), board.news());
+        let may_fall_back = self.units.is_empty() && found.last_good.is_some() && !self.entry.is_refused(&found.origin);
+        loop {
+            let loses_class = |program: &Program| {
+                let id = &program.blueprint.id;
+                (may_fall_back || self.units.is_working(Some(id))).then_some(())?;
+                board.verdict(id, &program.claims).refusal().map(Hindrance::Refused)
+            };
+            let hindrance =
+                |program: &Arc<Program>| program.hindrance(&program.access).or_else(|| loses_class(program));
+            let worst =
+                programs.iter().filter_map(hindrance).max().filter(|_| may_fall_back || self.units.is_working(None));
+            let Some(worst) = worst else { return Ok(()) };
+            match worst.refusal() {
+                Some(refusal) if may_fall_back => return Err(refusal),
+                Some(refusal) => self.refuse(found, &refusal),
+                None => {}
+            }
+            tokio::select! {
+                _ = progress.changed() => {}
+                () = news.next() => {}
+                // A rival's Lease running out makes no news.
+                () = sleep(self.services.elections.timings.retry) => {}
+            }
+        }
+    }
+
+    async fn start(&mut self, found: &Found, manifest: &Manifest, digest: &Digest, programs: Vec<Arc<Program>>) {
+        self.units.take_over(&manifest.metadata.name, programs).await;
+        let units = self.units.cores();
+        let (count, origin, spec) = (units.len(), found.origin.clone(), manifest.spec.clone());
+        let before = self.entry.running(Running { origin, spec, digest: digest.clone(), units });
+        let verb = if before.is_some_and(|before| before != *digest) { "swapped in" } else { "loaded" };
+        tracing::info!(%digest, units = count, "{verb}");
+    }
+
+    /// Shows the rights that are taken from the host while a version runs, and makes up for it when they are back.
+    async fn mind_rights(&self, found: &Found, manifest: &Manifest, units: &[Blueprint]) {
+        loop {
+            self.units.may_lack_rights.notified().await;
+            let mut failures = 0;
+            while let Err(refusal) = rights::check(&self.services.cluster, &manifest.spec, units).await {
+                if self.entry.refused(&found.origin, &refusal) {
+                    tracing::error!("{}", printable(&refusal.message));
+                }
+                failures += 1;
+                sleep(RETRY.delay(failures, fastrand::u8(..))).await;
+            }
+            if failures == 0 {
+                // A quota or a policy can refuse writes all day.
+                sleep(RETRY.most).await;
+            } else {
+                self.entry.accepted(&found.origin);
+                self.units.rerun();
+            }
+        }
     }
 
     /// A watch of a namespace that does not exist just stays empty, so a mistyped name would go unnoticed.
     async fn warn_of_absent_namespaces(&self, manifest: &Manifest) {
         let own = manifest.spec.namespaces.iter().flatten().map(Namespace::as_str);
         let granted = manifest.spec.grants.iter().flat_map(|rule| rule.namespaces.iter().flatten()).map(String::as_str);
-        for name in own
-            .chain(granted)
-            .filter(|name| *name != "*" && *name != self.services.elections.namespace.as_str())
-            .collect::<BTreeSet<_>>()
-        {
-            let reply = self.services.cluster.get(format!("/api/v1/namespaces/{name}")).await;
-            if reply.is_err_and(|error| error.reason == Reason::NotFound) {
+        let is_named = |name: &&str| *name != "*" && *name != self.services.elections.namespace.as_str();
+        for name in own.chain(granted).filter(is_named).collect::<BTreeSet<_>>() {
+            if self.services.cluster.find(format!("/api/v1/namespaces/{name}")).await == Ok(None) {
                 tracing::warn!("the namespace {name} does not exist; the plugin will work there once it does");
             }
         }
     }
 
-    /// Waits until the new programs could work, if switching now would stop a unit that can.
-    async fn until_ready(&self, found: &Found, programs: &[Arc<Program>], access: &Access) {
-        let board = &self.services.elections.board;
-        let (mut progress, mut news) = (self.services.caches.progress(), board.news());
-        loop {
-            let is_working = |unit: &Unit| unit.core.report().hindrance.is_none();
-            let loses_class = |program: &Program| {
-                let id = &program.blueprint.id;
-                self.units.get(id).filter(|unit| is_working(unit))?;
-                board.verdict(id, &program.claims).refusal().map(Hindrance::Refused)
-            };
-            let hindrance =
-                programs.iter().filter_map(|program| program.hindrance(access).or_else(|| loses_class(program))).max();
-            match hindrance.filter(|_| self.units.values().any(is_working)) {
-                None => return,
-                Some(hindrance) => hindrance.reason().into_iter().for_each(|reason| self.refuse(found, reason)),
-            }
-            tokio::select! {
-                _ = progress.changed() => {}
-                () = news.next() => {}
-                // A rival's Lease running out makes no news.
-                () = tokio::time::sleep(self.services.elections.timings.retry) => {}
-            }
-        }
-    }
-
-    fn take_over(&mut self, name: &PluginName, programs: Vec<Arc<Program>>, newest: &watch::Receiver<Arc<Access>>) {
-        let claims = programs.iter().map(|program| (program.blueprint.id.clone(), program.claims.clone())).collect();
-        self.services.elections.board.loaded(name, claims);
-        let mut old = std::mem::take(&mut self.units);
-        for program in programs {
-            let id = program.blueprint.id.clone();
-            let unit = match old.remove(&id) {
-                Some(unit) => {
-                    warn_of_finalizers(&unit, Some(&program));
-                    unit.swap(program);
-                    unit
-                }
-                None => Unit::start(&self.services, program, newest.clone()),
-            };
-            self.units.insert(id, unit);
-        }
-        self.retire(old);
-    }
-
     fn remove(&mut self) {
-        let units = std::mem::take(&mut self.units);
-        if !units.is_empty() {
+        if !self.units.is_empty() {
             tracing::info!("removed; all that it made stays in place");
         }
-        self.retire(units);
+        self.units.stop(Leaving::ForGood);
         self.entry.removed();
         if let Ok(name) = self.entry.name.parse() {
             self.services.elections.board.forget(&name);
         }
     }
 
-    fn retire(&mut self, units: BTreeMap<UnitId, Unit>) {
-        for unit in units.into_values() {
-            warn_of_finalizers(&unit, None);
-            self.stopping.push(unit.stop(Leaving::ForGood));
-        }
-    }
-
-    /// A unit must have released its Lease before its successor, with the same identity, stands for it.
-    async fn stopped(&mut self) {
-        while let Some(task) = self.stopping.last_mut() {
-            _ = task.await;
-            self.stopping.pop();
-        }
-    }
-
-    fn refuse(&self, found: &Found, problem: &str) {
-        let message = printable(&format!("{}: {problem}", found.file.display()));
-        if self.entry.refused(&message) {
-            let is_stopped = |unit: &Unit| matches!(unit.core.report().hindrance, Some(Hindrance::Stopped(_)));
-            let outcome = match self.units.values().next().map(is_stopped) {
-                None => "",
-                Some(true) => " the new version, and its narrower grants have stopped the old one",
-                Some(false) => " the new version, and kept the last good one",
+    fn refuse(&self, found: &Found, refusal: &Refusal) {
+        if self.entry.refused(&found.origin, refusal) {
+            let outcome = match (self.units.is_empty(), self.units.are_stopped_by_grants()) {
+                (true, _) => "",
+                (false, true) => " the new version, and its narrower grants have stopped the old one",
+                (false, false) => " the new version, and kept the last good one",
             };
-            tracing::error!("refused{outcome}: {message}");
+            tracing::error!("refused{outcome}: {}", printable(&found.origin.locate(&refusal.message)));
         }
-    }
-}
-
-fn warn_of_finalizers(unit: &Unit, successor: Option<&Program>) {
-    let UnitId { plugin, class } = &unit.core.id;
-    let class =
-        class.as_ref().map(|class| format!(" --class {}", shlex::try_quote(class.as_str()).unwrap_or_default()));
-    for (controller, count) in unit.core.program().finalizers_left(successor) {
-        tracing::warn!(
-            "{count} {} a finalizer that nothing will remove, so a deletion would hang; to take it off, run: \
-             oarlock release {plugin}{} --controller {controller}",
-            if count == 1 { "object keeps" } else { "objects keep" },
-            class.as_deref().unwrap_or_default(),
-        );
     }
 }

@@ -1,7 +1,6 @@
 //! What the host can say about its plugins.
 
 use std::collections::BTreeMap;
-use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, OnceLock, Weak};
 
@@ -9,7 +8,9 @@ use oarlock_core::names::Digest;
 use oarlock_core::text::printable;
 use parking_lot::Mutex;
 use serde::Serialize;
+use tokio::sync::watch;
 
+use super::entry::Entry;
 use crate::unit::{Core, Hindrance};
 
 /// The body of `/status`.
@@ -32,12 +33,40 @@ pub struct UnitStatus {
     pub leader: bool,
     lease: String,
     state: &'static str,
-    problem: Option<String>,
+    pub(super) problem: Option<String>,
     pub queued: usize,
     pub running: usize,
     unsettled: Vec<String>,
     #[serde(skip)]
+    pub(super) hindrance: Option<Hindrance>,
+    #[serde(skip)]
     pub core: Arc<Core>,
+}
+
+impl UnitStatus {
+    pub(super) fn of(core: &Arc<Core>) -> Self {
+        let report = core.report();
+        Self {
+            class: core.id.class_text().into(),
+            leader: report.leader,
+            lease: core.id.name(),
+            state: match report.hindrance {
+                None if report.leader && report.is_working => "leading",
+                None if report.leader => "catching-up",
+                None => "standby",
+                Some(Hindrance::Syncing) => "syncing",
+                Some(Hindrance::Waiting(_)) => "waiting",
+                Some(Hindrance::Refused(_)) => "refused",
+                Some(Hindrance::Stopped(_)) => "stopped",
+            },
+            problem: report.hindrance.as_ref().and_then(Hindrance::reason).or(report.trouble.as_deref()).map(printable),
+            queued: report.queued,
+            running: report.running,
+            unsettled: report.unsettled,
+            hindrance: report.hindrance,
+            core: core.clone(),
+        }
+    }
 }
 
 /// Every plugin that the supervisor has a task for.
@@ -46,28 +75,21 @@ pub struct Overview {
     entries: Mutex<BTreeMap<String, Weak<Entry>>>,
     found_at_start: OnceLock<Vec<Weak<Entry>>>,
     was_ready: AtomicBool,
-}
-
-/// One plugin's part of the overview.
-pub struct Entry {
-    pub name: String,
-    state: Mutex<State>,
-}
-
-#[derive(Clone, Default)]
-struct State {
-    running: Option<(PathBuf, Digest)>,
-    refusal: Option<String>,
-    units: Vec<Arc<Core>>,
+    /// Signals when an entry changes.
+    pub(super) news: watch::Sender<()>,
 }
 
 impl Overview {
     pub(super) fn add(&self, name: &str) -> Arc<Entry> {
-        let entry = Arc::new(Entry { name: name.into(), state: Mutex::default() });
+        let entry = Arc::new(Entry::new(name, self.news.clone()));
         let mut entries = self.entries.lock();
         entries.retain(|_, entry| entry.strong_count() > 0);
         entries.insert(name.into(), Arc::downgrade(&entry));
         entry
+    }
+
+    pub(super) fn entry(&self, name: &str) -> Option<Arc<Entry>> {
+        self.entries.lock().get(name)?.upgrade()
     }
 
     /// Readiness waits for the plugins that had been added at the first call.
@@ -83,7 +105,8 @@ impl Overview {
     /// Whether every plugin found at start has synced or shows why not. Once true, it stays so.
     pub fn is_ready(&self) -> bool {
         let is_settled = |PluginStatus { error, units, .. }| {
-            error.is_some() || (!units.is_empty() && units.iter().all(|unit| unit.state != SYNCING))
+            (error.is_some() || !units.is_empty())
+                && units.iter().all(|unit| unit.hindrance != Some(Hindrance::Syncing))
         };
         let all_settled = |entries: &Vec<Weak<Entry>>| {
             entries.iter().filter_map(Weak::upgrade).all(|entry| is_settled(entry.status()))
@@ -92,60 +115,5 @@ impl Overview {
             self.was_ready.store(true, Ordering::Relaxed);
         }
         self.was_ready.load(Ordering::Relaxed)
-    }
-}
-
-const SYNCING: &str = "syncing";
-const STOPPED: &str = "stopped";
-
-impl Entry {
-    pub(super) fn digest(&self) -> Option<Digest> {
-        self.state.lock().running.as_ref().map(|(_, digest)| digest.clone())
-    }
-
-    pub(super) fn running(&self, file: &Path, digest: Digest, units: Vec<Arc<Core>>) {
-        *self.state.lock() = State { running: Some((file.into(), digest)), refusal: None, units };
-    }
-
-    pub(super) fn removed(&self) {
-        *self.state.lock() = State::default();
-    }
-
-    /// Returns whether this is news.
-    pub(super) fn refused(&self, message: &str) -> bool {
-        self.state.lock().refusal.replace(message.into()).is_none_or(|before| before != message)
-    }
-
-    fn status(&self) -> PluginStatus {
-        let State { running, mut refusal, units } = self.state.lock().clone();
-        let unit = |core: Arc<Core>| {
-            let report = core.report();
-            let reason = report.hindrance.as_ref().and_then(Hindrance::reason).map(printable);
-            if let (None, Some(reason), Some((file, _))) = (&refusal, &reason, &running) {
-                refusal = Some(format!("{}: {reason}", printable(&file.to_string_lossy())));
-            }
-            UnitStatus {
-                class: core.id.class_text().into(),
-                leader: report.leader,
-                lease: core.id.name(),
-                state: match report.hindrance {
-                    None if report.leader && report.is_working => "leading",
-                    None if report.leader => "catching-up",
-                    None => "standby",
-                    Some(Hindrance::Syncing) => SYNCING,
-                    Some(Hindrance::Waiting(_)) => "waiting",
-                    Some(Hindrance::Refused(_)) => "refused",
-                    Some(Hindrance::Stopped(_)) => STOPPED,
-                },
-                problem: reason.or(report.trouble.as_deref().map(printable)),
-                queued: report.queued,
-                running: report.running,
-                unsettled: report.unsettled,
-                core,
-            }
-        };
-        let units: Vec<UnitStatus> = units.into_iter().map(unit).collect();
-        let digest = running.map(|(_, digest)| digest).filter(|_| units.iter().any(|unit| unit.state != STOPPED));
-        PluginStatus { name: self.name.clone(), digest, error: refusal, units }
     }
 }

@@ -50,6 +50,7 @@ pub async fn run(core: Arc<Core>, mut candidate: Candidate, mut stop: oneshot::R
         let hindrance = program.hindrance(&newest);
         if let Some(reason) = hindrance.as_ref().filter(|_| hindrance != hindered).and_then(Hindrance::reason) {
             tracing::warn!("not running: {}", printable(reason));
+            core.may_lack_rights.notify_one();
         }
         // A host that can't work leaves the Lease to one that can. A leader gets a while to recover first.
         let is_caught_up = standing.term.as_ref().is_some_and(|term| program.catch_up_to(term.began));
@@ -58,6 +59,7 @@ pub async fn run(core: Arc<Core>, mut candidate: Candidate, mut stop: oneshot::R
         let stands = give_up_at.is_none_or(|moment| standing.term.is_some() && clock::now() < moment);
         candidate.stand(stands.then_some(&program.claims));
         if leading.as_ref().map(|leading| &leading.gate.term) != standing.term.as_ref() {
+            core.stats.terms.inc_by(standing.term.is_some().into());
             leading = standing.term.map(|term| Leading::new(Gate::new(term, core.services.cluster.clone())));
         }
         if let Some(leading) = &mut leading {

@@ -12,12 +12,13 @@ mod throttle;
 mod waker;
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use oarlock_core::access::Access;
 use oarlock_core::names::UnitId;
 use oarlock_core::stash::Stash;
 use parking_lot::Mutex;
-use tokio::sync::{oneshot, watch};
+use tokio::sync::{Notify, oneshot, watch};
 use tokio_util::task::TaskTracker;
 use tracing::Instrument as _;
 
@@ -58,6 +59,8 @@ pub struct Core {
     /// What the plugin's newest manifest allows. It binds a running program at once.
     newest: watch::Receiver<Arc<Access>>,
     standing: watch::Receiver<Standing>,
+    /// Rung when the API server has refused the unit something.
+    may_lack_rights: Arc<Notify>,
     /// Set while this host leads and its caches have caught up.
     ledger: Mutex<Option<Arc<SharedLedger>>>,
     reporter: Reporter,
@@ -83,7 +86,12 @@ pub struct Report {
 }
 
 impl Unit {
-    pub fn start(services: &Arc<Services>, program: Arc<Program>, newest: watch::Receiver<Arc<Access>>) -> Self {
+    pub fn start(
+        services: &Arc<Services>,
+        program: Arc<Program>,
+        newest: watch::Receiver<Arc<Access>>,
+        may_lack_rights: Arc<Notify>,
+    ) -> Self {
         let id = program.blueprint.id.clone();
         let span = tracing::error_span!(parent: None, "unit", plugin = %id.plugin, class = %id.class_text());
         let candidate = span.in_scope(|| services.elections.candidate(&id));
@@ -94,6 +102,7 @@ impl Unit {
             program: watch::Sender::new(program),
             newest,
             standing: candidate.standing.clone(),
+            may_lack_rights,
             ledger: Mutex::default(),
             reporter: Reporter::default(),
             outbound: Outbound::default(),
@@ -112,10 +121,22 @@ impl Unit {
         self.core.program.send_if_modified(|current| {
             let differs = !current.is_same(&program);
             if differs {
+                self.core.stats.swaps.inc();
+                // Otherwise each version could add series under the names of its controllers.
+                let is_kept = |name: &_| program.blueprint.duties.iter().any(|duty| duty.controller.name == *name);
+                self.core.stats.reconciles.lock().retain(|(name, _), _| is_kept(name));
                 *current = program;
             }
             differs
         });
+    }
+
+    /// Runs every key again, without waiting for its backoff.
+    pub fn rerun(&self) {
+        if let Some(ledger) = self.core.ledger.lock().as_ref() {
+            ledger.lock().rerun([], crate::clock::now());
+            ledger.bell.notify_one();
+        }
     }
 
     /// Has the driver close the write gate. The returned task ends when the Lease is released.
@@ -128,6 +149,11 @@ impl Unit {
 impl Core {
     pub fn program(&self) -> Arc<Program> {
         self.program.borrow().clone()
+    }
+
+    /// The processor time of the unit's reconciles.
+    pub fn cpu_used(&self) -> Duration {
+        self.cpu_share.used()
     }
 
     pub fn report(&self) -> Report {

@@ -14,8 +14,10 @@ use oarlock_core::grants::{Verb, check_covered};
 use oarlock_core::kind::Kind;
 use oarlock_core::names::{ControllerName, Key};
 use oarlock_core::object::Id;
+use oarlock_core::plugin_status::Obstacle;
 
 use crate::cache::{Caches, Condition, View, ViewSpec};
+use crate::loader::Refusal;
 use crate::wasm::LoadedModule;
 
 pub struct Program {
@@ -53,6 +55,16 @@ impl Hindrance {
             Self::Syncing => None,
             Self::Waiting(reason) | Self::Refused(reason) | Self::Stopped(reason) => Some(reason),
         }
+    }
+
+    pub fn refusal(&self) -> Option<Refusal> {
+        let obstacle = match self {
+            Self::Syncing => return None,
+            Self::Waiting(_) => Obstacle::KindUnavailable,
+            Self::Refused(_) => Obstacle::ClassTaken,
+            Self::Stopped(_) => Obstacle::NotGranted,
+        };
+        Some(Refusal::passing(obstacle, self.reason()?.into()))
     }
 }
 

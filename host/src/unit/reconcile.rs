@@ -47,6 +47,7 @@ pub async fn reconcile(job: Job, memory: Memory, cause: Cause) {
         let _waiting = job.core.waiting_for_memory.token();
         job.core.services.engine.reserve(&job.core.id, job.program.blueprint.limits.memory).await
     };
+    job.core.stats.queue_seconds.observe(job.ledger.lock().waited(&job.key, clock::now()).as_secs_f64());
     let work = job.core.cpu_share.run(run(job.clone(), memory.clone(), cause, reservation).in_current_span());
     let conflicts = memory.conflicts;
     let (ending, mut memory) = AssertUnwindSafe(work).catch_unwind().await.unwrap_or_else(|_| {
@@ -101,6 +102,7 @@ async fn run(job: Job, memory: Memory, cause: Cause, reservation: Reservation) -
     let Job { core, key, ledger, .. } = &pass.job;
     core.stats.reconciles.lock().entry((key.controller.clone(), label)).or_default().inc();
     core.stats.seconds.observe(took.as_secs_f64());
+    core.stats.guest_bytes.observe(u32::try_from(reservation.peak()).unwrap_or(u32::MAX).into());
 
     let succeeded = matches!(ending, Ending::Done | Ending::Again(_));
     let held = work.held_after(ending == Ending::Done, uid, held);

@@ -1,15 +1,20 @@
 //! What a unit counts.
 
+use std::collections::BTreeMap;
+
 use oarlock_core::names::ControllerName;
 use parking_lot::Mutex;
 use prometheus_client::metrics::counter::Counter;
 use prometheus_client::metrics::histogram::{Histogram, exponential_buckets};
-use std::collections::BTreeMap;
 
 pub struct Stats {
     /// By controller and result.
     pub reconciles: Mutex<BTreeMap<(ControllerName, &'static str), Counter>>,
     pub seconds: Histogram,
+    pub queue_seconds: Histogram,
+    pub guest_bytes: Histogram,
+    pub terms: Counter,
+    pub swaps: Counter,
     pub writes_sent: Counter,
     pub writes_skipped: Counter,
     pub holds: Counter,
@@ -22,6 +27,10 @@ impl Default for Stats {
         Self {
             reconciles: Mutex::default(),
             seconds: Histogram::new(exponential_buckets(0.000_25, 4.0, 10)),
+            queue_seconds: Histogram::new(exponential_buckets(0.001, 4.0, 10)),
+            guest_bytes: Histogram::new(exponential_buckets(f64::from(1 << 21), 2.0, 12)),
+            terms: Counter::default(),
+            swaps: Counter::default(),
             writes_sent: Counter::default(),
             writes_skipped: Counter::default(),
             holds: Counter::default(),

@@ -48,6 +48,7 @@ impl SlowThreads {
             slow: self.handle.clone(),
             turns: Arc::new(Semaphore::new(self.per_unit)),
             paid_at: Mutex::default(),
+            used: Arc::default(),
         }
     }
 }
@@ -67,9 +68,15 @@ pub struct CpuShare {
     turns: Arc<Semaphore>,
     /// When the unit's time on the main threads will have been paid off.
     paid_at: Mutex<Moment>,
+    used: Arc<Mutex<Duration>>,
 }
 
 impl CpuShare {
+    /// The processor time of all that it has run.
+    pub fn used(&self) -> Duration {
+        *self.used.lock()
+    }
+
     /// Runs `work` in the calling task while it is quick, and on the slow threads from then on.
     pub async fn run<T: Send + 'static>(&self, work: impl Future<Output = T> + Send + 'static) -> T {
         let mut work = Box::pin(work);
@@ -78,9 +85,7 @@ impl CpuShare {
             if used > QUICK || *self.paid_at.lock() > clock::now() + BURST {
                 return Poll::Ready(None);
             }
-            let before = clock::thread_cpu();
-            let poll = work.as_mut().poll(context);
-            let spent = clock::thread_cpu().saturating_sub(before);
+            let (poll, spent) = timed(&self.used, || work.as_mut().poll(context));
             used += spent;
             let mut paid_at = self.paid_at.lock();
             *paid_at = (*paid_at).max(clock::now()) + spent * SHARE;
@@ -89,13 +94,22 @@ impl CpuShare {
         if let Some(output) = quick.await {
             return output;
         }
-        match AbortOnDropHandle::new(self.slow.spawn(take_turns(work, self.turns.clone()))).await {
+        match AbortOnDropHandle::new(self.slow.spawn(take_turns(work, self.turns.clone(), self.used.clone()))).await {
             Ok(output) => output,
             Err(error) if error.is_panic() => std::panic::resume_unwind(error.into_panic()),
             // The threads are gone only when the process is ending.
             Err(_) => std::future::pending().await,
         }
     }
+}
+
+/// Returns the processor time of `step` too, and adds it to `total`.
+fn timed<T>(total: &Mutex<Duration>, step: impl FnOnce() -> T) -> (T, Duration) {
+    let before = clock::thread_cpu();
+    let output = step();
+    let spent = clock::thread_cpu().saturating_sub(before);
+    *total.lock() += spent;
+    (output, spent)
 }
 
 struct Bell(Notify);
@@ -107,12 +121,16 @@ impl Wake for Bell {
 }
 
 /// Holds a turn only while `work` computes, never while it waits.
-async fn take_turns<T>(mut work: Pin<Box<impl Future<Output = T>>>, turns: Arc<Semaphore>) -> T {
+async fn take_turns<T>(
+    mut work: Pin<Box<impl Future<Output = T>>>,
+    turns: Arc<Semaphore>,
+    used: Arc<Mutex<Duration>>,
+) -> T {
     let bell = Arc::new(Bell(Notify::new()));
     let waker = Waker::from(bell.clone());
     loop {
         let turn = turns.acquire().await;
-        if let Poll::Ready(output) = work.as_mut().poll(&mut Context::from_waker(&waker)) {
+        if let (Poll::Ready(output), _) = timed(&used, || work.as_mut().poll(&mut Context::from_waker(&waker))) {
             return output;
         }
         drop(turn);

@@ -117,6 +117,12 @@ impl Engine {
         })
     }
 
+    /// The module with this digest, if a plugin still holds it.
+    pub fn loaded(&self, digest: &Digest) -> Option<LoadedModule> {
+        let cell = self.modules.lock().get(digest)?.upgrade()?;
+        Some(LoadedModule { module: cell.get()?.clone(), _cell: cell })
+    }
+
     /// Compiles and links a module, unless it is already loaded.
     pub async fn load(&self, digest: &Digest, bytes: Vec<u8>) -> Result<LoadedModule, CompileError> {
         let cell = {

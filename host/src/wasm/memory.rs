@@ -1,6 +1,7 @@
 //! The bound on the memory of all guests together.
 
 use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering};
 
 use oarlock_core::budget::Budget;
 use oarlock_core::names::UnitId;
@@ -21,6 +22,18 @@ pub struct Reservation {
     memory: Arc<GuestMemory>,
     unit: UnitId,
     pub(super) limit: Size,
+    peak: AtomicUsize,
+}
+
+impl Reservation {
+    /// The most bytes that an instance had.
+    pub fn peak(&self) -> usize {
+        self.peak.load(Ordering::Relaxed)
+    }
+
+    pub(super) fn note_use(&self, bytes: usize) {
+        self.peak.fetch_max(bytes, Ordering::Relaxed);
+    }
 }
 
 impl GuestMemory {
@@ -33,7 +46,7 @@ impl GuestMemory {
         loop {
             let freed = self.freed.notified();
             if self.budget.lock().take(unit, limit.0.max(self.least)) {
-                return Reservation { memory: self.clone(), unit: unit.clone(), limit };
+                return Reservation { memory: self.clone(), unit: unit.clone(), limit, peak: AtomicUsize::new(0) };
             }
             freed.await;
         }

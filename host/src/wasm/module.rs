@@ -26,6 +26,8 @@ pub struct Module {
     pub digest: Digest,
     /// The version of the world that it was built for.
     pub world: String,
+    pub imports: Vec<String>,
+    pub exports: Vec<String>,
     linked: ModulePre<Sandbox>,
     epochs: Arc<Epochs>,
 }
@@ -38,7 +40,7 @@ impl Module {
         epochs: Arc<Epochs>,
     ) -> Result<Self, CompileError> {
         let signature = component.component_type();
-        let exports: Vec<&str> = signature.exports(linker.engine()).map(|(name, _)| name).collect();
+        let exports: Vec<String> = signature.exports(linker.engine()).map(|(name, _)| name.into()).collect();
         let Some(world) = exports.iter().find_map(|name| name.strip_prefix(EXPORT)) else {
             let exports = if exports.is_empty() { "nothing".into() } else { exports.join(", ") };
             return Err(CompileError::Unfit(format!(
@@ -59,7 +61,8 @@ impl Module {
         }
         let linked = linker.instantiate_pre(component).and_then(ModulePre::new);
         let linked = linked.map_err(|error| unfit(format!(" ({})", shorten(&format!("{error:#}"), 500))))?;
-        Ok(Self { digest, world: world.into(), linked, epochs })
+        let imports = signature.imports(linker.engine()).map(|(name, _)| name.into()).collect();
+        Ok(Self { digest, world: world.into(), imports, exports, linked, epochs })
     }
 
     /// Returns the descriptor, or the module's objection to the config.
@@ -108,6 +111,7 @@ impl Module {
         })
         .await;
         let sandbox = store.data();
+        memory.note_use(sandbox.memory.used);
         let stderr = sandbox.stderr.text();
         // A panic's message goes into the fault instead.
         for output in [sandbox.stdout.text().as_str(), split_panic(&stderr).0] {

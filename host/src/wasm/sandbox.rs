@@ -35,7 +35,7 @@ pub struct Sandbox {
 pub struct MemoryLimit {
     pub limit: Size,
     pub was_hit: bool,
-    used: usize,
+    pub used: usize,
 }
 
 impl Sandbox {

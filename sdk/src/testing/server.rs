@@ -4,15 +4,10 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use oarlock_core::call::{CallError, Reason};
-use oarlock_core::kind::Kind;
+use oarlock_core::kind::{Kind, cluster_scoped_kinds};
 use oarlock_core::object::{Extent, Id, Object};
 use oarlock_core::write::{Operation, Write, fold_string_data};
 use serde_json::{Value, json};
-
-const CLUSTER_SCOPED: &str = "APIService CertificateSigningRequest ClusterRole ClusterRoleBinding CSIDriver CSINode \
-    CustomResourceDefinition GatewayClass IngressClass MutatingWebhookConfiguration Namespace Node PersistentVolume \
-    PriorityClass RuntimeClass StorageClass ValidatingAdmissionPolicy ValidatingAdmissionPolicyBinding \
-    ValidatingWebhookConfiguration VolumeAttachment";
 
 #[derive(Clone, Default, PartialEq)]
 struct Stored {
@@ -39,7 +34,10 @@ impl Server {
     }
 
     pub fn is_namespaced(&self, kind: &str) -> bool {
-        !CLUSTER_SCOPED.split(' ').chain(self.cluster_scoped.iter().map(String::as_str)).any(|known| known == kind)
+        !cluster_scoped_kinds()
+            .map(|(_, kind)| kind)
+            .chain(self.cluster_scoped.iter().map(String::as_str))
+            .any(|known| known == kind)
     }
 
     pub fn get(&self, kind: &Kind, id: &Id) -> Option<Arc<Object>> {

@@ -18,15 +18,6 @@ fn the_published_schemas_are_those_of_the_hosts_types() {
         ("delete-options", schema_for!(DeleteOptions)),
     ];
     for (name, schema) in schemas {
-        let path = format!("{}/../../wit/schemas/{name}.json", env!("CARGO_MANIFEST_DIR"));
-        let text = serde_json::to_string_pretty(&schema).unwrap() + "\n";
-        if std::env::var_os("UPDATE_GENERATED").is_some() {
-            std::fs::write(&path, &text).unwrap();
-        }
-        assert_eq!(
-            std::fs::read_to_string(&path).unwrap(),
-            text,
-            "run the test with UPDATE_GENERATED=1 to accept this"
-        );
+        super::check(&format!("wit/schemas/{name}.json"), &(serde_json::to_string_pretty(&schema).unwrap() + "\n"));
     }
 }

@@ -8,6 +8,7 @@ mod names;
 mod ownership;
 mod pinning;
 mod queue;
+mod shipping;
 mod store;
 mod syntax;
 mod waking;

@@ -1,31 +1,34 @@
 //! `oarlock add`
 
-use std::io::Write as _;
-use std::os::unix::fs::PermissionsExt as _;
-use std::path::{Path, PathBuf};
+mod cluster;
+mod folder;
+mod manifest_edit;
+mod shipment;
+
+use std::path::PathBuf;
 
 use anyhow::{Context as _, anyhow, bail};
-use oarlock_core::descriptor::KindUse;
 use oarlock_core::grants::regrant;
-use oarlock_core::manifest::{API_VERSION, ClassSpec, Config, Manifest, Spec};
+use oarlock_core::manifest::{ClassSpec, Config, Manifest, Spec};
 use oarlock_core::names::{Class, PluginName};
-use serde_json::{Value, json};
+use serde_json::Value;
 
-use super::manifest_edit::rewrite;
+use super::rbac::Account;
 use crate::loader;
-use crate::source::{manifest_paths, parse_manifest, plugin_of, read_manifest_text, read_module, suggested_name};
+use crate::source::{manifest_paths, plugin_of, suggested_name};
 use crate::tasks::Tasks;
-use crate::wasm::{Engine, EngineOptions};
+use crate::wasm::{Engine, EngineOptions, LoadedModule};
 
-/// Write a module's manifest with just the grants that it asks for, or update the grants of an existing one.
+/// Add a module to a plugin folder or a cluster with just the grants that it asks for, or update one that is there.
 ///
-/// Namespaces and names to which grants were narrowed by hand are kept.
-/// Needs no cluster.
+/// Namespaces and names to which grants were narrowed by hand are kept. Only --cluster without --print needs a cluster.
 #[derive(clap::Args)]
+#[command(mut_args(for_cluster))]
 pub struct Add {
     /// A .wasm module
     file: PathBuf,
-    /// The plugin folder; the module is copied into it [default: the module's own folder]
+    /// The plugin folder; the module is copied into it. With --cluster, the folder of a manifest to start from
+    /// [default: the module's own folder]
     #[arg(long, value_name = "DIR")]
     plugins: Option<PathBuf>,
     /// The plugin's name [default: that of the manifest which uses the module, else the module's]
@@ -38,6 +41,35 @@ pub struct Add {
     /// A value that reads as JSON is JSON, and any other is text
     #[arg(long, value_name = "SETTING")]
     config: Vec<String>,
+
+    /// Create the module's CRDs, a config map that holds it, the host's RBAC for it and the Plugin, with your rights
+    #[arg(long, help_heading = CLUSTER)]
+    cluster: bool,
+    /// Print those objects as YAML instead
+    #[arg(long, requires = "cluster", help_heading = CLUSTER)]
+    print: bool,
+    /// The kubeconfig's context to use [default: the current one]
+    #[arg(long, value_name = "NAME", requires = "cluster", conflicts_with = "print", help_heading = CLUSTER)]
+    context: Option<String>,
+    #[command(flatten)]
+    account: Account,
+}
+
+const CLUSTER: &str = "In a cluster";
+
+fn for_cluster(argument: clap::Arg) -> clap::Arg {
+    let is_the_accounts = ["namespace", "service_account", "cluster_scoped"].contains(&argument.get_id().as_str());
+    if is_the_accounts { argument.requires("cluster").help_heading(CLUSTER) } else { argument }
+}
+
+/// The module that is being added, and the plugin that it is for.
+struct Addition {
+    engine: Engine,
+    module: LoadedModule,
+    name: PluginName,
+    folder: PathBuf,
+    /// The plugin's manifest in that folder, whether or not it exists.
+    path: PathBuf,
 }
 
 impl Add {
@@ -49,52 +81,20 @@ impl Add {
         let name = name.context("no plugin can be named after this file; give it a --name")?;
         let [usual, others @ ..] = manifest_paths(&folder, &name);
         let path = others.into_iter().find(|other| other.exists() && !usual.exists()).unwrap_or(usual);
-        let in_manifest = |problem: String| anyhow!("{}: {problem}", path.display());
-
-        let old_text = path.exists().then(|| read_manifest_text(&path)).transpose().map_err(in_manifest)?;
-        let text = old_text.clone().unwrap_or_else(|| self.skeleton(&name, &folder));
-        let old = parse_manifest(&text, &path).map_err(in_manifest)?;
-        let mut new = old.clone();
-        self.configure(&mut new.spec)?;
-        new.spec.module.digest = old.spec.module.digest.as_ref().map(|_| module.digest.clone());
-        let units = loader::blueprints(&engine, &module, &new).await.map_err(|problem| {
-            let intent = if old_text.is_some() { "can't update the plugin" } else { "can't add the new plugin" };
-            explain(&problem, &new).context(format!("{intent} \"{name}\""))
-        })?;
-        new.spec.grants =
-            regrant(&old.spec.grants, &units.iter().flat_map(|unit| &unit.kinds).flat_map(KindUse::needs).collect());
-        let new_text = rewrite(&text, &path, &old, &new).map_err(in_manifest)?;
-
-        let installed = folder.join(&new.spec.module.path);
-        let bytes = read_module(&self.file)?;
-        if read_module(&installed).ok().as_ref() != Some(&bytes) {
-            replace_file(&installed, &bytes)?;
-            super::show(&format!("copied the module to {}", installed.display()));
-        }
-        if old_text.as_ref() == Some(&new_text) {
-            super::show(&format!("{} already grants just what the module asks for", path.display()));
-            return Ok(());
-        }
-        replace_file(&path, new_text.as_bytes())?;
-        super::show(&match old_text {
-            Some(old_text) => {
-                let difference = similar::TextDiff::from_lines(&old_text, &new_text).unified_diff().to_string();
-                format!("updated {}:\n{difference}", path.display())
-            }
-            None => format!("wrote {}:\n{new_text}", path.display()),
-        });
-        Ok(())
+        let addition = Addition { engine, module, name, folder, path };
+        if self.cluster { cluster::add(&self, &addition).await } else { folder::add(&self, &addition).await }
     }
 
-    fn skeleton(&self, name: &PluginName, folder: &Path) -> String {
-        let canonical = |folder: &Path| Path::new(".").join(folder).canonicalize().ok();
-        let is_in_place = canonical(folder) == canonical(&self.file.with_file_name(""));
-        let own_name = self.file.file_name().map(|name| name.to_string_lossy().into_owned());
-        let file = own_name.filter(|_| is_in_place).unwrap_or_else(|| format!("{name}.wasm"));
-        let (name, file) = (super::manifest_edit::flow(&json!(name)), super::manifest_edit::flow(&json!(file)));
-        format!(
-            "apiVersion: {API_VERSION}\nkind: Plugin\nmetadata:\n  name: {name}\nspec:\n  module:\n    path: {file}\n"
-        )
+    /// `old` with this command's classes and config, and with the grants that the module then asks for.
+    async fn revise(&self, addition: &Addition, old: &Manifest, is_new: bool) -> anyhow::Result<Manifest> {
+        let mut new = old.clone();
+        self.configure(&mut new.spec)?;
+        let units = loader::blueprints(&addition.engine, &addition.module, &new).await.map_err(|problem| {
+            let intent = if is_new { "can't add the new plugin" } else { "can't update the plugin" };
+            explain(&problem, &new).context(format!("{intent} \"{}\"", addition.name))
+        })?;
+        new.spec.grants = regrant(&old.spec.grants, &loader::needs(&units));
+        Ok(new)
     }
 
     fn configure(&self, spec: &mut Spec) -> anyhow::Result<()> {
@@ -116,8 +116,8 @@ impl Add {
             config.extend(values);
             for (class, key) in spec.classes.iter().flat_map(|class| keys.iter().map(move |key| (class, key))) {
                 if class.config.contains_key(key) {
-                    super::show(&format!(
-                        "note: class {0} keeps its own {key}; change that with --config {0}:{key}=VALUE",
+                    super::note(&format!(
+                        "class {0} keeps its own {key}; change that with --config {0}:{key}=VALUE",
                         class.name
                     ));
                 }
@@ -150,16 +150,6 @@ fn explain(problem: &str, manifest: &Manifest) -> anyhow::Error {
     }
 }
 
-/// A running host sees the old file or the new one, never half of one. A link stays a link.
-fn replace_file(path: &Path, contents: &[u8]) -> anyhow::Result<()> {
-    let write = || {
-        let path = path.canonicalize().unwrap_or_else(|_| Path::new(".").join(path));
-        let folder = path.with_file_name("");
-        std::fs::create_dir_all(&folder)?;
-        let permissions = path.metadata().map_or(std::fs::Permissions::from_mode(0o644), |old| old.permissions());
-        let mut file = tempfile::Builder::new().permissions(permissions).tempfile_in(folder)?;
-        file.write_all(contents)?;
-        file.persist(path).map(drop).map_err(std::io::Error::from)
-    };
-    write().with_context(|| format!("can't write {}", path.display()))
+fn difference(old: &str, new: &str) -> String {
+    similar::TextDiff::from_lines(old, new).unified_diff().to_string()
 }

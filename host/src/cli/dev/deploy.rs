@@ -4,7 +4,7 @@ use std::collections::HashMap;
 use std::path::Path;
 
 use anyhow::anyhow;
-use oarlock_core::descriptor::KindUse;
+
 use oarlock_core::grants::{check_covered, regrant};
 use oarlock_core::manifest::API_VERSION;
 use serde_json::{Value, json};
@@ -49,7 +49,7 @@ impl Deployer {
 
         let module = loader::open(&self.engine, module_path, None).await?;
         let units = loader::blueprints(&self.engine, &module, &manifest).await.map_err(in_manifest)?;
-        let needs = units.iter().flat_map(|unit| &unit.kinds).flat_map(KindUse::needs).collect();
+        let needs = loader::needs(&units);
         let mut granted = read_objects(&text).map_err(in_manifest)?.pop().unwrap_or_default();
         granted["spec"]["module"] = json!({"path": format!("{name}.wasm")});
         granted["spec"]["grants"] = json!(regrant(&manifest.spec.grants, &needs));

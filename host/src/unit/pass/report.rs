@@ -9,7 +9,7 @@ use tracing::Level;
 
 use super::Pass;
 use crate::clock;
-use crate::unit::reporter::Notice;
+use crate::cluster::Notice;
 
 const MOST_LINE: usize = 4096;
 const MOST_WRITES_SHOWN: usize = 8;
@@ -106,7 +106,8 @@ impl Pass {
                 kind: &kind,
                 regarding: &object,
             };
-            core.reporter.event(&core.id, &self.job.key, &core.services.elections.identity, &event)
+            let (action, instance) = (self.job.key.controller.as_str(), &core.services.elections.identity);
+            core.reporter.admit_event(&event).then(|| event.request(core.id.plugin.as_str(), action, instance))
         };
         let Some(request) = core.reporter.has_room_for_event().then(request).flatten() else {
             core.stats.events_dropped.inc();
@@ -116,7 +117,12 @@ impl Pass {
         self.job.core.services.cluster.home().spawn(tracing::Instrument::in_current_span(async move {
             if let Err(error) = gate.send(request).await {
                 core.stats.events_dropped.inc();
-                tracing::debug!("can't record an Event: {}", printable(&error.message));
+                let level = if error.code == 403 && core.reporter.failures.lock().admit(clock::now()) {
+                    Level::WARN
+                } else {
+                    Level::DEBUG
+                };
+                at_level!(level, event, "can't record an Event: {}", printable(&error.message));
             }
         }));
     }

@@ -216,7 +216,11 @@ impl Pass {
         self.job.core.throttle.pace(writes).await;
         let _turn = self.job.core.throttle.turn().await;
         self.job.core.stats.writes_sent.inc_by(self.job.gate.term.is_open().into());
-        let reply = self.job.gate.send(request).await?;
+        let reply = self.job.gate.send(request).await;
+        if reply.as_ref().is_err_and(|error| error.code == 403) {
+            self.job.core.may_lack_rights.notify_one();
+        }
+        let reply = reply?;
         self.notes.lock().sent.insert(fingerprint);
         Ok(reply)
     }

@@ -1,0 +1,336 @@
+# Generated from the host's types.
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  annotations:
+    helm.sh/resource-policy: keep
+  name: plugins.oarlock.dev
+spec:
+  group: oarlock.dev
+  names:
+    kind: Plugin
+    plural: plugins
+    singular: plugin
+  scope: Cluster
+  versions:
+  - additionalPrinterColumns:
+    - jsonPath: .status.conditions[?(@.type=="Ready")].status
+      name: Ready
+      type: string
+    - jsonPath: .status.conditions[?(@.type=="Ready")].reason
+      name: Reason
+      type: string
+    - jsonPath: .status.columns.led
+      name: Led
+      type: string
+    - jsonPath: .status.columns.module
+      name: Module
+      type: string
+    - jsonPath: .metadata.creationTimestamp
+      name: Age
+      type: date
+    - jsonPath: .status.units[0].leader
+      name: Leader
+      priority: 1
+      type: string
+    - jsonPath: .status.conditions[?(@.type=="Ready")].message
+      name: Message
+      priority: 1
+      type: string
+    name: v1alpha1
+    schema:
+      openAPIV3Schema:
+        description: >-
+          A controller that oarlock runs. Whoever may write one can use all of the host's
+          rights.
+        properties:
+          metadata:
+            properties:
+              name:
+                maxLength: 63
+                type: string
+            type: object
+          spec:
+            description: Which module to run, for which classes, with what config and with what access.
+            properties:
+              classes:
+                description: For a module that runs per class. Each has its own Lease, queue and metrics.
+                items:
+                  properties:
+                    config:
+                      description: "Merged over the plugin's config: maps merge by key, and null removes a key."
+                      type: object
+                      x-kubernetes-preserve-unknown-fields: true
+                    default:
+                      description: Also takes the objects that name no class.
+                      type: boolean
+                    name:
+                      description: >-
+                        A name that splits a kind's objects between controllers, such as an ingress
+                        class.
+                      type: string
+                  required:
+                  - name
+                  type: object
+                type: array
+              config:
+                description: "Given to the module, which checks it. It is not secret: keep credentials in Secrets."
+                type: object
+                x-kubernetes-preserve-unknown-fields: true
+              grants:
+                description: "What the plugin may do, as RBAC rules. Left out: nothing."
+                items:
+                  description: An RBAC rule, which may name its own namespaces.
+                  properties:
+                    apiGroups:
+                      items:
+                        type: string
+                      type: array
+                    namespaces:
+                      description: "Left out: the plugin's namespaces. `*` stands for all but the host's own."
+                      items:
+                        type: string
+                      nullable: true
+                      type: array
+                    resourceNames:
+                      description: "Empty: any name."
+                      items:
+                        type: string
+                      type: array
+                    resources:
+                      items:
+                        type: string
+                      type: array
+                    verbs:
+                      items:
+                        type: string
+                      type: array
+                  required:
+                  - apiGroups
+                  - resources
+                  - verbs
+                  type: object
+                type: array
+              limits:
+                description: What the plugin's reconciles may use.
+                properties:
+                  memory:
+                    description: "Per reconcile. Left out: 64Mi."
+                    x-kubernetes-int-or-string: true
+                  timeout:
+                    description: "Per reconcile. Left out: 30s."
+                    type: string
+                  workers:
+                    description: "Reconciles at once, per unit. Left out: 16."
+                    minimum: 0
+                    type: integer
+                type: object
+              module:
+                description: "Where the module is: exactly one of path, oci and configMap."
+                properties:
+                  configMap:
+                    description: >-
+                      A key of the binary data of a config map in the host's namespace. It may be
+                      gzipped.
+                    nullable: true
+                    properties:
+                      key:
+                        type: string
+                      name:
+                        description: The name of an object.
+                        type: string
+                    required:
+                    - name
+                    - key
+                    type: object
+                  digest:
+                    description: The SHA-256 of the .wasm file, as sha256:HEX. Any other module is refused.
+                    nullable: true
+                    type: string
+                  oci:
+                    description: An artifact in an OCI registry.
+                    nullable: true
+                    properties:
+                      plainHttp:
+                        description: Use HTTP without TLS, which is otherwise done only on loopback.
+                        type: boolean
+                      pullSecret:
+                        description: A Secret of the type kubernetes.io/dockerconfigjson, in the host's namespace.
+                        nullable: true
+                        type: string
+                      ref:
+                        description: >-
+                          REGISTRY/NAME:TAG or REGISTRY/NAME@sha256:HEX. A tag is resolved when the spec
+                          changes.
+                        type: string
+                    required:
+                    - ref
+                    type: object
+                  path:
+                    description: A file, relative to the manifest. Only in a plugin folder.
+                    nullable: true
+                    type: string
+                type: object
+                x-kubernetes-validations:
+                - message: >-
+                    set exactly one of oci and configMap; path works only in a plugin folder.
+                    `oarlock add --cluster` ships a file
+                  rule: "!has(self.path) && has(self.oci) != has(self.configMap)"
+              namespaces:
+                description: "Where primaries live, and each grant's default. Left out: all but the host's own."
+                items:
+                  description: The name of a namespace.
+                  type: string
+                minItems: 1
+                nullable: true
+                type: array
+              network:
+                description: "Where the plugin may send HTTP. Left out: nowhere."
+                items:
+                  description: An entry of `spec.network`.
+                  properties:
+                    caFrom:
+                      description: Trusted for this origin in place of the system's authorities.
+                      maxProperties: 1
+                      minProperties: 1
+                      properties:
+                        configMap:
+                          properties:
+                            key:
+                              type: string
+                            name:
+                              type: string
+                            namespace:
+                              description: "Left out: the host's own."
+                              nullable: true
+                              type: string
+                          required:
+                          - name
+                          - key
+                          type: object
+                        secret:
+                          properties:
+                            key:
+                              type: string
+                            name:
+                              type: string
+                            namespace:
+                              description: "Left out: the host's own."
+                              nullable: true
+                              type: string
+                          required:
+                          - name
+                          - key
+                          type: object
+                      type: object
+                    origin:
+                      description: A scheme, host and port.
+                      type: string
+                  required:
+                  - origin
+                  type: object
+                type: array
+            required:
+            - module
+            type: object
+          status:
+            description: What the host has made of the spec.
+            properties:
+              columns:
+                description: Short forms, for kubectl get.
+                properties:
+                  led:
+                    description: How many of the units have a leader.
+                    type: string
+                  module:
+                    description: The start of the digest.
+                    type: string
+                type: object
+              conditions:
+                description: Ready is true while that generation runs and each of its units has a leader.
+                items:
+                  properties:
+                    lastTransitionTime:
+                      type: string
+                    message:
+                      type: string
+                    observedGeneration:
+                      type: integer
+                    reason:
+                      type: string
+                    status:
+                      type: string
+                    type:
+                      type: string
+                  required:
+                  - type
+                  - status
+                  - reason
+                  - message
+                  - observedGeneration
+                  - lastTransitionTime
+                  type: object
+                type: array
+                x-kubernetes-list-map-keys:
+                - type
+                x-kubernetes-list-type: map
+              digest:
+                description: Of the module that is running.
+                nullable: true
+                type: string
+              lastGood:
+                description: >-
+                  The newest version that ran. A host that starts while the spec is refused runs
+                  this one.
+                nullable: true
+                properties:
+                  digest:
+                    description: A module's SHA-256, as `sha256:HEX`.
+                    type: string
+                  spec:
+                    type: object
+                    x-kubernetes-preserve-unknown-fields: true
+                required:
+                - spec
+                - digest
+                type: object
+              observedGeneration:
+                description: The generation that the conditions are about.
+                type: integer
+              resolved:
+                description: >-
+                  The module to which spec.module.oci led. Every replica runs these bytes until
+                  the spec changes.
+                nullable: true
+                properties:
+                  digest:
+                    description: A module's SHA-256, as `sha256:HEX`.
+                    type: string
+                  generation:
+                    type: integer
+                required:
+                - generation
+                - digest
+                type: object
+              units:
+                description: Each class that is running, and "" for the controllers that have none.
+                items:
+                  properties:
+                    class:
+                      type: string
+                    leader:
+                      description: The holder of its Lease.
+                      nullable: true
+                      type: string
+                  required:
+                  - class
+                  type: object
+                type: array
+            type: object
+        required:
+        - spec
+        type: object
+    served: true
+    storage: true
+    subresources:
+      status: {}

@@ -1,0 +1,89 @@
+//! Keeps the definition of the Plugin resource equal to the manifest's and the status's types.
+
+use schemars::generate::SchemaSettings;
+use serde_json::{Map, Value, json};
+
+use crate::manifest::{API_VERSION, Spec};
+use crate::plugin_status::Status;
+
+fn schema_of<T: schemars::JsonSchema>() -> Value {
+    let settings = SchemaSettings::openapi3().with(|settings| settings.inline_subschemas = true);
+    let mut schema = settings.into_generator().into_root_schema_for::<T>().to_value();
+    make_structural(&mut schema);
+    schema
+}
+
+/// Kubernetes takes a subset of JSON Schema. Defaults are left to the host, so that they are not stored.
+fn make_structural(schema: &mut Value) {
+    let Some(fields) = schema.as_object_mut() else { return };
+    fields.retain(|name, _| !["$schema", "title", "default", "format"].contains(&name.as_str()));
+    if fields.remove("additionalProperties") == Some(json!(true)) {
+        fields.insert("x-kubernetes-preserve-unknown-fields".into(), json!(true));
+    }
+    // An optional enum is one of its variants, or null.
+    if let Some(Value::Array(mut choices)) = fields.remove("anyOf") {
+        fields.insert("oneOf".into(), choices[0]["oneOf"].take());
+    }
+    if let Some(Value::Array(variants)) = fields.remove("oneOf") {
+        let properties: Map<_, _> =
+            variants.iter().flat_map(|it| it["properties"].as_object().unwrap().clone()).collect();
+        let one = json!({"type": "object", "properties": properties, "minProperties": 1, "maxProperties": 1});
+        fields.extend(one.as_object().unwrap().clone());
+    }
+    if fields.remove("uniqueItems").is_some() {
+        fields.insert("minItems".into(), json!(1));
+    }
+    fields.get_mut("items").into_iter().for_each(make_structural);
+    let properties = fields.get_mut("properties").and_then(Value::as_object_mut);
+    properties.into_iter().flat_map(Map::values_mut).for_each(make_structural);
+}
+
+#[test]
+fn the_published_crd_is_that_of_the_hosts_types() {
+    let (group, version) = API_VERSION.split_once('/').unwrap();
+    let mut spec = schema_of::<Spec>();
+    spec["properties"]["module"]["x-kubernetes-validations"] = json!([{
+        "rule": "!has(self.path) && has(self.oci) != has(self.configMap)",
+        "message": "set exactly one of oci and configMap; path works only in a plugin folder. `oarlock add --cluster` ships a file",
+    }]);
+    let schema = json!({
+        "description": "A controller that oarlock runs. Whoever may write one can use all of the host's rights.",
+        "type": "object",
+        "required": ["spec"],
+        "properties": {
+            "metadata": {"type": "object", "properties": {"name": {"type": "string", "maxLength": 63}}},
+            "spec": spec,
+            "status": schema_of::<Status>(),
+        },
+    });
+    let ready = |field: &str| format!(".status.conditions[?(@.type==\"Ready\")].{field}");
+    let column = |name: &str, path: &str| json!({"name": name, "type": "string", "jsonPath": path});
+    let wide = |name: &str, path: &str| json!({"name": name, "type": "string", "jsonPath": path, "priority": 1});
+    let columns = [
+        column("Ready", &ready("status")),
+        column("Reason", &ready("reason")),
+        column("Led", ".status.columns.led"),
+        column("Module", ".status.columns.module"),
+        json!({"name": "Age", "type": "date", "jsonPath": ".metadata.creationTimestamp"}),
+        wide("Leader", ".status.units[0].leader"),
+        wide("Message", &ready("message")),
+    ];
+    let crd = json!({
+        "apiVersion": "apiextensions.k8s.io/v1",
+        "kind": "CustomResourceDefinition",
+        "metadata": {"name": format!("plugins.{group}"), "annotations": {"helm.sh/resource-policy": "keep"}},
+        "spec": {
+            "group": group,
+            "scope": "Cluster",
+            "names": {"kind": "Plugin", "plural": "plugins", "singular": "plugin"},
+            "versions": [{
+                "name": version, "served": true, "storage": true, "subresources": {"status": {}},
+                "additionalPrinterColumns": columns, "schema": {"openAPIV3Schema": schema},
+            }],
+        },
+    });
+    let text = format!("# Generated from the host's types.\n{}", serde_saphyr::to_string(&crd).unwrap());
+    // A chart can't reach a file outside its folder.
+    super::check("deploy/crd.yaml", &text);
+    super::check("deploy/chart/files/crd.yaml", &text);
+}

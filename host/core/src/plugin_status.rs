@@ -1,0 +1,228 @@
+//! The status of a Plugin resource, and which replica writes it.
+//!
+//! Clusters store this, so a later release must read all that this one writes.
+
+use serde::{Deserialize, Serialize};
+use serde_json::{Map, Value};
+
+use crate::manifest::is_default;
+use crate::names::Digest;
+use crate::text::shorten;
+
+const MOST_MESSAGE: usize = 4096;
+
+/// What the host has made of the spec.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
+#[serde(default, rename_all = "camelCase")]
+pub struct Status {
+    /// The generation that the conditions are about.
+    pub observed_generation: i64,
+    /// Ready is true while that generation runs and each of its units has a leader.
+    #[cfg_attr(test, schemars(extend("x-kubernetes-list-type" = "map", "x-kubernetes-list-map-keys" = ["type"])))]
+    pub conditions: Vec<Condition>,
+    /// Of the module that is running.
+    #[serde(skip_serializing_if = "is_default")]
+    pub digest: Option<Digest>,
+    /// Each class that is running, and "" for the controllers that have none.
+    #[serde(skip_serializing_if = "is_default")]
+    pub units: Vec<UnitLeader>,
+    pub columns: Columns,
+    #[serde(skip_serializing_if = "is_default")]
+    pub resolved: Option<Resolved>,
+    #[serde(skip_serializing_if = "is_default")]
+    pub last_good: Option<LastGood>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
+#[serde(rename_all = "camelCase")]
+pub struct Condition {
+    pub r#type: String,
+    pub status: String,
+    pub reason: String,
+    pub message: String,
+    pub observed_generation: i64,
+    pub last_transition_time: String,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
+pub struct UnitLeader {
+    pub class: String,
+    /// The holder of its Lease.
+    #[serde(skip_serializing_if = "is_default")]
+    pub leader: Option<String>,
+}
+
+/// Short forms, for kubectl get.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
+#[serde(default)]
+pub struct Columns {
+    /// How many of the units have a leader.
+    pub led: String,
+    /// The start of the digest.
+    pub module: String,
+}
+
+/// The module to which spec.module.oci led. Every replica runs these bytes until the spec changes.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
+pub struct Resolved {
+    pub generation: i64,
+    pub digest: Digest,
+}
+
+/// The newest version that ran. A host that starts while the spec is refused runs this one.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
+pub struct LastGood {
+    pub spec: Map<String, Value>,
+    pub digest: Digest,
+}
+
+/// Why a plugin is not ready. Its name is the condition's reason.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Obstacle {
+    InvalidSpec,
+    ModuleUnavailable,
+    DigestMismatch,
+    InvalidModule,
+    NotGranted,
+    MissingRights,
+    KindUnavailable,
+    ClassTaken,
+    NoLeader,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Readiness {
+    /// It is loading or syncing, or an election is under way.
+    Pending,
+    Ready,
+    Blocked(Obstacle, String),
+}
+
+/// A plugin as one replica sees it.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Outlook {
+    pub generation: i64,
+    pub readiness: Readiness,
+    pub digest: Option<Digest>,
+    pub units: Vec<UnitLeader>,
+    /// The version that runs here, if nothing hinders it.
+    pub good: Option<LastGood>,
+}
+
+/// An Event that a change of status calls for.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Milestone {
+    pub is_warning: bool,
+    pub reason: &'static str,
+    pub note: String,
+}
+
+impl Status {
+    pub fn ready(&self) -> Option<&Condition> {
+        self.conditions.iter().find(|condition| condition.r#type == "Ready")
+    }
+
+    /// The digest to which this generation's tag is pinned.
+    pub fn pin(&self, generation: i64) -> Option<&Digest> {
+        self.resolved.as_ref().filter(|resolved| resolved.generation == generation).map(|resolved| &resolved.digest)
+    }
+
+    /// This status, brought in line with `outlook` at the time `now`.
+    pub fn showing(&self, outlook: &Outlook, now: &str) -> Self {
+        let Outlook { generation, readiness, digest, units, good } = outlook.clone();
+        let (status, reason, message) = match readiness {
+            // So a restart or a change of leader passes without a flicker.
+            Readiness::Pending if self.observed_generation == generation => return self.clone(),
+            Readiness::Pending => ("Unknown", "Loading".into(), "the host is loading this version".into()),
+            Readiness::Ready => ("True", "Running".into(), "this version runs, and each unit has a leader".into()),
+            Readiness::Blocked(obstacle, message) => ("False", format!("{obstacle:?}"), message),
+        };
+        let since = self.ready().filter(|old| old.status == status).map_or(now, |old| &old.last_transition_time);
+        let ready = Condition {
+            r#type: "Ready".into(),
+            status: status.into(),
+            reason,
+            message: shorten(&message, MOST_MESSAGE).into_owned(),
+            observed_generation: generation,
+            last_transition_time: since.into(),
+        };
+        let others = self.conditions.iter().filter(|other| other.r#type != ready.r#type).cloned();
+        let columns = Columns {
+            led: format!("{}/{}", units.iter().filter(|unit| unit.leader.is_some()).count(), units.len()),
+            module: digest.as_ref().map(Digest::short).unwrap_or_default().into(),
+        };
+        Self {
+            observed_generation: generation,
+            conditions: [ready.clone()].into_iter().chain(others).collect(),
+            digest,
+            units,
+            columns,
+            resolved: self.resolved.clone().filter(|resolved| resolved.generation == generation),
+            last_good: good.or_else(|| self.last_good.clone()),
+        }
+    }
+
+    /// What happened between this status and `next`.
+    pub fn milestones(&self, next: &Self) -> Vec<Milestone> {
+        let goods = self.last_good.as_ref().zip(next.last_good.as_ref());
+        let has_new_spec = goods.is_some_and(|(old, new)| old.digest == new.digest && old.spec != new.spec);
+        let progress = match (&self.digest, &next.digest) {
+            (None, Some(new)) => Some(("Loaded", format!("loaded {new}"))),
+            (Some(old), Some(new)) if old != new => Some(("Swapped", format!("swapped {old} for {new}"))),
+            (_, Some(same)) if has_new_spec => Some(("Swapped", format!("swapped in a new spec for {same}"))),
+            _ => None,
+        };
+        let is_news = |new: &&Condition| {
+            self.ready()
+                .is_none_or(|old| (old.observed_generation, &old.message) != (new.observed_generation, &new.message))
+        };
+        let refusal = next.ready().filter(|new| new.status == "False").filter(is_news);
+        let refusal = refusal.map(|new| Milestone { is_warning: true, reason: "Refused", note: new.message.clone() });
+        progress
+            .map(|(reason, note)| Milestone { is_warning: false, reason, note })
+            .into_iter()
+            .chain(refusal)
+            .collect()
+    }
+}
+
+/// Who leads a plugin's first unit that has a leader.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Speaker {
+    ThisReplica,
+    Another,
+    Nobody,
+}
+
+/// One replica's part in writing one plugin's status.
+///
+/// The speaker keeps the status equal to its outlook. While there is none, as when the plugin was refused everywhere,
+/// each replica states each of its outlooks once. So replicas that disagree can't overwrite each other without end.
+#[derive(Debug, Default)]
+pub struct Voice {
+    stated: Option<Outlook>,
+}
+
+impl Voice {
+    /// The status to write, if any. Call [`Voice::wrote`] once it is stored.
+    pub fn next(&mut self, stored: &Status, outlook: &Outlook, speaker: Speaker, now: &str) -> Option<Status> {
+        let may_speak = match speaker {
+            Speaker::ThisReplica => true,
+            Speaker::Another => false,
+            Speaker::Nobody => self.stated.as_ref() != Some(outlook) || stored.ready().is_none(),
+        };
+        let next = Some(stored.showing(outlook, now)).filter(|next| may_speak && next != stored);
+        self.stated = (speaker == Speaker::Nobody && next.is_none()).then(|| outlook.clone());
+        next
+    }
+
+    pub fn wrote(&mut self, outlook: Outlook) {
+        self.stated = Some(outlook);
+    }
+}

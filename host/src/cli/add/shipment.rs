@@ -1,0 +1,86 @@
+//! The objects that put one module into a cluster.
+
+use std::io::Write as _;
+
+use anyhow::ensure;
+use base64::Engine as _;
+use base64::prelude::BASE64_STANDARD;
+use oarlock_core::manifest::{API_VERSION, Manifest};
+use oarlock_core::module_source::{ConfigMapSource, ModuleSource};
+use oarlock_core::names::{Namespace, PLUGIN_LABEL};
+use oarlock_core::rights::ClusterScoped;
+use oarlock_core::size::Size;
+use serde_json::{Value, json};
+
+use super::{Add, Addition};
+use crate::loader;
+use crate::source::read_module;
+
+const KEY: &str = "module.wasm.gz";
+const MOST_CONFIG_MAP: Size = Size::mebibytes(1);
+
+pub struct Shipment {
+    pub manifest: Manifest,
+    pub crds: Vec<Value>,
+    /// The config map and the RBAC, which are of no use without the Plugin.
+    pub belongings: Vec<Value>,
+    pub plugin: Value,
+}
+
+impl Shipment {
+    pub async fn new(
+        command: &Add,
+        addition: &Addition,
+        mut manifest: Manifest,
+        served: ClusterScoped,
+    ) -> anyhow::Result<Self> {
+        let Addition { engine, module, name, .. } = addition;
+        let mut zip = flate2::write::GzEncoder::new(Vec::new(), flate2::Compression::best());
+        zip.write_all(&read_module(&command.file)?)?;
+        let zipped = zip.finish()?;
+        ensure!(
+            zipped.len() <= MOST_CONFIG_MAP.as_usize(),
+            "{} is {} bytes when zipped, and a ConfigMap holds {MOST_CONFIG_MAP}; publish it with `oarlock push`, and \
+             name it in spec.module.oci",
+            command.file.display(),
+            zipped.len(),
+        );
+        let holder = format!("{name}-{}", module.digest.short()).parse().map_err(anyhow::Error::msg)?;
+        let source = ConfigMapSource { name: holder, key: KEY.into() };
+        let config_map = json!({
+            "apiVersion": "v1", "kind": "ConfigMap",
+            "metadata": {
+                "namespace": command.account.namespace, "name": source.name, "labels": {PLUGIN_LABEL: name},
+                // A client-side apply would repeat the module in an annotation, where it may not fit.
+                "annotations": {"argocd.argoproj.io/sync-options": "ServerSideApply=true"},
+            },
+            "binaryData": {KEY: BASE64_STANDARD.encode(zipped)},
+        });
+        manifest.spec.module =
+            ModuleSource { config_map: Some(source), digest: Some(module.digest.clone()), ..ModuleSource::default() };
+
+        let crds = loader::inspect(engine, module).await.map_err(anyhow::Error::msg)?.crds;
+        let mut cluster_scoped = ClusterScoped::known(&crds);
+        cluster_scoped.0.extend(served.0);
+        let roles = command.account.roles(&manifest, cluster_scoped).map_err(anyhow::Error::msg)?;
+        let plugin =
+            json!({"apiVersion": API_VERSION, "kind": "Plugin", "metadata": {"name": name}, "spec": manifest.spec});
+        Ok(Self { manifest, crds, belongings: [config_map].into_iter().chain(roles).collect(), plugin })
+    }
+
+    pub fn objects(&self) -> impl Iterator<Item = &Value> {
+        self.crds.iter().chain(&self.belongings).chain([&self.plugin])
+    }
+
+    /// All that the plugin will be allowed, for a person to read.
+    pub fn allowance(&self) -> String {
+        let spec = &self.manifest.spec;
+        let names = |all: &std::collections::BTreeSet<Namespace>| {
+            all.iter().map(ToString::to_string).collect::<Vec<_>>().join(", ")
+        };
+        let place = spec.namespaces.as_ref().map_or("every namespace but the host's".into(), names);
+        let origins = spec.network.iter().map(|destination| format!("HTTP to {}", destination.origin));
+        let lines: Vec<String> = spec.grants.iter().map(ToString::to_string).chain(origins).collect();
+        format!("{} is granted, in {place}:\n  - {}", self.manifest.metadata.name, lines.join("\n  - "))
+    }
+}

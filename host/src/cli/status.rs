@@ -1,0 +1,112 @@
+//! `oarlock status`
+
+use std::fmt::Write as _;
+use std::time::Duration;
+
+use anyhow::Context as _;
+use oarlock_core::names::Digest;
+use serde::Deserialize;
+
+const PATIENCE: Duration = Duration::from_secs(10);
+
+/// Show the plugins and units of a running host.
+#[derive(clap::Args)]
+pub struct Status {
+    /// The host's admin port
+    #[arg(long, value_name = "HOST:PORT", default_value = super::ADMIN_ADDRESS)]
+    admin_address: String,
+    /// Print JSON, as /status has it
+    #[arg(long)]
+    json: bool,
+}
+
+#[derive(Deserialize)]
+struct Host {
+    plugins: Vec<Plugin>,
+}
+
+#[derive(Deserialize)]
+struct Plugin {
+    name: String,
+    digest: Option<Digest>,
+    error: Option<String>,
+    units: Vec<Unit>,
+}
+
+#[derive(Deserialize)]
+struct Unit {
+    class: String,
+    state: String,
+    problem: Option<String>,
+    queued: usize,
+    running: usize,
+    unsettled: Vec<String>,
+}
+
+impl Status {
+    pub fn run(self) -> anyhow::Result<()> {
+        let agent = ureq::Agent::config_builder().proxy(None).timeout_global(Some(PATIENCE)).build().new_agent();
+        let ask = || -> anyhow::Result<(serde_json::Value, Host)> {
+            let text =
+                agent.get(format!("http://{}/status", self.admin_address)).call()?.body_mut().read_to_string()?;
+            Ok((serde_json::from_str(&text)?, serde_json::from_str(&text)?))
+        };
+        let (json, host) = ask().with_context(|| {
+            format!(
+                "no host answers at {}; name its --admin-address, or for a pod, run this by `kubectl exec`",
+                self.admin_address
+            )
+        })?;
+        super::show(&if self.json { format!("{json:#}") } else { table(&host.plugins) + &problems(&host.plugins) });
+        Ok(())
+    }
+}
+
+fn table(plugins: &[Plugin]) -> String {
+    if plugins.is_empty() {
+        return "The host has no plugins.".into();
+    }
+    let mut rows = vec![["PLUGIN", "CLASS", "STATE", "QUEUED", "RUNNING", "MODULE"].map(String::from)];
+    for Plugin { name, digest, error, units } in plugins {
+        let module = digest.as_ref().map_or("-", Digest::short);
+        for Unit { class, state, queued, running, .. } in units {
+            let class = if class.is_empty() { "-" } else { class };
+            rows.push([name, class, state, &queued.to_string(), &running.to_string(), module].map(String::from));
+        }
+        let state = if error.is_some() { "refused" } else { "loading" };
+        rows.extend(units.is_empty().then(|| [name, "-", state, "-", "-", module].map(String::from)));
+    }
+    let width = |column: usize| rows.iter().map(|row| row[column].chars().count()).max().unwrap_or_default();
+    let line = |row: &[String; 6]| {
+        let cells: Vec<String> =
+            row.iter().enumerate().map(|(column, cell)| format!("{cell:0$}", width(column))).collect();
+        cells.join("   ").trim_end().to_owned() + "\n"
+    };
+    rows.iter().map(line).collect()
+}
+
+fn problems(plugins: &[Plugin]) -> String {
+    let mut text = String::new();
+    for Plugin { name, error, units, .. } in plugins {
+        if let Some(error) = error {
+            _ = write!(text, "\n{name}: {error}");
+        }
+        for Unit { class, problem, unsettled, .. } in units {
+            let unit = format!("{name} {class}");
+            if let Some(problem) =
+                problem.as_ref().filter(|problem| error.as_ref().is_none_or(|error| !error.ends_with(*problem)))
+            {
+                _ = write!(text, "\n{}: {problem}", unit.trim_end());
+            }
+            if !unsettled.is_empty() {
+                _ = write!(
+                    text,
+                    "\n{}: these keys keep writing, and are slowed: {}",
+                    unit.trim_end(),
+                    unsettled.join(", ")
+                );
+            }
+        }
+    }
+    text
+}

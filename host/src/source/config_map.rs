@@ -1,0 +1,77 @@
+//! Modules in config maps of the host's namespace.
+
+use std::io::Read as _;
+
+use base64::Engine as _;
+use base64::prelude::BASE64_STANDARD;
+use oarlock_core::kind::Resource;
+use oarlock_core::module_source::ConfigMapSource;
+use oarlock_core::names::Namespace;
+use oarlock_core::object::{Extent, Id, Version};
+
+use super::MOST_MODULE;
+use crate::cache::{Caches, Condition, Subscription};
+use crate::cluster::{Cluster, Query};
+
+const GZIP: &[u8] = &[0x1f, 0x8b];
+
+fn resource() -> Resource {
+    Resource::regular("v1", "ConfigMap", true)
+}
+
+pub async fn read(cluster: &Cluster, namespace: &Namespace, source: &ConfigMapSource) -> Result<Vec<u8>, String> {
+    let ConfigMapSource { name, key } = source;
+    let found = cluster.find(resource().object_path(&Id::new(namespace.as_str(), name.as_str()), "")).await;
+    let object = found.map_err(|error| format!("can't read it: {error}"))?;
+    let object = object.ok_or_else(|| format!("there is none in the host's namespace, {namespace}"))?;
+    let Some(text) = object["binaryData"][key].as_str() else {
+        let keys: Vec<_> = object["binaryData"].as_object().into_iter().flat_map(|all| all.keys()).collect();
+        return Err(format!("its binaryData has no key {key:?}, but has {keys:?}"));
+    };
+    let bytes = BASE64_STANDARD.decode(text).map_err(|error| error.to_string())?;
+    if !bytes.starts_with(GZIP) {
+        return Ok(bytes);
+    }
+    tokio::task::spawn_blocking(move || unzip(&bytes)).await.map_err(|error| error.to_string())?
+}
+
+fn unzip(bytes: &[u8]) -> Result<Vec<u8>, String> {
+    let mut module = Vec::new();
+    let read = flate2::read::MultiGzDecoder::new(bytes).take(MOST_MODULE.0 + 1).read_to_end(&mut module);
+    match read.map_err(|error| format!("can't unzip it: {error}"))? {
+        length if length > MOST_MODULE.as_usize() => Err(format!("it unzips to more than the limit of {MOST_MODULE}")),
+        _ => Ok(module),
+    }
+}
+
+/// Tells of the edits of one config map. Only metadata is cached, so no module stays in memory.
+pub struct Edits {
+    subscription: Subscription,
+    id: Id,
+    seen: Option<Version>,
+}
+
+impl Edits {
+    pub async fn from_now(caches: &Caches, namespace: &Namespace, source: &ConfigMapSource) -> Self {
+        let query = Query { extent: Extent::Metadata, ..Query::all(&resource(), namespace.as_str()) };
+        let mut subscription = Subscription::new(caches, &query);
+        while subscription.watch.condition() == Condition::Starting {
+            subscription.next().await;
+        }
+        let mut edits = Self { subscription, id: Id::new(namespace.as_str(), source.name.as_str()), seen: None };
+        edits.seen = edits.version();
+        edits
+    }
+
+    /// Returns once it has been made, changed or deleted.
+    pub async fn next(&mut self) {
+        while self.version() == self.seen {
+            self.subscription.next().await;
+        }
+        self.seen = self.version();
+    }
+
+    fn version(&self) -> Option<Version> {
+        self.subscription.watch.get(&self.id).map(|object| object.version.clone())
+    }
+}

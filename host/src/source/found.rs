@@ -1,0 +1,88 @@
+//! A plugin as its source has it.
+
+use std::collections::BTreeMap;
+use std::os::unix::fs::MetadataExt as _;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use oarlock_core::manifest::Manifest;
+use oarlock_core::names::Digest;
+use oarlock_core::plugin_status::LastGood;
+
+/// By the name of the resource, or of the file without its extension.
+pub type Plugins = BTreeMap<String, Found>;
+
+#[derive(Clone, Debug)]
+pub struct Found {
+    pub origin: Origin,
+    pub manifest: Result<Arc<Manifest>, String>,
+    /// A module with no manifest is no plugin, and has no claim to any class.
+    pub has_manifest: bool,
+    /// What to run if this version is refused and nothing runs yet.
+    pub last_good: Option<LastGood>,
+}
+
+/// Two are equal if loading them would give the same result.
+impl PartialEq for Found {
+    fn eq(&self, other: &Self) -> bool {
+        (&self.origin, &self.manifest, self.has_manifest) == (&other.origin, &other.manifest, other.has_manifest)
+    }
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Origin {
+    /// The manifest, or a module that has none.
+    File { path: PathBuf, module: Option<FileState> },
+    /// With the digest to which its status pins an OCI reference.
+    Resource { revision: Revision, pin: Option<Digest> },
+}
+
+/// One state of a Plugin resource's spec.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Revision {
+    pub uid: Box<str>,
+    pub generation: i64,
+}
+
+/// Changes whenever a file is written or replaced, also behind a link.
+#[derive(Clone, Debug, PartialEq)]
+pub struct FileState {
+    pub(super) identity: (u64, u64),
+    length: u64,
+    changed: (i64, i64),
+}
+
+impl FileState {
+    pub(super) fn of(path: &Path) -> Option<Self> {
+        let file = path.metadata().ok()?;
+        Some(Self {
+            identity: (file.dev(), file.ino()),
+            length: file.len(),
+            changed: (file.ctime(), file.ctime_nsec()),
+        })
+    }
+}
+
+impl Origin {
+    pub fn revision(&self) -> Option<&Revision> {
+        match self {
+            Self::File { .. } => None,
+            Self::Resource { revision, .. } => Some(revision),
+        }
+    }
+
+    /// `problem`, after the name of the file that has it.
+    pub fn locate(&self, problem: &str) -> String {
+        match self {
+            Self::File { path, .. } => format!("{}: {problem}", path.display()),
+            Self::Resource { .. } => problem.into(),
+        }
+    }
+
+    pub(super) fn module_file(&self) -> Option<&FileState> {
+        match self {
+            Self::File { module, .. } => module.as_ref(),
+            Self::Resource { .. } => None,
+        }
+    }
+}

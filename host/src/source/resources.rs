@@ -1,0 +1,84 @@
+//! Follows the cluster's Plugin resources.
+
+use std::sync::Arc;
+
+use oarlock_core::filter::Filter;
+use oarlock_core::kind::Resource;
+use oarlock_core::manifest::{API_VERSION, Manifest};
+use oarlock_core::object::Object;
+use oarlock_core::plugin_status::Status;
+use serde::Deserialize as _;
+use serde_json::Value;
+use tokio::sync::watch;
+
+use super::{Found, Origin, Plugins, Revision};
+use crate::cache::{Caches, Condition, Subscription};
+use crate::cluster::Query;
+use crate::tasks::{Task, Tasks};
+
+pub fn resource() -> Resource {
+    Resource::regular(API_VERSION, "Plugin", false)
+}
+
+pub fn subscribe(caches: &Caches) -> Subscription {
+    Subscription::new(caches, &Query::all(&resource(), ""))
+}
+
+/// A Plugin resource, taken apart.
+pub struct Stored {
+    pub object: Arc<Object>,
+    pub revision: Revision,
+    /// Empty if it is missing or spoiled.
+    pub status: Status,
+    spec: Value,
+}
+
+/// The plugins in a subscription's cache. One that is being deleted counts as removed.
+pub fn stored(plugins: &Subscription) -> impl Iterator<Item = Stored> + use<> {
+    plugins.watch.list(&Filter::default()).into_iter().filter(|object| !object.terminating).map(|object| {
+        let mut value = object.value().unwrap_or_default();
+        let generation = value["metadata"]["generation"].as_i64().unwrap_or_default();
+        Stored {
+            revision: Revision { uid: object.uid.clone(), generation },
+            status: Status::deserialize(&value["status"]).unwrap_or_default(),
+            spec: value["spec"].take(),
+            object,
+        }
+    })
+}
+
+/// The cluster's plugins, now and for as long as the task lives. It waits until they can be read.
+pub async fn follow(caches: &Caches, tasks: &Tasks) -> (watch::Receiver<Plugins>, Task) {
+    let mut subscription = subscribe(caches);
+    let mut has_complained = false;
+    while !subscription.watch.condition().is_readable() {
+        if subscription.watch.condition() == Condition::Missing && !std::mem::replace(&mut has_complained, true) {
+            tracing::error!(
+                "waiting for the cluster to serve Plugin resources; apply deploy/crd.yaml, or name a folder with --plugins"
+            );
+        }
+        subscription.next().await;
+    }
+    let (publish, plugins) = watch::channel(all(&subscription));
+    let task = tasks.spawn("resources", async move {
+        loop {
+            subscription.next().await;
+            let now = all(&subscription);
+            publish.send_if_modified(|before| std::mem::replace(before, now) != *before);
+        }
+    });
+    (plugins, task)
+}
+
+fn all(subscription: &Subscription) -> Plugins {
+    let found = |Stored { object, revision, status, spec }| {
+        let found = Found {
+            origin: Origin::Resource { pin: status.pin(revision.generation).cloned(), revision },
+            manifest: Manifest::from_parts(&object.id.name, &spec).map(Arc::new),
+            has_manifest: true,
+            last_good: status.last_good,
+        };
+        (object.id.name.to_string(), found)
+    };
+    stored(subscription).map(found).collect()
+}

@@ -1,0 +1,133 @@
+//! What the host knows of one plugin: what runs, and what became of its newest version.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use oarlock_core::manifest::Spec;
+use oarlock_core::names::{Digest, UnitId};
+use oarlock_core::plugin_status::{LastGood, Obstacle, Outlook, Readiness, UnitLeader};
+use oarlock_core::text::printable;
+use parking_lot::Mutex;
+use tokio::sync::watch;
+
+use super::status::{PluginStatus, UnitStatus};
+use crate::loader::Refusal;
+use crate::source::{Origin, Revision};
+use crate::unit::{Core, Hindrance};
+
+pub struct Entry {
+    pub name: String,
+    state: Mutex<State>,
+    news: watch::Sender<()>,
+}
+
+#[derive(Clone, Default)]
+struct State {
+    running: Option<Arc<Running>>,
+    /// The newest version that has been tried to an end, and its refusal if it was refused.
+    tried: Option<(Origin, Option<Refusal>)>,
+    /// The digest to which this replica would pin that revision's OCI reference.
+    proposal: Option<(Revision, Digest)>,
+}
+
+pub struct Running {
+    pub origin: Origin,
+    pub spec: Spec,
+    pub digest: Digest,
+    pub units: Vec<Arc<Core>>,
+}
+
+impl Entry {
+    pub(super) fn new(name: &str, news: watch::Sender<()>) -> Self {
+        Self { name: name.into(), state: Mutex::default(), news }
+    }
+
+    /// Returns the digest of what ran before.
+    pub(super) fn running(&self, running: Running) -> Option<Digest> {
+        self.edit(|state| {
+            state.tried = None;
+            state.running.replace(Arc::new(running)).map(|before| before.digest.clone())
+        })
+    }
+
+    pub(super) fn accepted(&self, origin: &Origin) {
+        self.edit(|state| state.tried = Some((origin.clone(), None)));
+    }
+
+    /// Returns whether this is news.
+    pub(super) fn refused(&self, origin: &Origin, refusal: &Refusal) -> bool {
+        let before = self.edit(|state| state.tried.replace((origin.clone(), Some(refusal.clone()))));
+        before.and_then(|(_, refusal)| refusal).is_none_or(|before| before.message != refusal.message)
+    }
+
+    pub(super) fn is_refused(&self, origin: &Origin) -> bool {
+        self.state.lock().tried.as_ref().is_some_and(|(tried, refusal)| tried == origin && refusal.is_some())
+    }
+
+    pub(super) fn propose(&self, revision: &Revision, digest: Digest) {
+        self.edit(|state| state.proposal = Some((revision.clone(), digest)));
+    }
+
+    pub(super) fn proposal(&self, revision: &Revision) -> Option<Digest> {
+        self.state.lock().proposal.clone().filter(|(own, _)| own == revision).map(|(_, digest)| digest)
+    }
+
+    pub(super) fn removed(&self) {
+        self.edit(|state| *state = State::default());
+    }
+
+    fn edit<T>(&self, edit: impl FnOnce(&mut State) -> T) -> T {
+        let result = edit(&mut self.state.lock());
+        self.news.send_replace(());
+        result
+    }
+
+    /// The state, its units, and the digest of the module unless the grants have stopped them all.
+    fn look(&self) -> (State, Vec<UnitStatus>, Option<Digest>) {
+        let state = self.state.lock().clone();
+        let units: Vec<UnitStatus> =
+            state.running.iter().flat_map(|running| &running.units).map(UnitStatus::of).collect();
+        let can_run = units.iter().any(|unit| !matches!(unit.hindrance, Some(Hindrance::Stopped(_))));
+        let digest = state.running.as_ref().filter(|_| can_run).map(|running| running.digest.clone());
+        (state, units, digest)
+    }
+
+    /// The plugin as `/status` shows it.
+    pub(super) fn status(&self) -> PluginStatus {
+        let (State { running, tried, .. }, units, digest) = self.look();
+        let hindered =
+            || Some(running.as_ref()?.origin.locate(units.iter().find_map(|unit| unit.hindrance.as_ref()?.reason())?));
+        let refused = tried.and_then(|(origin, refusal)| Some(origin.locate(&refusal?.message)));
+        let error = refused.or_else(hindered).as_deref().map(printable);
+        PluginStatus { name: self.name.clone(), digest, error, units }
+    }
+
+    /// The plugin as its resource's status should show it at `revision`.
+    pub(super) fn outlook(&self, revision: &Revision, leaders: &BTreeMap<UnitId, String>) -> Outlook {
+        let (State { running, tried, .. }, units, digest) = self.look();
+        let hindrance = units.iter().filter_map(|unit| unit.hindrance.as_ref()).max();
+        let mut leaderless = units.iter().filter(|unit| !leaders.contains_key(&unit.core.id)).peekable();
+        let blocked = |refusal: Refusal| Readiness::Blocked(refusal.obstacle, printable(&refusal.message));
+        let readiness = match (tried.filter(|(origin, _)| origin.revision() == Some(revision)), hindrance) {
+            (None, _) => Readiness::Pending,
+            (Some((_, Some(refusal))), _) => blocked(refusal),
+            (_, Some(hindrance)) => hindrance.refusal().map_or(Readiness::Pending, blocked),
+            _ if leaderless.peek().is_none() => Readiness::Ready,
+            _ => (leaderless.find_map(|unit| unit.problem.clone()))
+                .map_or(Readiness::Pending, |problem| Readiness::Blocked(Obstacle::NoLeader, problem)),
+        };
+        let good = |running: &Arc<Running>| {
+            let spec = serde_json::json!(running.spec).as_object()?.clone();
+            hindrance.is_none().then(|| LastGood { spec, digest: running.digest.clone() })
+        };
+        let unit =
+            |unit: &UnitStatus| UnitLeader { class: unit.class.clone(), leader: leaders.get(&unit.core.id).cloned() };
+        Outlook {
+            generation: revision.generation,
+            readiness,
+            digest,
+            units: units.iter().map(unit).collect(),
+            good: running.as_ref().and_then(good),
+        }
+    }
+}

@@ -1,0 +1,95 @@
+//! Writes the status of Plugin resources, and the Events that go with it.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+use std::time::Duration;
+
+use oarlock_core::call::{CallError, Reason};
+use oarlock_core::object::{Extent, Object};
+use oarlock_core::plugin_status::{Milestone, Resolved, Speaker, Status, Voice};
+use oarlock_core::store::Fact;
+use oarlock_core::text::printable;
+use oarlock_core::write::Request;
+use serde_json::json;
+
+use super::Overview;
+use super::entry::Entry;
+use crate::cluster::{Notice, malformed};
+use crate::source::resources::{self, Stored};
+use crate::unit::Services;
+
+/// A Lease that runs out makes no news, and nor does a write that is worth another try.
+const LOOK_EVERY: Duration = Duration::from_secs(2);
+
+#[derive(Default)]
+struct Memory {
+    voice: Voice,
+    complaint: Option<String>,
+}
+
+pub async fn run(services: Arc<Services>, overview: Arc<Overview>) {
+    let (mut plugins, mut entries) = (resources::subscribe(&services.caches), overview.news.subscribe());
+    let (mut leases, mut memories) = (services.elections.board.news(), HashMap::<Box<str>, Memory>::new());
+    loop {
+        let mut earlier = std::mem::take(&mut memories);
+        for stored in resources::stored(&plugins) {
+            let memory = memories
+                .entry(stored.object.uid.clone())
+                .or_insert_with_key(|uid| earlier.remove(uid).unwrap_or_default());
+            let Some(entry) = overview.entry(&stored.object.id.name) else { continue };
+            let failure = publish(&services, &stored, &entry, &mut memory.voice).await.err();
+            let complaint = failure
+                .filter(|error| ![Reason::Conflict, Reason::NotFound].contains(&error.reason))
+                .map(|error| error.message);
+            if let Some(new) = complaint.as_ref().filter(|_| complaint != memory.complaint) {
+                tracing::warn!(plugin = %printable(&entry.name), "can't update the Plugin: {}", printable(new));
+            }
+            memory.complaint = complaint;
+        }
+        tokio::select! {
+            () = plugins.next() => {}
+            () = leases.next() => {}
+            Ok(()) = entries.changed() => {}
+            () = tokio::time::sleep(LOOK_EVERY) => {}
+        }
+    }
+}
+
+async fn publish(services: &Services, stored: &Stored, entry: &Entry, voice: &mut Voice) -> Result<(), CallError> {
+    let Stored { object, revision, status, .. } = stored;
+    // Any replica may pin a reference, and none ever changes a pin.
+    if let (None, Some(digest)) = (status.pin(revision.generation), entry.proposal(revision)) {
+        let resolved = Some(Resolved { generation: revision.generation, digest });
+        return write(services, object, &Status { resolved, ..status.clone() }).await;
+    }
+    let Some(leaders) = services.elections.board.leaders(&entry.name) else { return Ok(()) };
+    let speaker = match leaders.values().next() {
+        Some(first) if *first == services.elections.identity => Speaker::ThisReplica,
+        Some(_) => Speaker::Another,
+        None => Speaker::Nobody,
+    };
+    let (outlook, now) = (entry.outlook(revision, &leaders), format!("{:.0}", jiff::Timestamp::now()));
+    let Some(next) = voice.next(status, &outlook, speaker, &now) else { return Ok(()) };
+    write(services, object, &next).await?;
+    voice.wrote(outlook);
+    // Only one write can follow a version, so only one replica comes here.
+    for Milestone { is_warning, reason, note } in status.milestones(&next) {
+        let notice = Notice { is_warning, reason, note: &note, kind: &resources::resource().kind, regarding: object };
+        services.cluster.send(notice.request("host", "Load", &services.elections.identity)).await?;
+    }
+    Ok(())
+}
+
+/// Replaces the status of this version of the object, and of no other.
+async fn write(services: &Services, object: &Object, status: &Status) -> Result<(), CallError> {
+    let resource = resources::resource();
+    let patch = json!([
+        {"op": "replace", "path": "/metadata/resourceVersion", "value": object.version.as_str()},
+        {"op": "add", "path": "/status", "value": status},
+    ]);
+    let path = format!("{}?fieldManager=oarlock", resource.object_path(&object.id, "status"));
+    let reply = services.cluster.send(Request::json_patch(path, &patch)).await?;
+    let written = Object::parse(&reply, &resource.kind, Extent::Whole).map_err(|error| malformed(&error))?;
+    services.caches.record(&resource, &Fact::present(Arc::new(written)));
+    Ok(())
+}

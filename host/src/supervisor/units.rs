@@ -1,0 +1,113 @@
+//! The units of one plugin: starting, swapping and stopping them.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use oarlock_core::access::Access;
+use oarlock_core::names::{PluginName, UnitId};
+use tokio::sync::{Notify, watch};
+
+use crate::leader::Leaving;
+use crate::tasks::Task;
+use crate::unit::{Core, Hindrance, Program, Services, Unit};
+
+pub struct Units {
+    services: Arc<Services>,
+    running: BTreeMap<UnitId, Unit>,
+    /// Those that are releasing their Leases.
+    stopping: Vec<Task>,
+    /// What the newest manifest allows, whether or not that version runs.
+    newest: Option<watch::Sender<Arc<Access>>>,
+    /// Rung when the API server has refused one of them something.
+    pub may_lack_rights: Arc<Notify>,
+}
+
+impl Units {
+    pub fn new(services: Arc<Services>) -> Self {
+        Self { services, running: BTreeMap::new(), stopping: Vec::new(), newest: None, may_lack_rights: Arc::default() }
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.running.is_empty()
+    }
+
+    pub fn cores(&self) -> Vec<Arc<Core>> {
+        self.running.values().map(|unit| unit.core.clone()).collect()
+    }
+
+    /// Whether the unit, or with none any unit, could work if it led.
+    pub fn is_working(&self, id: Option<&UnitId>) -> bool {
+        self.running.iter().any(|(own, unit)| id.is_none_or(|id| id == own) && unit.core.report().hindrance.is_none())
+    }
+
+    pub fn are_stopped_by_grants(&self) -> bool {
+        self.running.values().any(|unit| matches!(unit.core.report().hindrance, Some(Hindrance::Stopped(_))))
+    }
+
+    /// Binds whatever runs to `access` as well, at once.
+    pub fn narrow_to(&mut self, access: Arc<Access>) {
+        let newest = self.newest.get_or_insert_with(|| watch::Sender::new(access.clone()));
+        newest.send_if_modified(|current| std::mem::replace(current, access) != *current);
+    }
+
+    /// Runs `programs` in place of what ran before. Nothing has changed if it is dropped before it returns.
+    pub async fn take_over(&mut self, name: &PluginName, programs: Vec<Arc<Program>>) {
+        self.stopped().await;
+        let claims = programs.iter().map(|program| (program.blueprint.id.clone(), program.claims.clone())).collect();
+        self.services.elections.board.loaded(name, claims);
+        let mut old = std::mem::take(&mut self.running);
+        for program in programs {
+            let id = program.blueprint.id.clone();
+            let unit = if let Some(unit) = old.remove(&id) {
+                warn_of_finalizers(&unit, Some(&program));
+                unit.swap(program);
+                unit
+            } else {
+                let newest = self.newest.get_or_insert_with(|| watch::Sender::new(program.access.clone())).subscribe();
+                Unit::start(&self.services, program, newest, self.may_lack_rights.clone())
+            };
+            self.running.insert(id, unit);
+        }
+        self.retire(old, Leaving::ForGood);
+    }
+
+    pub fn rerun(&self) {
+        self.running.values().for_each(Unit::rerun);
+    }
+
+    pub fn stop(&mut self, leaving: Leaving) {
+        let units = std::mem::take(&mut self.running);
+        self.retire(units, leaving);
+    }
+
+    /// A unit must have released its Lease before its successor, with the same identity, stands for it.
+    pub async fn stopped(&mut self) {
+        while let Some(task) = self.stopping.last_mut() {
+            _ = task.await;
+            self.stopping.pop();
+        }
+    }
+
+    fn retire(&mut self, units: BTreeMap<UnitId, Unit>, leaving: Leaving) {
+        for unit in units.into_values() {
+            if leaving == Leaving::ForGood {
+                warn_of_finalizers(&unit, None);
+            }
+            self.stopping.push(unit.stop(leaving));
+        }
+    }
+}
+
+fn warn_of_finalizers(unit: &Unit, successor: Option<&Program>) {
+    let UnitId { plugin, class } = &unit.core.id;
+    let class =
+        class.as_ref().map(|class| format!(" --class {}", shlex::try_quote(class.as_str()).unwrap_or_default()));
+    for (controller, count) in unit.core.program().finalizers_left(successor) {
+        tracing::warn!(
+            "{count} {} a finalizer that nothing will remove, so a deletion would hang; to take it off, run: \
+             oarlock release {plugin}{} --controller {controller}",
+            if count == 1 { "object keeps" } else { "objects keep" },
+            class.as_deref().unwrap_or_default(),
+        );
+    }
+}
