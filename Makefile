@@ -5,6 +5,7 @@ WASM := wasm32-wasip2
 PLUGINS := ingress-routes lazy-policy registrar sample-controller
 PYTHON := target/python
 export CARGO_TARGET_DIR := $(CURDIR)/target
+export PATH := $(PATH):$(CURDIR)/target/tools/bin
 
 .PHONY: build dist test demo chaos bench soak lint plugins test-modules wasm-target
 .NOTPARALLEL:
@@ -18,7 +19,7 @@ DIST = oarlock-$(shell sed -n 's/^version = "\(.*\)"/\1/p' Cargo.toml)-$(shell r
 dist:
 	$(CARGO) build --locked --release
 	rm -rf target/dist && mkdir -p target/dist/$(DIST)
-	cp -R target/release/oarlock LICENSE README.md docs examples sdk wit target/dist/$(DIST)
+	cp -R target/release/oarlock LICENSE README.md deploy docs examples sdk wit target/dist/$(DIST)
 	tar -C target/dist -czf target/dist/$(DIST).tar.gz $(DIST)
 	@echo target/dist/$(DIST).tar.gz
 

@@ -135,12 +135,5 @@ fn the_command_line_reference_is_what_help_prints() {
     let sections: Vec<String> =
         commands.map(|name| format!("## oarlock {name}\n\n```text\n{}\n```\n", help(&[name]))).collect();
     let page = format!("# The command line\n\nThis page is generated from `--help`.\n\n{}", sections.join("\n"));
-    if std::env::var_os("UPDATE_GENERATED").is_some() {
-        std::fs::write(in_checkout("docs/cli.md"), &page).unwrap();
-    }
-    assert_eq!(
-        std::fs::read_to_string(in_checkout("docs/cli.md")).unwrap(),
-        page,
-        "run with UPDATE_GENERATED=1 to accept this"
-    );
+    check_generated("docs/cli.md", &page);
 }

@@ -105,29 +105,22 @@ fn scenarios(origin: &str) -> Vec<(&'static str, Vec<Act>)> {
                 script(&[stash(3), json!({"do": "stash", "name": "huge", "text": "v", "count": 70_000})]),
             ],
         ),
-        (
-            "refusals",
-            vec![
-                Act::Set("a", "0"),
-                script(&[
-                    step("get", SECRET, "x", json!({})),
-                    step("delete", WIDGET, "x", json!({})),
-                    step("apply", WIDGET, "would-create", json!({})),
-                    step("child", WIDGET, "x", json!({})),
-                    step("merge", CONFIG_MAP, "$name-a", json!({"subresource": "status", "body": {}})),
-                    list(json!({"index": ["data.w", "x"]})),
-                    get("../secrets/x"),
-                    put("merge", "absent", "x"),
-                    step(
-                        "update",
-                        CONFIG_MAP,
-                        "$name-a",
-                        json!({"body": {"metadata": {"resourceVersion": "999999999"}}}),
-                    ),
-                    step("child", CONFIG_MAP, "x", json!({"unpinned": true})),
-                ]),
-            ],
-        ),
+        ("refusals", vec![Act::Set("a", "0"), script(&refused_steps())]),
+    ]
+}
+
+fn refused_steps() -> Vec<Value> {
+    vec![
+        step("get", SECRET, "x", json!({})),
+        step("delete", WIDGET, "x", json!({})),
+        step("apply", WIDGET, "would-create", json!({})),
+        step("child", WIDGET, "x", json!({})),
+        step("merge", CONFIG_MAP, "$name-a", json!({"subresource": "status", "body": {}})),
+        step("list", CONFIG_MAP, "", json!({"index": ["data.w", "x"]})),
+        get("../secrets/x"),
+        put("merge", "absent", "x"),
+        step("update", CONFIG_MAP, "$name-a", json!({"body": {"metadata": {"resourceVersion": "999999999"}}})),
+        step("child", CONFIG_MAP, "x", json!({"unpinned": true})),
     ]
 }
 
@@ -292,7 +285,9 @@ async fn both_take_an_object_that_names_no_class_only_for_the_default_class() {
     for (name, spec) in [("none", json!({})), ("a", json!({"class": "a"})), ("b", json!({"class": "b"}))] {
         let mut script = world.create(SCRIPT, name, json!({"spec": spec})).await;
         script["metadata"] = json!({"name": name});
-        units.iter().for_each(|(_, cluster)| cluster.put(&script));
+        for (_, cluster) in &units {
+            cluster.put(&script);
+        }
         let takers = units.iter().filter(|(_, cluster)| cluster.run("puppet", name).phase.is_some());
         let takers: Vec<&str> = takers.map(|(class, _)| *class).collect();
         host.first(name).await;

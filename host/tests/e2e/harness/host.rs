@@ -1,6 +1,6 @@
 //! A running `oarlock run`.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use oarlock::control_plane::Process;
@@ -13,8 +13,11 @@ pub struct Launch<'a> {
     world: &'a World,
     user: String,
     groups: Vec<&'static str>,
+    /// A service account of its namespace, in place of the user.
+    account: Option<&'static str>,
     server: Option<String>,
-    plugins: PathBuf,
+    /// None: the Plugin resources.
+    plugins: Option<PathBuf>,
     namespace: String,
     arguments: Vec<String>,
     /// Shell commands to run before the host.
@@ -27,8 +30,9 @@ impl<'a> Launch<'a> {
             world,
             user,
             groups: vec!["system:masters"],
+            account: None,
             server: None,
-            plugins: world.plugins(),
+            plugins: Some(world.plugins()),
             namespace: world.system().namespace,
             arguments: Vec::new(),
             prelude: "",
@@ -50,7 +54,11 @@ impl<'a> Launch<'a> {
     }
 
     pub fn on(self, plugins: PathBuf) -> Self {
-        Self { plugins, ..self }
+        Self { plugins: Some(plugins), ..self }
+    }
+
+    pub fn on_resources(self) -> Self {
+        Self { plugins: None, ..self }
     }
 
     /// With Leases of its own, so that it leads beside the others.
@@ -67,13 +75,21 @@ impl<'a> Launch<'a> {
         Self { groups: vec![group], ..self }
     }
 
+    /// With only the rights of this service account in its namespace.
+    #[allow(clippy::wrong_self_convention)]
+    pub fn as_account(self, name: &'static str) -> Self {
+        Self { account: Some(name), groups: Vec::new(), ..self }
+    }
+
     /// Returns once the admin port is open.
     pub async fn started(self) -> Host {
         let file = |extension: &str| self.world.folder.path().join(format!("{}.{extension}", self.user));
         let mut kubeconfig: Value =
             serde_json::from_slice(&std::fs::read(self.world.plane().kubeconfig()).unwrap()).unwrap();
         let user = &mut kubeconfig["users"][0]["user"];
-        (user["as"], user["as-groups"]) = (json!(self.user), json!(self.groups));
+        let name =
+            self.account.map_or(self.user.clone(), |name| format!("system:serviceaccount:{}:{name}", self.namespace));
+        (user["as"], user["as-groups"]) = (json!(name), json!(self.groups));
         if let Some(server) = &self.server {
             kubeconfig["clusters"][0]["cluster"] = json!({"server": server});
         }
@@ -82,26 +98,9 @@ impl<'a> Launch<'a> {
         let mut command = Command::new("sh");
         command.args(["-c", &format!("{}\nexec \"$@\"", self.prelude), "sh", env!("CARGO_BIN_EXE_oarlock")]);
         command.args(["run", "--log-json", "--admin-address", "127.0.0.1:0", "--namespace", &self.namespace]);
-        command
-            .arg("--plugins")
-            .arg(&self.plugins)
-            .args(&self.arguments)
-            .env("KUBECONFIG", file("kubeconfig"))
-            .env_remove("RUST_LOG");
-        let mut host = Host {
-            process: Process::start(&mut command, &file("log")).unwrap(),
-            admin: String::new(),
-            user: self.user,
-        };
-        eventually!(host.process.check_running().map(|()| host.process.log().contains("is starting")).unwrap());
-        eventually!(
-            host.lines()
-                .iter()
-                .find_map(|line| line["fields"]["admin"].as_str())
-                .map(|admin| host.admin = admin.into())
-                .is_some()
-        );
-        host
+        command.args(self.plugins.iter().flat_map(|folder| ["--plugins".as_ref(), folder.as_os_str()]));
+        command.args(&self.arguments).env("KUBECONFIG", file("kubeconfig"));
+        Host::start(&mut command, &file("log"), self.user.clone()).await
     }
 
     pub async fn ready(self) -> Host {
@@ -126,10 +125,20 @@ impl<'a> Launch<'a> {
 pub struct Host {
     pub process: Process,
     pub user: String,
-    admin: String,
+    pub admin: String,
 }
 
 impl Host {
+    /// Returns once the admin port is open.
+    pub async fn start(command: &mut Command, log: &Path, user: String) -> Self {
+        command.env_remove("RUST_LOG").env("DOCKER_CONFIG", log.with_file_name("no-logins"));
+        let mut host = Self { process: Process::start(command, log).unwrap(), admin: String::new(), user };
+        eventually!(host.process.check_running().map(|()| host.process.log().contains("is starting")).unwrap());
+        let admin = |line: &Value| line["fields"]["admin"].as_str().map(str::to_owned);
+        eventually!(host.lines().iter().find_map(admin).map(|admin| host.admin = admin).is_some());
+        host
+    }
+
     pub async fn ask(&self, path: &str) -> (u16, String) {
         let url = format!("http://{}{path}", self.admin);
         let ask = move || {

@@ -6,7 +6,9 @@
 mod api;
 mod host;
 mod proxy;
+mod registry;
 mod service;
+mod shell;
 mod world;
 
 use std::fmt::Debug;
@@ -16,8 +18,10 @@ use std::time::{Duration, Instant};
 pub use api::*;
 pub use host::{Host, Launch};
 pub use proxy::{Fault, Proxy, Requests, Rule};
+pub use registry::Registry;
 pub use serde_json::{Value, json};
 pub use service::{Service, answer};
+pub use shell::Shell;
 pub use world::World;
 
 /// Generous, because only a failing test ever waits this long.
@@ -75,6 +79,17 @@ impl Patience {
 
 pub fn in_checkout(path: &str) -> PathBuf {
     Path::new(env!("CARGO_MANIFEST_DIR")).with_file_name(path)
+}
+
+/// Fails if a file of the checkout is not what would be generated for it.
+pub fn check_generated(path: &str, text: &str) {
+    if std::env::var_os("UPDATE_GENERATED").is_some() {
+        std::fs::write(in_checkout(path), text).unwrap();
+    }
+    assert!(
+        std::fs::read_to_string(in_checkout(path)).unwrap() == text,
+        "{path} is stale; run with UPDATE_GENERATED=1"
+    );
 }
 
 pub fn module(name: &str) -> Vec<u8> {

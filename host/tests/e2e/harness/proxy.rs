@@ -62,7 +62,8 @@ pub struct Seen {
 
 impl Requests {
     fn include(self, Seen { method, url, .. }: &Seen) -> bool {
-        let (is_write, is_watch) = (method != http::Method::GET, url.contains("watch=true"));
+        let (is_write, is_watch) =
+            (method != http::Method::GET && !url.contains("accessreviews"), url.contains("watch=true"));
         match self {
             Self::All(part) => url.contains(part),
             Self::Writes(part) => is_write && url.contains(part),

@@ -64,7 +64,7 @@ async fn a_kind_that_the_host_may_not_watch_holds_up_only_those_that_need_it() {
     world.script("s", json!([])).await;
     let host = world.launch().in_group("p9").ready().await;
 
-    eventually!(host.error("secretive").await.contains(r#"cannot watch resource "secrets""#));
+    eventually!(host.error("secretive").await.contains("resources: [secrets], verbs: [watch]"));
     settles!(host.reconciles().await, 1);
     world.patch(CLUSTER_ROLE, "p9", role(json!(["*"]))).await;
     becomes!(host.metric("reconcile_total", "secretive").await, 1);

@@ -1,0 +1,47 @@
+image:
+  # No image is published. Build deploy/Containerfile, push it, and name it here.
+  repository: oarlock
+  # Empty: the chart's appVersion.
+  tag: ""
+  pullPolicy: IfNotPresent
+# As in a pod: [{name: SECRET}].
+imagePullSecrets: []
+
+# More than one gives warm standbys, and a disruption budget.
+replicas: 1
+
+# The name of a ConfigMap of manifests. If it is set, the host runs that folder in place of Plugin resources, and the
+# chart makes nothing cluster-scoped.
+folder: ""
+
+# All guests together, two compilers at once, and 512Mi for caches add up to the limit. Change them together.
+guestMemory: 1Gi
+compileMemory: 768Mi
+resources:
+  requests: {cpu: 100m, memory: 128Mi}
+  limits: {memory: 3Gi}
+
+# On a cluster with only IPv6, "[::]".
+adminHost: 0.0.0.0
+# Further arguments of `oarlock run`, and environment variables such as RUST_LOG or HTTPS_PROXY.
+extraArgs: []
+env: []
+
+serviceAccount:
+  name: oarlock
+  annotations: {}
+
+# Puts the renewals of Leases on the API server's priority level for elections.
+flowSchema:
+  enabled: true
+
+# For the Prometheus Operator.
+serviceMonitor:
+  enabled: false
+  labels: {}
+
+podAnnotations: {}
+priorityClassName: ""
+nodeSelector: {}
+tolerations: []
+affinity: {}
