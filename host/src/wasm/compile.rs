@@ -44,7 +44,9 @@ pub enum CompileError {
     Invalid(String),
     #[error("compiling it took over {0:?}; make it smaller, or raise --compile-timeout")]
     TooSlow(Duration),
-    #[error("the compiler died, most likely at its limit of {0}; make the module smaller, or raise --compile-memory")]
+    #[error(
+        "the compiler died, most likely at its limit of {0}; build the module without fat LTO, or raise the host's --compile-memory"
+    )]
     TooBig(Size),
     #[error("{0}")]
     Unfit(String),
