@@ -93,7 +93,7 @@ spec:
             - --namespace=oarlock-system
             - --admin-address=0.0.0.0:9780
             - --guest-memory=1Gi
-            - --compile-memory=768Mi
+            - --compile-memory=1536Mi
           ports:
             - {name: admin, containerPort: 9780}
           livenessProbe:
@@ -105,7 +105,7 @@ spec:
             timeoutSeconds: 5
           resources:
             limits:
-              memory: 3Gi
+              memory: 5Gi
             requests:
               cpu: 100m
               memory: 128Mi

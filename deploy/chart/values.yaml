@@ -1,8 +1,10 @@
 image:
-  # No image is published. Build deploy/Containerfile, push it, and name it here.
+  # No image is published. Build deploy/Containerfile, push it, and name it here without a tag.
   repository: oarlock
   # Empty: the chart's appVersion.
   tag: ""
+  # sha256:HEX, to pin the image.
+  digest: ""
   pullPolicy: IfNotPresent
 # As in a pod: [{name: SECRET}].
 imagePullSecrets: []
@@ -14,12 +16,12 @@ replicas: 1
 # chart makes nothing cluster-scoped.
 folder: ""
 
-# All guests together, two compilers at once, and 512Mi for caches add up to the limit. Change them together.
+# All guests together, two compilers at once, and 1Gi for caches add up to the limit. Change them together.
 guestMemory: 1Gi
-compileMemory: 768Mi
+compileMemory: 1536Mi
 resources:
   requests: {cpu: 100m, memory: 128Mi}
-  limits: {memory: 3Gi}
+  limits: {memory: 5Gi}
 
 # On a cluster with only IPv6, "[::]".
 adminHost: 0.0.0.0

@@ -87,7 +87,7 @@ pub async fn compile(engine: &Engine, bytes: Vec<u8>, pinned: Option<&Digest>) -
     let (digest, bytes) = hashed.map_err(|error| Refusal::passing(Obstacle::ModuleUnavailable, error.to_string()))?;
     check_digest(&digest, pinned)?;
     engine.load(&digest, bytes).await.map_err(|error| Refusal {
-        may_pass: matches!(error, CompileError::Host(_)),
+        may_pass: matches!(error, CompileError::Host(_) | CompileError::TooSlow(_)),
         ..Refusal::lasting(Obstacle::InvalidModule, error.to_string())
     })
 }

@@ -85,11 +85,13 @@ spec:
                     apiGroups:
                       items:
                         type: string
+                      minItems: 1
                       type: array
                     namespaces:
                       description: "Left out: the plugin's namespaces. `*` stands for all but the host's own."
                       items:
                         type: string
+                      minItems: 1
                       nullable: true
                       type: array
                     resourceNames:
@@ -100,10 +102,21 @@ spec:
                     resources:
                       items:
                         type: string
+                      minItems: 1
                       type: array
                     verbs:
                       items:
+                        enum:
+                        - get
+                        - list
+                        - watch
+                        - create
+                        - update
+                        - patch
+                        - delete
+                        - "*"
                         type: string
+                      minItems: 1
                       type: array
                   required:
                   - apiGroups
@@ -173,8 +186,8 @@ spec:
                 type: object
                 x-kubernetes-validations:
                 - message: >-
-                    set exactly one of oci and configMap; path works only in a plugin folder.
-                    `oarlock add --cluster` ships a file
+                    set exactly one of oci and configMap, and to change sources set the old one to
+                    null; path works only in a plugin folder
                   rule: "!has(self.path) && has(self.oci) != has(self.configMap)"
               namespaces:
                 description: "Where primaries live, and each grant's default. Left out: all but the host's own."
@@ -280,17 +293,20 @@ spec:
                 type: string
               lastGood:
                 description: >-
-                  The newest version that ran. A host that starts while the spec is refused runs
-                  this one.
+                  The newest version that ran. While the spec is refused, every replica runs this
+                  one.
                 nullable: true
                 properties:
                   digest:
                     description: A module's SHA-256, as `sha256:HEX`.
                     type: string
+                  generation:
+                    type: integer
                   spec:
                     type: object
                     x-kubernetes-preserve-unknown-fields: true
                 required:
+                - generation
                 - spec
                 - digest
                 type: object
@@ -308,8 +324,11 @@ spec:
                     type: string
                   generation:
                     type: integer
+                  ref:
+                    type: string
                 required:
                 - generation
+                - ref
                 - digest
                 type: object
               units:

@@ -3,12 +3,12 @@
 use std::collections::{BTreeMap, BTreeSet, HashSet};
 
 use serde::{Deserialize, Serialize};
-use serde_json::Value;
+use serde_json::{Value, json};
 
 use crate::field_path::FieldPath;
 use crate::grants::{Need, Verb};
 use crate::kind::Kind;
-use crate::names::{Class, ControllerName, is_dns_label};
+use crate::names::{Class, ControllerName, is_dns_label, is_dns_name};
 use crate::object::{Extent, Object};
 use crate::selector::Selector;
 
@@ -206,13 +206,7 @@ impl Descriptor {
         if descriptor.controllers.len() > MOST_CONTROLLERS || descriptor.kinds.len() > MOST_KINDS {
             return Err(format!("it has more than {MOST_CONTROLLERS} controllers or {MOST_KINDS} kinds"));
         }
-        if descriptor
-            .crds
-            .iter()
-            .any(|crd| crd["kind"] != "CustomResourceDefinition" || crd["apiVersion"] != "apiextensions.k8s.io/v1")
-        {
-            return Err("its crds hold something that is not a CustomResourceDefinition".into());
-        }
+        descriptor.crds = descriptor.crds.iter().map(plain_crd).collect::<Result<_, _>>()?;
         let mut names = HashSet::new();
         for controller in &mut descriptor.controllers {
             let name = controller.name.clone();
@@ -241,6 +235,24 @@ impl Descriptor {
     pub fn needs(&self) -> BTreeSet<Need<'_>> {
         self.kinds.iter().flat_map(KindUse::needs).collect()
     }
+}
+
+/// Tools apply these with a person's rights, so all is left out that could act on other objects, such as an owner.
+fn plain_crd(crd: &Value) -> Result<Value, &'static str> {
+    if crd["kind"] != "CustomResourceDefinition" || crd["apiVersion"] != "apiextensions.k8s.io/v1" {
+        return Err("its crds hold something that is not a CustomResourceDefinition");
+    }
+    let name =
+        crd["metadata"]["name"].as_str().filter(|name| is_dns_name(name)).ok_or("one of its crds has no valid name")?;
+    if name.split_once('.').is_some_and(|(_, group)| group == "oarlock.dev") {
+        return Err("one of its crds is in the host's own group, oarlock.dev");
+    }
+    let mut plain =
+        json!({"apiVersion": crd["apiVersion"], "kind": crd["kind"], "metadata": {"name": name}, "spec": crd["spec"]});
+    for field in ["labels", "annotations"].into_iter().filter(|field| crd["metadata"][field].is_object()) {
+        plain["metadata"][field] = crd["metadata"][field].clone();
+    }
+    Ok(plain)
 }
 
 /// Adds what `controller` needs of its primary kind to `kinds`.

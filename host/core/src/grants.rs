@@ -106,6 +106,9 @@ impl Rule {
             let core = if field == "apiGroups" { " (the core group is \"\")" } else { "" };
             return Err(format!("{field}: the list is empty, so the rule grants nothing; fill it in{core}"));
         }
+        if let Some(name) = self.resources.iter().find(|name| name.contains(char::is_uppercase)) {
+            return Err(format!("resources: {name:?} is not a resource; use the plural in lower case, as in services"));
+        }
         let is_verb = |verb: &str| verb == "*" || Verb::ALL.iter().any(|known| known.as_str() == verb);
         if let Some(verb) = self.verbs.iter().find(|verb| !is_verb(verb)) {
             return Err(format!(

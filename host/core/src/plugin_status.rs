@@ -71,13 +71,16 @@ pub struct Columns {
 #[cfg_attr(test, derive(schemars::JsonSchema))]
 pub struct Resolved {
     pub generation: i64,
+    #[serde(rename = "ref")]
+    pub reference: String,
     pub digest: Digest,
 }
 
-/// The newest version that ran. A host that starts while the spec is refused runs this one.
+/// The newest version that ran. While the spec is refused, every replica runs this one.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[cfg_attr(test, derive(schemars::JsonSchema))]
 pub struct LastGood {
+    pub generation: i64,
     pub spec: Map<String, Value>,
     pub digest: Digest,
 }
@@ -123,14 +126,22 @@ pub struct Milestone {
     pub note: String,
 }
 
+impl LastGood {
+    /// Whether it is newer than the generation `running`, of a Plugin that is at `newest`.
+    pub fn follows(&self, running: i64, newest: i64) -> bool {
+        running < self.generation && self.generation <= newest
+    }
+}
+
 impl Status {
     pub fn ready(&self) -> Option<&Condition> {
         self.conditions.iter().find(|condition| condition.r#type == "Ready")
     }
 
-    /// The digest to which this generation's tag is pinned.
-    pub fn pin(&self, generation: i64) -> Option<&Digest> {
-        self.resolved.as_ref().filter(|resolved| resolved.generation == generation).map(|resolved| &resolved.digest)
+    /// The digest to which this generation's reference is pinned. Generations start again when a backup is restored.
+    pub fn pin(&self, generation: i64, reference: &str) -> Option<&Digest> {
+        let resolved = self.resolved.as_ref()?;
+        (resolved.generation == generation && resolved.reference == reference).then_some(&resolved.digest)
     }
 
     /// This status, brought in line with `outlook` at the time `now`.
@@ -164,7 +175,11 @@ impl Status {
             units,
             columns,
             resolved: self.resolved.clone().filter(|resolved| resolved.generation == generation),
-            last_good: good.or_else(|| self.last_good.clone()),
+            last_good: good
+                .filter(|good| {
+                    !self.last_good.as_ref().is_some_and(|stored| stored.follows(good.generation, generation))
+                })
+                .or_else(|| self.last_good.clone()),
         }
     }
 

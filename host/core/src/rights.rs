@@ -2,10 +2,12 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use crate::grants::{Rule, Verb, names_or_star};
+use crate::access::Access;
+use crate::grants::{Need, Rule, Verb, names_or_star};
 use crate::kind::{Kind, cluster_scoped_kinds, qualified};
 use crate::manifest::Spec;
 use crate::names::Namespace;
+use crate::object::Id;
 
 /// One verb on one resource, in one place.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -43,11 +45,12 @@ impl Right {
     }
 }
 
-/// Each right that `grants` state, within the plugin's `namespaces`.
-fn granted(grants: &[Rule], namespaces: Option<&BTreeSet<Namespace>>, cluster_scoped: &ClusterScoped) -> Rights {
-    let usual = namespaces.map_or(vec!["*".to_owned()], |all| all.iter().map(Namespace::to_string).collect());
+/// Each right that the plugin is granted, and that no limit of the host's takes away.
+fn granted(spec: &Spec, host_namespace: &Namespace, cluster_scoped: &ClusterScoped) -> Rights {
+    let usual =
+        spec.namespaces.as_ref().map_or(vec!["*".to_owned()], |all| all.iter().map(Namespace::to_string).collect());
     let (any_name, mut rights) = ([String::new()], Rights::new());
-    for rule in grants {
+    for rule in &spec.grants {
         let names = if rule.resource_names.is_empty() { &any_name[..] } else { &rule.resource_names };
         let verbs = Verb::ALL.into_iter().filter(|verb| names_or_star(&rule.verbs, verb.as_str()));
         let actions: Vec<_> = verbs.flat_map(|verb| names.iter().map(move |name| (verb, name))).collect();
@@ -72,13 +75,17 @@ fn granted(grants: &[Rule], namespaces: Option<&BTreeSet<Namespace>>, cluster_sc
             }
         }
     }
+    let access = Access::new(spec, host_namespace);
+    rights.retain(|Right { namespace, group, plural, subresource, name, verb }| {
+        !access.is_protected(Need { group, plural, subresource, verb: *verb }, &Id::new(namespace, name))
+    });
     rights
 }
 
-/// The rights without which the host can't do what `grants` allow.
-pub fn essential(grants: &[Rule], namespaces: Option<&BTreeSet<Namespace>>, cluster_scoped: &ClusterScoped) -> Rights {
+/// The rights without which the host can't do what the plugin is granted.
+pub fn essential(spec: &Spec, host_namespace: &Namespace, cluster_scoped: &ClusterScoped) -> Rights {
     let mut rights = Rights::new();
-    for right in granted(grants, namespaces, cluster_scoped) {
+    for right in granted(spec, host_namespace, cluster_scoped) {
         // A cache holds a whole kind, whatever names are granted.
         if right.verb != Verb::Create {
             rights.extend([Verb::List, Verb::Watch].map(|verb| right.on_all(verb, "")));
@@ -105,8 +112,8 @@ pub fn for_plugin(spec: &Spec, host_namespace: &Namespace, cluster_scoped: &Clus
              admin; name the groups or resources, as `oarlock add` on the module does"
         ));
     }
-    let mut rights = essential(&spec.grants, spec.namespaces.as_ref(), cluster_scoped);
-    let granted = granted(&spec.grants, spec.namespaces.as_ref(), cluster_scoped);
+    let mut rights = essential(spec, host_namespace, cluster_scoped);
+    let granted = granted(spec, host_namespace, cluster_scoped);
     let right = |namespace: &str, group: &str, plural: &str, name: &str, verb| Right {
         namespace: namespace.into(),
         group: group.into(),

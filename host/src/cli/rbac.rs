@@ -47,23 +47,29 @@ impl Rbac {
         let cluster_scoped = ClusterScoped::known(files.iter().flat_map(|(_, objects)| objects));
         let mut roles = Vec::new();
         for (path, objects) in &files {
-            for plugin in
-                objects.iter().filter(|object| object["kind"] == "Plugin" && object["apiVersion"] == API_VERSION)
-            {
+            for plugin in objects.iter().filter(|object| is_meant_as_plugin(object)) {
+                let is_plugin = plugin["kind"] == "Plugin" && plugin["apiVersion"] == API_VERSION;
+                let problem = format!(
+                    "it has the kind {} of {}, where Plugin of {API_VERSION} is meant",
+                    plugin["kind"], plugin["apiVersion"]
+                );
+                ensure!(is_plugin, in_file(path, &problem));
                 let manifest =
                     Manifest::from_parts(plugin["metadata"]["name"].as_str().unwrap_or_default(), &plugin["spec"]);
                 let own = manifest.and_then(|manifest| self.account.roles(&manifest, cluster_scoped.clone()));
                 roles.push(own.map_err(|problem| in_file(path, &problem))?);
             }
-            let is_known = |object: &Value| {
-                object["apiVersion"] == API_VERSION && object["kind"] == "Plugin"
-                    || object["kind"] == "CustomResourceDefinition"
-            };
+            let is_known = |object: &Value| is_meant_as_plugin(object) || object["kind"] == "CustomResourceDefinition";
             ensure!(objects.iter().any(is_known), in_file(path, &format!("it holds no Plugin of {API_VERSION}")));
         }
         ensure!(!roles.is_empty(), "those files hold no Plugin");
         super::show_objects(roles.iter().flatten())
     }
+}
+
+fn is_meant_as_plugin(object: &Value) -> bool {
+    object["apiVersion"].as_str().is_some_and(|text| text.starts_with("oarlock.dev"))
+        || object["spec"]["grants"].is_array()
 }
 
 fn in_file(path: &Path, problem: &str) -> anyhow::Error {

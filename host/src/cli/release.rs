@@ -115,7 +115,7 @@ impl Release {
             let expiry = lease.renewed.and_then(|renewed| renewed.checked_add(lease.record.duration).ok());
             if !lease.record.holder.is_empty() && expiry > Some(jiff::Timestamp::now()) {
                 bail!(
-                    "plugin \"{}\" still runs on {}; remove its manifest or class first",
+                    "plugin \"{}\" still runs on {}; remove it or its class first, or if that host is gone, wait for its Lease to run out",
                     self.plugin,
                     lease.record.holder
                 );

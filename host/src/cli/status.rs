@@ -73,7 +73,7 @@ fn table(plugins: &[Plugin]) -> String {
             let class = if class.is_empty() { "-" } else { class };
             rows.push([name, class, state, &queued.to_string(), &running.to_string(), module].map(String::from));
         }
-        let state = if error.is_some() { "refused" } else { "loading" };
+        let state = if error.is_some() { "failed" } else { "loading" };
         rows.extend(units.is_empty().then(|| [name, "-", state, "-", "-", module].map(String::from)));
     }
     let width = |column: usize| rows.iter().map(|row| row[column].chars().count()).max().unwrap_or_default();

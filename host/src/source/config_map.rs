@@ -24,23 +24,30 @@ pub async fn read(cluster: &Cluster, namespace: &Namespace, source: &ConfigMapSo
     let found = cluster.find(resource().object_path(&Id::new(namespace.as_str(), name.as_str()), "")).await;
     let object = found.map_err(|error| format!("can't read it: {error}"))?;
     let object = object.ok_or_else(|| format!("there is none in the host's namespace, {namespace}"))?;
+    if object["data"][key].is_string() {
+        return Err(format!("its key {key:?} is text, under data; a module belongs under binaryData"));
+    }
     let Some(text) = object["binaryData"][key].as_str() else {
         let keys: Vec<_> = object["binaryData"].as_object().into_iter().flat_map(|all| all.keys()).collect();
         return Err(format!("its binaryData has no key {key:?}, but has {keys:?}"));
     };
-    let bytes = BASE64_STANDARD.decode(text).map_err(|error| error.to_string())?;
+    BASE64_STANDARD.decode(text).map_err(|error| error.to_string())
+}
+
+/// Bytes that are not zipped stay as they are.
+pub async fn unzip(bytes: Vec<u8>) -> Result<Vec<u8>, String> {
     if !bytes.starts_with(GZIP) {
         return Ok(bytes);
     }
-    tokio::task::spawn_blocking(move || unzip(&bytes)).await.map_err(|error| error.to_string())?
-}
-
-fn unzip(bytes: &[u8]) -> Result<Vec<u8>, String> {
-    let mut module = Vec::new();
-    let read = flate2::read::MultiGzDecoder::new(bytes).take(MOST_MODULE.0 + 1).read_to_end(&mut module);
-    match read.map_err(|error| format!("can't unzip it: {error}"))? {
-        length if length > MOST_MODULE.as_usize() => Err(format!("it unzips to more than the limit of {MOST_MODULE}")),
-        _ => Ok(module),
+    let unzip = move || {
+        let mut module = Vec::new();
+        flate2::read::MultiGzDecoder::new(&bytes[..]).take(MOST_MODULE.0 + 1).read_to_end(&mut module).map(|_| module)
+    };
+    match tokio::task::spawn_blocking(unzip).await.unwrap_or_else(|error| Err(error.into())) {
+        Ok(module) if module.len() > MOST_MODULE.as_usize() => {
+            Err(format!("it unzips to more than the limit of {MOST_MODULE}"))
+        }
+        result => result.map_err(|error| format!("can't unzip it: {error}")),
     }
 }
 

@@ -18,14 +18,20 @@ pub struct Found {
     pub manifest: Result<Arc<Manifest>, String>,
     /// A module with no manifest is no plugin, and has no claim to any class.
     pub has_manifest: bool,
-    /// What to run if this version is refused and nothing runs yet.
+    /// A manifest with the same grants, namespaces and network, if at least those can be read.
+    pub bounds: Option<Arc<Manifest>>,
+    /// What to run if this version is refused.
     pub last_good: Option<LastGood>,
 }
 
 /// Two are equal if loading them would give the same result.
 impl PartialEq for Found {
     fn eq(&self, other: &Self) -> bool {
+        // That this very version has become the last good one is no news.
+        let is_good =
+            |found: &Self| found.last_good.as_ref().is_some_and(|good| good.generation == found.origin.generation());
         (&self.origin, &self.manifest, self.has_manifest) == (&other.origin, &other.manifest, other.has_manifest)
+            && (self.last_good == other.last_good || is_good(self) || is_good(other))
     }
 }
 
@@ -69,6 +75,11 @@ impl Origin {
             Self::File { .. } => None,
             Self::Resource { revision, .. } => Some(revision),
         }
+    }
+
+    /// 0 for a file.
+    pub fn generation(&self) -> i64 {
+        self.revision().map_or(0, |revision| revision.generation)
     }
 
     /// `problem`, after the name of the file that has it.

@@ -39,18 +39,22 @@ pub fn read_module(path: &Path) -> io::Result<Vec<u8>> {
 }
 
 pub fn read_manifest_text(path: &Path) -> Result<String, String> {
-    let bytes = read(path, MOST_MANIFEST).map_err(|error| format!("can't read the file: {error}"))?;
-    String::from_utf8(bytes).map_err(|error| format!("the file is not UTF-8 text ({error}); save it as UTF-8"))
+    as_text(read(path, MOST_MANIFEST))
 }
 
 /// A file of any objects, which may hold modules too; or standard input for `-`.
 pub fn read_objects_text(path: &Path) -> Result<String, String> {
-    let text = if path == "-" {
-        io::read_to_string(io::stdin().take(MOST_MODULE.0))
+    let mut piped = Vec::new();
+    as_text(if path == "-" {
+        io::stdin().take(MOST_MODULE.0).read_to_end(&mut piped).map(|_| piped)
     } else {
-        read(path, MOST_MODULE).and_then(|bytes| io::read_to_string(&bytes[..]))
-    };
-    text.map_err(|error| format!("can't read it: {error}"))
+        read(path, MOST_MODULE)
+    })
+}
+
+fn as_text(read: io::Result<Vec<u8>>) -> Result<String, String> {
+    let bytes = read.map_err(|error| format!("can't read the file: {error}"))?;
+    String::from_utf8(bytes).map_err(|error| format!("the file is not UTF-8 text ({error}); save it as UTF-8"))
 }
 
 /// The Kubernetes objects in a YAML or JSON text.

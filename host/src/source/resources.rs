@@ -5,10 +5,11 @@ use std::sync::Arc;
 use oarlock_core::filter::Filter;
 use oarlock_core::kind::Resource;
 use oarlock_core::manifest::{API_VERSION, Manifest};
+use oarlock_core::names::Digest;
 use oarlock_core::object::Object;
 use oarlock_core::plugin_status::Status;
 use serde::Deserialize as _;
-use serde_json::Value;
+use serde_json::{Value, json};
 use tokio::sync::watch;
 
 use super::{Found, Origin, Plugins, Revision};
@@ -31,6 +32,17 @@ pub struct Stored {
     /// Empty if it is missing or spoiled.
     pub status: Status,
     spec: Value,
+}
+
+impl Stored {
+    /// Empty unless its module is in a registry.
+    pub fn reference(&self) -> &str {
+        self.spec["module"]["oci"]["ref"].as_str().unwrap_or_default()
+    }
+
+    pub fn pin(&self) -> Option<&Digest> {
+        self.status.pin(self.revision.generation, self.reference())
+    }
 }
 
 /// The plugins in a subscription's cache. One that is being deleted counts as removed.
@@ -71,10 +83,19 @@ pub async fn follow(caches: &Caches, tasks: &Tasks) -> (watch::Receiver<Plugins>
 }
 
 fn all(subscription: &Subscription) -> Plugins {
-    let found = |Stored { object, revision, status, spec }| {
+    let found = |stored: Stored| {
+        let (pin, Stored { object, revision, status, spec }) = (stored.pin().cloned(), stored);
+        let read = |spec: &Value| Manifest::from_parts(&object.id.name, spec).map(Arc::new);
+        let mut bounds = json!({"module": {"path": ""}});
+        for (field, value) in
+            ["grants", "namespaces", "network"].into_iter().filter_map(|field| Some((field, spec.get(field)?)))
+        {
+            bounds[field] = value.clone();
+        }
         let found = Found {
-            origin: Origin::Resource { pin: status.pin(revision.generation).cloned(), revision },
-            manifest: Manifest::from_parts(&object.id.name, &spec).map(Arc::new),
+            origin: Origin::Resource { revision, pin },
+            manifest: read(&spec),
+            bounds: read(&bounds).ok(),
             has_manifest: true,
             last_good: status.last_good,
         };

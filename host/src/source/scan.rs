@@ -14,7 +14,13 @@ fn with_manifest(path: PathBuf) -> Found {
     let manifest = read_manifest_text(&path).and_then(|text| parse_manifest(&text, &path)).map(Arc::new);
     let relative = manifest.as_ref().ok().and_then(|manifest| manifest.spec.module.path.as_ref());
     let module = relative.and_then(|relative| FileState::of(&path.with_file_name("").join(relative)));
-    Found { origin: Origin::File { path, module }, manifest, has_manifest: true, last_good: None }
+    Found {
+        origin: Origin::File { path, module },
+        bounds: manifest.clone().ok(),
+        manifest,
+        has_manifest: true,
+        last_good: None,
+    }
 }
 
 fn lone_module(path: PathBuf, folder: &Path) -> Found {
@@ -25,7 +31,7 @@ fn lone_module(path: PathBuf, folder: &Path) -> Found {
         quote(&path),
         quote(folder),
     ));
-    Found { origin: Origin::File { path, module: None }, manifest, has_manifest: false, last_good: None }
+    Found { origin: Origin::File { path, module: None }, manifest, bounds: None, has_manifest: false, last_good: None }
 }
 
 /// The name that `oarlock add` gives the plugin of a module.

@@ -32,6 +32,8 @@ struct State {
 
 pub struct Running {
     pub origin: Origin,
+    /// Of the spec that runs, which may be older than the origin's.
+    pub generation: i64,
     pub spec: Spec,
     pub digest: Digest,
     pub units: Vec<Arc<Core>>,
@@ -60,8 +62,8 @@ impl Entry {
         before.and_then(|(_, refusal)| refusal).is_none_or(|before| before.message != refusal.message)
     }
 
-    pub(super) fn is_refused(&self, origin: &Origin) -> bool {
-        self.state.lock().tried.as_ref().is_some_and(|(tried, refusal)| tried == origin && refusal.is_some())
+    pub(super) fn running_generation(&self) -> Option<i64> {
+        self.state.lock().running.as_ref().map(|running| running.generation)
     }
 
     pub(super) fn propose(&self, revision: &Revision, digest: Digest) {
@@ -104,7 +106,12 @@ impl Entry {
 
     /// The plugin as its resource's status should show it at `revision`.
     pub(super) fn outlook(&self, revision: &Revision, leaders: &BTreeMap<UnitId, String>) -> Outlook {
-        let (State { running, tried, .. }, units, digest) = self.look();
+        let (State { running, tried, .. }, mut units, mut digest) = self.look();
+        // What a deleted Plugin of this name ran is about to stop.
+        let running = running.filter(|running| running.origin.revision().is_some_and(|own| own.uid == revision.uid));
+        if running.is_none() {
+            (units, digest) = (Vec::new(), None);
+        }
         let hindrance = units.iter().filter_map(|unit| unit.hindrance.as_ref()).max();
         let mut leaderless = units.iter().filter(|unit| !leaders.contains_key(&unit.core.id)).peekable();
         let blocked = |refusal: Refusal| Readiness::Blocked(refusal.obstacle, printable(&refusal.message));
@@ -118,7 +125,11 @@ impl Entry {
         };
         let good = |running: &Arc<Running>| {
             let spec = serde_json::json!(running.spec).as_object()?.clone();
-            hindrance.is_none().then(|| LastGood { spec, digest: running.digest.clone() })
+            hindrance.is_none().then(|| LastGood {
+                generation: running.generation,
+                spec,
+                digest: running.digest.clone(),
+            })
         };
         let unit =
             |unit: &UnitStatus| UnitLeader { class: unit.class.clone(), leader: leaders.get(&unit.core.id).cloned() };

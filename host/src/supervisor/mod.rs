@@ -1,6 +1,7 @@
 //! Turns the wanted plugins into running units.
 
 mod entry;
+mod namespaces;
 mod obtain;
 mod plugin;
 mod publisher;

@@ -33,7 +33,12 @@ pub async fn module(
             return Err(Refusal::lasting(Obstacle::InvalidSpec, problem.into()));
         }
         (Place::ConfigMap(source), _) => {
-            config_map::read(&services.cluster, &services.elections.namespace, source).await.map_err(unavailable)
+            match config_map::read(&services.cluster, &services.elections.namespace, source).await {
+                Ok(stored) => {
+                    config_map::unzip(stored).await.map_err(|why| Refusal::lasting(Obstacle::InvalidModule, why))
+                }
+                Err(why) => Err(unavailable(why)),
+            }
         }
         (Place::Oci(oci), _) => {
             let digest = match digest {
@@ -59,7 +64,9 @@ pub async fn resolve(services: &Services, oci: &OciSource, pinned: Option<&Diges
     let resolve = async {
         let digest = ask(services, oci, async |artifact| artifact.resolve().await).await?;
         // The tag may be about to move.
-        loader::check_digest(&digest, pinned).map_err(|refusal| Refusal { may_pass: true, ..refusal })?;
+        loader::check_digest(&digest, pinned).map_err(|Refusal { obstacle, message, .. }| {
+            Refusal::passing(obstacle, format!("{message}, which is that of the .wasm file and not of the artifact"))
+        })?;
         Ok(digest)
     };
     resolve.await.map_err(|refusal: Refusal| refusal.of(&oci.reference).of("spec.module"))

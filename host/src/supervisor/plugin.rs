@@ -1,6 +1,5 @@
 //! One plugin's life: load a version, sync it beside the running one, swap it in, and at last stop.
 
-use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -8,8 +7,8 @@ use oarlock_core::access::Access;
 use oarlock_core::backoff::Backoff;
 use oarlock_core::blueprint::Blueprint;
 use oarlock_core::manifest::Manifest;
-use oarlock_core::names::{Digest, Namespace};
-use oarlock_core::plugin_status::Obstacle;
+use oarlock_core::names::Digest;
+use oarlock_core::plugin_status::{LastGood, Obstacle};
 use oarlock_core::text::printable;
 use tokio::sync::watch;
 use tokio::time::sleep;
@@ -17,7 +16,8 @@ use tokio_util::sync::CancellationToken;
 
 use super::entry::{Entry, Running};
 use super::units::Units;
-use super::{obtain, rights};
+use super::{namespaces, obtain, rights};
+use crate::clock;
 use crate::leader::Leaving;
 use crate::loader::{self, Refusal};
 use crate::source::config_map::Edits;
@@ -26,6 +26,8 @@ use crate::unit::{Hindrance, Program, Services};
 use crate::wasm::LoadedModule;
 
 const RETRY: Backoff = Backoff { first: Duration::from_millis(500), most: Duration::from_secs(15) };
+
+const PINNED_WITHIN: Duration = Duration::from_secs(10);
 
 struct Plugin {
     services: Arc<Services>,
@@ -42,9 +44,12 @@ pub async fn run(
     shutdown: CancellationToken,
 ) {
     let mut plugin = Plugin { units: Units::new(services.clone()), services, entry, candidate: None };
+    let mut uid = None;
     loop {
         let Some(found) = wanted.borrow_and_update().clone() else { break };
-        if !found.has_manifest {
+        // A deletion and a new Plugin of that name can arrive as one change.
+        let earlier = std::mem::replace(&mut uid, found.origin.revision().map(|revision| revision.uid.clone()));
+        if !found.has_manifest || (earlier.is_some() && earlier != uid) {
             plugin.remove();
         }
         let next_version = async {
@@ -67,8 +72,9 @@ impl Plugin {
     async fn follow(&mut self, found: &Found) {
         let namespace = self.services.elections.namespace.clone();
         let spec = found.manifest.as_ref().ok().map(|manifest| &manifest.spec);
-        if let Some(spec) = spec {
-            self.units.narrow_to(Arc::new(Access::new(spec, &namespace)));
+        if let Some(bounds) = &found.bounds {
+            self.services.elections.board.expect(&bounds.metadata.name);
+            self.units.narrow_to(Arc::new(Access::new(&bounds.spec, &namespace)));
         }
         let Some(source) = spec.and_then(|spec| spec.module.config_map.as_ref()) else {
             return self.try_version(found).await;
@@ -89,6 +95,7 @@ impl Plugin {
         }
         let (mut lasting, mut failures) = (None::<Refusal>, 0);
         loop {
+            let began = clock::now();
             let refusal = match lasting.take() {
                 Some(refusal) => refusal,
                 None => match self.attempt(found).await {
@@ -102,8 +109,14 @@ impl Plugin {
             if !shown.may_pass {
                 return;
             }
+            // A module that never compiles in time must not keep a compiler busy.
+            let rest = if refusal.obstacle == Obstacle::InvalidModule {
+                clock::now().saturating_sub(began) * 4
+            } else {
+                Duration::ZERO
+            };
             (lasting, failures) = (Some(refusal).filter(|refusal| !refusal.may_pass), failures + 1);
-            sleep(RETRY.delay(failures, fastrand::u8(..))).await;
+            sleep(RETRY.delay(failures, fastrand::u8(..)).max(rest)).await;
         }
     }
 
@@ -115,32 +128,40 @@ impl Plugin {
             (Origin::Resource { revision, pin: None }, Some(oci)) => {
                 self.entry.propose(revision, obtain::resolve(&self.services, oci, source.digest.as_ref()).await?);
                 // Whichever replica's answer reaches the status first comes back as a newer state of the plugin.
-                std::future::pending().await
+                sleep(PINNED_WITHIN).await;
+                let problem = "spec.module: the host can't pin it in the status; it needs patch on plugins/status";
+                return Err(Refusal::passing(Obstacle::MissingRights, problem.into()));
             }
-            (Origin::Resource { pin, .. }, Some(_)) => pin.as_ref(),
+            (Origin::Resource { pin: Some(pin), .. }, Some(_)) => {
+                loader::check_digest(pin, source.digest.as_ref()).map_err(|refusal| refusal.of("spec.module"))?;
+                Some(pin)
+            }
             _ => None,
         };
         let (module, units) = self.load(manifest, &found.origin, pin).await?;
         self.candidate = Some(module.clone());
-        rights::check(&self.services.cluster, &manifest.spec, &units).await?;
+        rights::check(&self.services, &manifest.spec, &units).await?;
         let programs = self.programs(manifest, &module, &units);
         self.until_ready(found, &programs).await?;
-        self.start(found, manifest, &module.digest, programs).await;
+        self.start(found, found.origin.generation(), manifest, &module.digest, programs).await;
         self.entry.accepted(&found.origin);
         self.candidate = None;
-        self.warn_of_absent_namespaces(manifest).await;
+        namespaces::warn_of_traps(&self.services, &manifest.spec).await;
         Ok((manifest, units))
     }
 
-    /// Runs the last good version if nothing runs. Returns `refusal`, with why that can't run either.
+    /// Runs the last good version if nothing runs, or only an older one. Returns `refusal`, with why that can't run either.
     async fn fall_back(&mut self, found: &Found, refusal: &Refusal) -> Refusal {
-        let Some(good) = found.last_good.as_ref().filter(|_| self.units.is_empty()) else { return refusal.clone() };
+        let Some(good) = self.fallback(found) else { return refusal.clone() };
         let run = async {
+            if found.bounds.is_none() && self.units.is_empty() {
+                return Err(Refusal::lasting(Obstacle::InvalidSpec, "what is granted now can't be read".into()));
+            }
             let manifest = Manifest::from_parts(&self.entry.name, &good.spec.clone().into());
             let manifest = manifest.map_err(|problem| Refusal::lasting(Obstacle::InvalidSpec, problem))?;
             let (module, units) = self.load(&manifest, &found.origin, Some(&good.digest)).await?;
             let programs = self.programs(&manifest, &module, &units);
-            self.start(found, &manifest, &module.digest, programs).await;
+            self.start(found, good.generation, &manifest, &module.digest, programs).await;
             Ok::<_, Refusal>(())
         };
         let Err(lost) = run.await else { return refusal.clone() };
@@ -157,6 +178,11 @@ impl Plugin {
             may_pass: refusal.may_pass || lost.may_pass,
             obstacle: refusal.obstacle,
         }
+    }
+
+    fn fallback<'a>(&self, found: &'a Found) -> Option<&'a LastGood> {
+        let (running, newest) = (self.entry.running_generation(), found.origin.generation());
+        found.last_good.as_ref().filter(|good| running.is_none_or(|running| good.follows(running, newest)))
     }
 
     async fn load(
@@ -184,7 +210,9 @@ impl Plugin {
     async fn until_ready(&self, found: &Found, programs: &[Arc<Program>]) -> Result<(), Refusal> {
         let board = &self.services.elections.board;
         let (mut progress, mut news) = (self.services.caches.progress(), board.news());
-        let may_fall_back = self.units.is_empty() && found.last_good.is_some() && !self.entry.is_refused(&found.origin);
+        let may_fall_back = self
+            .fallback(found)
+            .is_some_and(|good| self.units.is_empty() || good.generation < found.origin.generation());
         loop {
             let loses_class = |program: &Program| {
                 let id = &program.blueprint.id;
@@ -210,11 +238,18 @@ impl Plugin {
         }
     }
 
-    async fn start(&mut self, found: &Found, manifest: &Manifest, digest: &Digest, programs: Vec<Arc<Program>>) {
+    async fn start(
+        &mut self,
+        found: &Found,
+        generation: i64,
+        manifest: &Manifest,
+        digest: &Digest,
+        programs: Vec<Arc<Program>>,
+    ) {
         self.units.take_over(&manifest.metadata.name, programs).await;
         let units = self.units.cores();
         let (count, origin, spec) = (units.len(), found.origin.clone(), manifest.spec.clone());
-        let before = self.entry.running(Running { origin, spec, digest: digest.clone(), units });
+        let before = self.entry.running(Running { origin, generation, spec, digest: digest.clone(), units });
         let verb = if before.is_some_and(|before| before != *digest) { "swapped in" } else { "loaded" };
         tracing::info!(%digest, units = count, "{verb}");
     }
@@ -224,7 +259,7 @@ impl Plugin {
         loop {
             self.units.may_lack_rights.notified().await;
             let mut failures = 0;
-            while let Err(refusal) = rights::check(&self.services.cluster, &manifest.spec, units).await {
+            while let Err(refusal) = rights::check(&self.services, &manifest.spec, units).await {
                 if self.entry.refused(&found.origin, &refusal) {
                     tracing::error!("{}", printable(&refusal.message));
                 }
@@ -237,18 +272,6 @@ impl Plugin {
             } else {
                 self.entry.accepted(&found.origin);
                 self.units.rerun();
-            }
-        }
-    }
-
-    /// A watch of a namespace that does not exist just stays empty, so a mistyped name would go unnoticed.
-    async fn warn_of_absent_namespaces(&self, manifest: &Manifest) {
-        let own = manifest.spec.namespaces.iter().flatten().map(Namespace::as_str);
-        let granted = manifest.spec.grants.iter().flat_map(|rule| rule.namespaces.iter().flatten()).map(String::as_str);
-        let is_named = |name: &&str| *name != "*" && *name != self.services.elections.namespace.as_str();
-        for name in own.chain(granted).filter(is_named).collect::<BTreeSet<_>>() {
-            if self.services.cluster.find(format!("/api/v1/namespaces/{name}")).await == Ok(None) {
-                tracing::warn!("the namespace {name} does not exist; the plugin will work there once it does");
             }
         }
     }

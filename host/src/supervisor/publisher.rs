@@ -4,6 +4,7 @@ use std::collections::HashMap;
 use std::sync::Arc;
 use std::time::Duration;
 
+use oarlock_core::Moment;
 use oarlock_core::call::{CallError, Reason};
 use oarlock_core::object::{Extent, Object};
 use oarlock_core::plugin_status::{Milestone, Resolved, Speaker, Status, Voice};
@@ -14,6 +15,7 @@ use serde_json::json;
 
 use super::Overview;
 use super::entry::Entry;
+use crate::clock;
 use crate::cluster::{Notice, malformed};
 use crate::source::resources::{self, Stored};
 use crate::unit::Services;
@@ -21,10 +23,26 @@ use crate::unit::Services;
 /// A Lease that runs out makes no news, and nor does a write that is worth another try.
 const LOOK_EVERY: Duration = Duration::from_secs(2);
 
+const SPEAKS_WITHIN: Duration = Duration::from_secs(10);
+
 #[derive(Default)]
 struct Memory {
     voice: Voice,
     complaint: Option<String>,
+    /// A leader under which the status has been out of date since then.
+    lagging: Option<(String, Moment)>,
+}
+
+impl Memory {
+    /// A host that runs a folder can win a Lease too, and writes no status.
+    fn is_silent(&mut self, leader: &str, is_up_to_date: bool) -> bool {
+        let has_waited = |since: Moment| clock::now() > since + SPEAKS_WITHIN;
+        self.lagging.take_if(|(own, since)| own != leader || (is_up_to_date && !has_waited(*since)));
+        if !is_up_to_date {
+            self.lagging.get_or_insert_with(|| (leader.into(), clock::now()));
+        }
+        self.lagging.as_ref().is_some_and(|(_, since)| has_waited(*since))
+    }
 }
 
 pub async fn run(services: Arc<Services>, overview: Arc<Overview>) {
@@ -37,7 +55,7 @@ pub async fn run(services: Arc<Services>, overview: Arc<Overview>) {
                 .entry(stored.object.uid.clone())
                 .or_insert_with_key(|uid| earlier.remove(uid).unwrap_or_default());
             let Some(entry) = overview.entry(&stored.object.id.name) else { continue };
-            let failure = publish(&services, &stored, &entry, &mut memory.voice).await.err();
+            let failure = publish(&services, &stored, &entry, memory).await.err();
             let complaint = failure
                 .filter(|error| ![Reason::Conflict, Reason::NotFound].contains(&error.reason))
                 .map(|error| error.message);
@@ -55,23 +73,23 @@ pub async fn run(services: Arc<Services>, overview: Arc<Overview>) {
     }
 }
 
-async fn publish(services: &Services, stored: &Stored, entry: &Entry, voice: &mut Voice) -> Result<(), CallError> {
+async fn publish(services: &Services, stored: &Stored, entry: &Entry, memory: &mut Memory) -> Result<(), CallError> {
     let Stored { object, revision, status, .. } = stored;
     // Any replica may pin a reference, and none ever changes a pin.
-    if let (None, Some(digest)) = (status.pin(revision.generation), entry.proposal(revision)) {
-        let resolved = Some(Resolved { generation: revision.generation, digest });
+    if let (None, Some(digest)) = (stored.pin(), entry.proposal(revision)) {
+        let resolved = Some(Resolved { generation: revision.generation, reference: stored.reference().into(), digest });
         return write(services, object, &Status { resolved, ..status.clone() }).await;
     }
     let Some(leaders) = services.elections.board.leaders(&entry.name) else { return Ok(()) };
     let speaker = match leaders.values().next() {
         Some(first) if *first == services.elections.identity => Speaker::ThisReplica,
-        Some(_) => Speaker::Another,
-        None => Speaker::Nobody,
+        Some(first) if !memory.is_silent(first, status.observed_generation == revision.generation) => Speaker::Another,
+        _ => Speaker::Nobody,
     };
     let (outlook, now) = (entry.outlook(revision, &leaders), format!("{:.0}", jiff::Timestamp::now()));
-    let Some(next) = voice.next(status, &outlook, speaker, &now) else { return Ok(()) };
+    let Some(next) = memory.voice.next(status, &outlook, speaker, &now) else { return Ok(()) };
     write(services, object, &next).await?;
-    voice.wrote(outlook);
+    memory.voice.wrote(outlook);
     // Only one write can follow a version, so only one replica comes here.
     for Milestone { is_warning, reason, note } in status.milestones(&next) {
         let notice = Notice { is_warning, reason, note: &note, kind: &resources::resource().kind, regarding: object };

@@ -16,13 +16,14 @@ use serde_json::{Value, json};
 
 use crate::cluster::Cluster;
 use crate::loader::Refusal;
+use crate::unit::Services;
 
 const AT_ONCE: usize = 16;
 const PATIENCE: Duration = Duration::from_secs(10);
 
 /// Only a clear no is a refusal. This check explains; it is the API server that guards.
-pub async fn check(cluster: &Cluster, spec: &Spec, units: &[Blueprint]) -> Result<(), Refusal> {
-    let missing = tokio::time::timeout(PATIENCE, missing(cluster, spec, units)).await.unwrap_or_default();
+pub async fn check(services: &Services, spec: &Spec, units: &[Blueprint]) -> Result<(), Refusal> {
+    let missing = tokio::time::timeout(PATIENCE, missing(services, spec, units)).await.unwrap_or_default();
     if missing.is_empty() {
         return Ok(());
     }
@@ -42,7 +43,8 @@ pub async fn check(cluster: &Cluster, spec: &Spec, units: &[Blueprint]) -> Resul
     Err(Refusal::passing(Obstacle::MissingRights, message))
 }
 
-async fn missing(cluster: &Cluster, spec: &Spec, units: &[Blueprint]) -> Rights {
+async fn missing(services: &Services, spec: &Spec, units: &[Blueprint]) -> Rights {
+    let cluster = &services.cluster;
     if !is_denied(cluster, json!({"group": "*", "resource": "*", "verb": "*"})).await {
         return Rights::new();
     }
@@ -66,7 +68,11 @@ async fn missing(cluster: &Cluster, spec: &Spec, units: &[Blueprint]) -> Rights 
         });
         is_denied(cluster, attributes).await.then_some(right)
     };
-    let rights = essential(&regrant(&spec.grants, &needs), spec.namespaces.as_ref(), &cluster_scoped);
+    let rights = essential(
+        &Spec { grants: regrant(&spec.grants, &needs), ..spec.clone() },
+        &services.elections.namespace,
+        &cluster_scoped,
+    );
     let reviews: Vec<_> = rights.into_iter().map(review).collect();
     futures::stream::iter(reviews).buffer_unordered(AT_ONCE).filter_map(std::future::ready).collect().await
 }

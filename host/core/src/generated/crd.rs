@@ -3,6 +3,7 @@
 use schemars::generate::SchemaSettings;
 use serde_json::{Map, Value, json};
 
+use crate::grants::Verb;
 use crate::manifest::{API_VERSION, Spec};
 use crate::plugin_status::Status;
 
@@ -44,8 +45,13 @@ fn the_published_crd_is_that_of_the_hosts_types() {
     let mut spec = schema_of::<Spec>();
     spec["properties"]["module"]["x-kubernetes-validations"] = json!([{
         "rule": "!has(self.path) && has(self.oci) != has(self.configMap)",
-        "message": "set exactly one of oci and configMap; path works only in a plugin folder. `oarlock add --cluster` ships a file",
+        "message": "set exactly one of oci and configMap, and to change sources set the old one to null; path works only in a plugin folder",
     }]);
+    let rule = &mut spec["properties"]["grants"]["items"]["properties"];
+    rule["verbs"]["items"]["enum"] = Verb::ALL.map(Verb::as_str).into_iter().chain(["*"]).collect();
+    for list in ["apiGroups", "resources", "verbs", "namespaces"] {
+        rule[list]["minItems"] = json!(1);
+    }
     let schema = json!({
         "description": "A controller that oarlock runs. Whoever may write one can use all of the host's rights.",
         "type": "object",

@@ -1,29 +1,26 @@
 //! Adds a module to a cluster, or prints the objects that would.
 
-use anyhow::{Context as _, anyhow, ensure};
+use anyhow::{anyhow, ensure};
 use oarlock_core::descriptor::KindUse;
-use oarlock_core::kind::{Resource, qualified};
+use oarlock_core::kind::qualified;
 use oarlock_core::manifest::Manifest;
 use oarlock_core::names::PLUGIN_LABEL;
-use oarlock_core::object::{Extent, Id};
+use oarlock_core::object::Id;
 use oarlock_core::rights::ClusterScoped;
-use oarlock_core::write::Request;
 use serde_json::{Value, json};
 
+use super::delivery::{Delivery, path_of, title};
 use super::shipment::Shipment;
 use super::{Add, Addition, difference};
-use crate::cli::rbac::RBAC;
 use crate::cli::{note, show, show_objects};
-use crate::cluster::{Cluster, Query, Settings};
+use crate::cluster::{Cluster, Settings};
 use crate::loader;
 use crate::source::{parse_manifest, read_manifest_text, resources};
 
-const MANAGER: &str = "fieldManager=oarlock-add";
-
-pub async fn add(command: &Add, addition: &Addition) -> anyhow::Result<()> {
+pub async fn add(command: &Add, addition: &Addition, zipped: &[u8]) -> anyhow::Result<()> {
     if command.print {
         let manifest = revised(command, addition, None).await?;
-        let shipment = Shipment::new(command, addition, manifest, ClusterScoped::default()).await?;
+        let shipment = Shipment::new(command, addition, zipped, manifest, ClusterScoped::default()).await?;
         show("# For `kubectl apply --server-side`, in any order.");
         shipment.allowance().lines().for_each(|line| show(&format!("# {line}")));
         return show_objects(shipment.objects());
@@ -33,7 +30,8 @@ pub async fn add(command: &Add, addition: &Addition) -> anyhow::Result<()> {
     let before = cluster.find(resources::resource().object_path(&Id::new("", addition.name.as_str()), "")).await?;
     let manifest = revised(command, addition, before.as_ref()).await?;
     let scopes = served_scopes(&cluster, addition, &manifest).await?;
-    let shipment = Shipment::new(command, addition, manifest, scopes).await?;
+    let mut shipment = Shipment::new(command, addition, zipped, manifest, scopes).await?;
+    leave_out_foreign_crds(&cluster, &mut shipment).await?;
     show(&shipment.allowance());
     if let Some(before) = before.as_ref().filter(|before| before["spec"] != shipment.plugin["spec"]) {
         let [old, new] =
@@ -41,19 +39,9 @@ pub async fn add(command: &Add, addition: &Addition) -> anyhow::Result<()> {
         show(&format!("Its spec changes:\n{}", difference(&old, &new)));
     }
 
-    Delivery { cluster: &cluster, options: "&dryRun=All" }
-        .deliver(&shipment, before.as_ref())
-        .await
-        .context("nothing was changed")?;
-    let delivery = Delivery { cluster: &cluster, options: "" };
-    let plugin = delivery.deliver(&shipment, before.as_ref()).await?;
-    shipment.objects().for_each(|object| show(&format!("applied {}", title(object))));
-    if before.is_none() {
-        delivery.apply_belongings(&shipment, Some(&plugin)).await?;
-    }
-    if let Err(error) = remove_leftovers(&cluster, command, &shipment, before.as_ref()).await {
-        note(&format!("what earlier versions needed may still be there: {error:#}"));
-    }
+    Delivery { cluster: &cluster, account: &command.account, shipment: &shipment, before: before.as_ref() }
+        .run()
+        .await?;
     show(&format!("To wait for it: kubectl wait --for=condition=Ready plugin/{}", addition.name));
     Ok(())
 }
@@ -102,95 +90,19 @@ async fn served_scopes(cluster: &Cluster, addition: &Addition, manifest: &Manife
     Ok(scopes)
 }
 
-struct Delivery<'a> {
-    cluster: &'a Cluster,
-    options: &'static str,
-}
-
-impl Delivery<'_> {
-    /// Returns the stored Plugin.
-    async fn deliver(&self, shipment: &Shipment, before: Option<&Value>) -> anyhow::Result<Value> {
-        for crd in &shipment.crds {
-            // Unforced, so that a module can't rewrite a definition that someone else keeps.
-            self.apply(crd, false).await?;
-        }
-        self.apply_belongings(shipment, before).await?;
-        let Some(before) = before else { return self.apply(&shipment.plugin, true).await };
-        // An apply would keep the fields that others have set, such as a module source that this one replaces.
-        let patch = json!([
-            {"op": "test", "path": "/metadata/generation", "value": before["metadata"]["generation"]},
-            {"op": "replace", "path": "/spec", "value": shipment.plugin["spec"]},
-        ]);
-        let request = Request::json_patch(format!("{}?{MANAGER}{}", path_of(before), self.options), &patch);
-        self.cluster.value(request).await.with_context(|| format!("can't update {}", title(before)))
-    }
-
-    /// With an owner, they go when it is deleted.
-    async fn apply_belongings(&self, shipment: &Shipment, owner: Option<&Value>) -> anyhow::Result<()> {
-        for mut object in shipment.belongings.iter().cloned() {
-            if let Some(Value::Object(owner)) = owner {
-                let (name, uid) = (&owner["metadata"]["name"], &owner["metadata"]["uid"]);
-                object["metadata"]["ownerReferences"] =
-                    json!([{"apiVersion": owner["apiVersion"], "kind": owner["kind"], "name": name, "uid": uid}]);
-            }
-            // The server checks a binding against its role, which a dry run has not made.
-            if self.options.is_empty() || object.get("roleRef").is_none() {
-                self.apply(&object, true).await?;
-            }
-        }
-        Ok(())
-    }
-
-    async fn apply(&self, object: &Value, force: bool) -> anyhow::Result<Value> {
-        let request =
-            Request::json("PATCH", format!("{}?{MANAGER}&force={force}{}", path_of(object), self.options), object);
-        let stored = self.cluster.value(Request { content_type: "application/apply-patch+yaml", ..request }).await;
-        stored.with_context(|| format!("can't apply {}", title(object)))
-    }
-}
-
-/// Deletes the modules and RBAC that earlier runs made for this plugin, but for the modules that a host may fall back to.
-async fn remove_leftovers(
-    cluster: &Cluster,
-    command: &Add,
-    shipment: &Shipment,
-    before: Option<&Value>,
-) -> anyhow::Result<()> {
-    let Some(before) = before else { return Ok(()) };
-    let (name, namespace) = (&shipment.manifest.metadata.name, command.account.namespace.as_str());
-    let config_maps = Resource::regular("v1", "ConfigMap", true);
-    let fallbacks = [&before["spec"], &before["status"]["lastGood"]["spec"]].into_iter();
-    let fallbacks = fallbacks.filter_map(|spec| spec["module"]["configMap"]["name"].as_str());
-    let fallbacks = fallbacks.map(|name| config_maps.object_path(&Id::new(namespace, name), ""));
-    let wanted: Vec<String> = shipment.belongings.iter().map(path_of).chain(fallbacks).collect();
-
-    let roles = ["RoleBinding", "Role", "ClusterRoleBinding", "ClusterRole"]
-        .map(|kind| Query::all(&Resource::regular(&format!("{RBAC}/v1"), kind, !kind.starts_with("Cluster")), ""));
-    for query in roles.into_iter().chain([Query::all(&config_maps, namespace)]) {
-        let selector = format!("{PLUGIN_LABEL}={name}").parse().map_err(anyhow::Error::msg)?;
-        let query = Query { selector, extent: Extent::Metadata, ..query };
-        for object in cluster.list(&query, |object| Ok(Some(object))).await?.1 {
-            let path = query.resource.object_path(&object.id, "");
-            if !wanted.contains(&path) && object.owners.iter().any(|owner| before["metadata"]["uid"] == *owner.uid) {
-                cluster.send(Request::json("DELETE", path, &json!({"preconditions": {"uid": object.uid}}))).await?;
-                show(&format!("deleted {} {}", query.resource.kind.kind, object.id));
-            }
+/// A module may not change a definition that it did not bring.
+async fn leave_out_foreign_crds(cluster: &Cluster, shipment: &mut Shipment) -> anyhow::Result<()> {
+    let label = |crd: &Value| crd["metadata"]["labels"][PLUGIN_LABEL].clone();
+    for crd in std::mem::take(&mut shipment.crds) {
+        if cluster.find(path_of(&crd)).await?.is_some_and(|there| label(&there) != label(&crd)) {
+            note(&format!(
+                "the cluster already has {}, so it is left as it is; to have the module keep it, label it {PLUGIN_LABEL}={}",
+                title(&crd),
+                shipment.manifest.metadata.name,
+            ));
+        } else {
+            shipment.crds.push(crd);
         }
     }
     Ok(())
-}
-
-fn id_of(object: &Value) -> Id {
-    let field = |name: &str| object["metadata"][name].as_str().unwrap_or_default();
-    Id::new(field("namespace"), field("name"))
-}
-
-/// For the kinds in a shipment, whose plurals are all regular.
-fn path_of(object: &Value) -> String {
-    let (id, field) = (id_of(object), |name: &str| object[name].as_str().unwrap_or_default());
-    Resource::regular(field("apiVersion"), field("kind"), !id.namespace.is_empty()).object_path(&id, "")
-}
-
-fn title(object: &Value) -> String {
-    format!("{} {}", object["kind"].as_str().unwrap_or_default(), id_of(object))
 }

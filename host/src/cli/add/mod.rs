@@ -1,6 +1,7 @@
 //! `oarlock add`
 
 mod cluster;
+mod delivery;
 mod folder;
 mod manifest_edit;
 mod shipment;
@@ -74,6 +75,7 @@ struct Addition {
 
 impl Add {
     pub async fn run(self) -> anyhow::Result<()> {
+        let zipped = self.cluster.then(|| shipment::zip(&self.file)).transpose()?;
         let engine = Engine::new(EngineOptions::default(), &Tasks::default())?;
         let module = loader::open(&engine, &self.file, None).await?;
         let folder = self.plugins.clone().unwrap_or_else(|| self.file.with_file_name(""));
@@ -82,7 +84,10 @@ impl Add {
         let [usual, others @ ..] = manifest_paths(&folder, &name);
         let path = others.into_iter().find(|other| other.exists() && !usual.exists()).unwrap_or(usual);
         let addition = Addition { engine, module, name, folder, path };
-        if self.cluster { cluster::add(&self, &addition).await } else { folder::add(&self, &addition).await }
+        match zipped {
+            Some(zipped) => cluster::add(&self, &addition, &zipped).await,
+            None => folder::add(&self, &addition).await,
+        }
     }
 
     /// `old` with this command's classes and config, and with the grants that the module then asks for.

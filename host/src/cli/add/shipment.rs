@@ -1,10 +1,13 @@
 //! The objects that put one module into a cluster.
 
-use std::io::Write as _;
+use std::io::Read as _;
+use std::path::Path;
 
-use anyhow::ensure;
+use anyhow::{Context as _, ensure};
 use base64::Engine as _;
 use base64::prelude::BASE64_STANDARD;
+use flate2::Compression;
+use flate2::read::GzEncoder;
 use oarlock_core::manifest::{API_VERSION, Manifest};
 use oarlock_core::module_source::{ConfigMapSource, ModuleSource};
 use oarlock_core::names::{Namespace, PLUGIN_LABEL};
@@ -27,24 +30,28 @@ pub struct Shipment {
     pub plugin: Value,
 }
 
+/// The module as a config map holds it. One that is too large is refused before it has all been zipped.
+pub fn zip(file: &Path) -> anyhow::Result<Vec<u8>> {
+    let bytes = read_module(file).with_context(|| format!("can't read {}", file.display()))?;
+    let mut zipped = Vec::new();
+    GzEncoder::new(&bytes[..], Compression::best()).take(MOST_CONFIG_MAP.0 + 1).read_to_end(&mut zipped)?;
+    ensure!(
+        zipped.len() <= MOST_CONFIG_MAP.as_usize(),
+        "even zipped, {} is more than the {MOST_CONFIG_MAP} that a ConfigMap holds; publish it with `oarlock push`",
+        file.display(),
+    );
+    Ok(zipped)
+}
+
 impl Shipment {
     pub async fn new(
         command: &Add,
         addition: &Addition,
+        zipped: &[u8],
         mut manifest: Manifest,
         served: ClusterScoped,
     ) -> anyhow::Result<Self> {
         let Addition { engine, module, name, .. } = addition;
-        let mut zip = flate2::write::GzEncoder::new(Vec::new(), flate2::Compression::best());
-        zip.write_all(&read_module(&command.file)?)?;
-        let zipped = zip.finish()?;
-        ensure!(
-            zipped.len() <= MOST_CONFIG_MAP.as_usize(),
-            "{} is {} bytes when zipped, and a ConfigMap holds {MOST_CONFIG_MAP}; publish it with `oarlock push`, and \
-             name it in spec.module.oci",
-            command.file.display(),
-            zipped.len(),
-        );
         let holder = format!("{name}-{}", module.digest.short()).parse().map_err(anyhow::Error::msg)?;
         let source = ConfigMapSource { name: holder, key: KEY.into() };
         let config_map = json!({
@@ -59,7 +66,10 @@ impl Shipment {
         manifest.spec.module =
             ModuleSource { config_map: Some(source), digest: Some(module.digest.clone()), ..ModuleSource::default() };
 
-        let crds = loader::inspect(engine, module).await.map_err(anyhow::Error::msg)?.crds;
+        let mut crds = loader::inspect(engine, module).await.map_err(anyhow::Error::msg)?.crds;
+        for crd in &mut crds {
+            crd["metadata"]["labels"][PLUGIN_LABEL] = json!(name);
+        }
         let mut cluster_scoped = ClusterScoped::known(&crds);
         cluster_scoped.0.extend(served.0);
         let roles = command.account.roles(&manifest, cluster_scoped).map_err(anyhow::Error::msg)?;
@@ -81,6 +91,15 @@ impl Shipment {
         let place = spec.namespaces.as_ref().map_or("every namespace but the host's".into(), names);
         let origins = spec.network.iter().map(|destination| format!("HTTP to {}", destination.origin));
         let lines: Vec<String> = spec.grants.iter().map(ToString::to_string).chain(origins).collect();
-        format!("{} is granted, in {place}:\n  - {}", self.manifest.metadata.name, lines.join("\n  - "))
+        let defines = self
+            .crds
+            .iter()
+            .map(|crd| format!("\nIt defines {}.", crd["metadata"]["name"].as_str().unwrap_or_default()));
+        format!(
+            "{} is granted, in {place}:\n  - {}{}",
+            self.manifest.metadata.name,
+            lines.join("\n  - "),
+            defines.collect::<String>()
+        )
     }
 }

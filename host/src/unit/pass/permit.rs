@@ -43,7 +43,8 @@ impl Pass {
         if self.granted(|access| access.allows(need, id)) {
             Ok(())
         } else if self.job.program.access.is_protected(need, id) {
-            Err(Reason::Forbidden.error(format!("no plugin may {need} {id}: the host itself runs by it")))
+            Err(Reason::Forbidden
+                .error(format!("no plugin may {need} {id}: the host itself runs by objects of that kind and place")))
         } else {
             Err(Reason::Forbidden
                 .error(format!("the manifest does not grant {need} on {id}; see spec.grants and spec.namespaces")))

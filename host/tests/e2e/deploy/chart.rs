@@ -158,7 +158,23 @@ async fn the_plain_manifests_are_the_chart_with_its_default_values() {
     check_generated("deploy/host.yaml", &format!("# Generated from the chart.\n{}\n", lines.join("\n")));
     assert!(rendered.contains(&format!("oarlock:{}", env!("CARGO_PKG_VERSION"))));
 
+    for mistake in ["replicaCount=3", "image.repository=example.com/oarlock:1"] {
+        assert!(shell.fail(&format!("helm template {chart} --set {mistake}")).await.contains("schema"));
+    }
+
     let applied = shell.run("kubectl apply -k $CHECKOUT/deploy").await;
     assert!(!applied.contains("Warning"), "{applied}");
     assert_eq!(applied.lines().count(), rendered.matches("\nkind: ").count() + 1, "{applied}");
+}
+
+#[test]
+fn the_examples_that_decode_pods_compile_within_the_charts_memory() {
+    let values = std::fs::read_to_string(in_checkout("deploy/chart/values.yaml")).unwrap();
+    let memory = serde_saphyr::from_str::<Value>(&values).unwrap()["compileMemory"].take();
+    for name in ["lazy-policy", "sample-controller"] {
+        let mut compile = Command::new(env!("CARGO_BIN_EXE_oarlock"));
+        compile.args(["compile-module", "--memory", text(&memory)]).env("RAYON_NUM_THREADS", "4");
+        let module = std::fs::File::open(in_checkout(&format!("target/plugins/{name}.wasm"))).unwrap();
+        assert!(compile.stdin(module).output().unwrap().status.success(), "{name}");
+    }
 }

@@ -48,6 +48,9 @@ async fn add_creates_a_plugin_updates_it_and_leaves_nothing_behind() {
     let short = text(&digest(&module("ingress-routes")))[7..19].to_owned();
     assert_eq!(world.get(PLUGIN, "routes").await["spec"]["module"]["configMap"]["name"], format!("routes-{short}"));
 
+    let refusal = shell.fail(&format!("{add} --service-account other")).await;
+    assert!(refusal.contains("nothing was changed: the plugin's rights go to the host"), "{refusal}");
+
     // What was edited in the cluster stays, and the RBAC follows it.
     edit(&world, json!({"namespaces": [world.namespace], "classes": [{"name": "no", "default": true}]})).await;
     for version in 1..=3 {
@@ -91,4 +94,22 @@ async fn what_add_prints_needs_no_cluster_and_works_when_applied_backwards() {
     shell.write("large.wasm", noise);
     let refusal = shell.fail(&format!("{add} large.wasm --class a --config address=192.0.2.1")).await;
     assert!(refusal.contains("publish it with `oarlock push`"), "{refusal}");
+}
+
+#[tokio::test]
+async fn a_module_gets_to_define_only_its_own_crds() {
+    let world = world_with_plugins().await;
+    let Some(shell) = Shell::new(&world, &["kubectl"]) else { return };
+    shell.write("puppet.wasm", module("puppet"));
+    let add = async |name: &str| {
+        shell
+            .run(&format!("oarlock add puppet.wasm --cluster --name {name} --namespace {}", world.system().namespace))
+            .await
+    };
+    assert!(add("first").await.contains("It defines props.test.oarlock.dev."));
+    let crd = world.get(CRD, "props.test.oarlock.dev").await;
+    assert_eq!(crd["metadata"]["ownerReferences"], Value::Null);
+    assert!(add("first").await.contains("applied CustomResourceDefinition"));
+    assert!(add("second").await.contains("so it is left as it is"));
+    assert_eq!(world.get(CRD, "props.test.oarlock.dev").await["metadata"]["labels"], crd["metadata"]["labels"]);
 }

@@ -87,7 +87,7 @@ async fn a_tag_is_pinned_until_the_spec_changes_and_a_registry_that_is_down_stop
     add_routes(&world, json!({"oci": {"ref": tag}})).await;
     let mut early = world.launch().on_resources().leading().await;
     reason_becomes(&world, "Running").await;
-    assert_eq!(status(&world).await["resolved"], json!({"generation": 1, "digest": first}));
+    assert_eq!(status(&world).await["resolved"], json!({"generation": 1, "ref": tag, "digest": first}));
 
     shell.run(&format!("oarlock push second.wasm {tag}")).await;
     let late = world.launch().on_resources().ready().await;
@@ -138,6 +138,24 @@ async fn a_password_comes_from_docker_or_a_pull_secret_and_is_never_shown() {
     }
     reason_becomes(&world, "Running").await;
     assert_serves(&world, "192.0.2.10").await;
-    let encoded = base64::prelude::BASE64_STANDARD.encode("shipper:open-sesame");
-    assert_eq!(host.process.log().lines().find(|line| line.contains("open-sesame") || line.contains(&encoded)), None);
+    let told =
+        format!("{}{}", host.process.log(), json!([world.within("default").list(EVENT).await, status(&world).await]));
+    for password in ["wrong-word", "open-sesame"] {
+        let encoded = base64::prelude::BASE64_STANDARD.encode(format!("shipper:{password}"));
+        assert_eq!(told.lines().find(|line| line.contains(password) || line.contains(&encoded)), None);
+    }
+}
+
+#[tokio::test]
+async fn a_pin_that_cant_be_written_is_a_refusal_and_leaves_the_host_ready() {
+    let world = world_with_plugins().await;
+    let Some(shell) = shell_with_modules(&world) else { return };
+    let (registry, proxy) = (Registry::start(&world, false).await, world.proxy().await);
+    shell.run(&format!("oarlock push first.wasm {}/routes:1", registry.address)).await;
+    add_routes(&world, json!({"oci": {"ref": format!("{}/routes:1", registry.address)}})).await;
+    let forbidden = proxy.rule(Requests::Writes("plugins/"), Fault::Status(403));
+    let host = world.launch().on_resources().through(&proxy).ready().await;
+    assert!(host.error("routes").await.contains("patch on plugins/status"));
+    drop(forbidden);
+    reason_becomes(&world, "Running").await;
 }

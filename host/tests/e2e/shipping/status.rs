@@ -40,6 +40,9 @@ async fn a_load_a_swap_and_a_refusal_each_show_in_status_and_leave_one_event() {
     let shown = status(&world).await;
     assert_eq!([&shown["digest"], &shown["lastGood"]["digest"]], [&digest(&second); 2]);
     assert_eq!(shown["lastGood"]["spec"]["module"]["configMap"]["name"], "second");
+    for host in &hosts {
+        becomes!(host.plugin("routes").await["digest"].clone(), digest(&second));
+    }
     assert_eq!(world.holds().await, holds);
     settles!(milestones(&world).await, ["Loaded", "Swapped", "Refused"]);
 
@@ -101,6 +104,14 @@ async fn a_restart_keeps_the_last_good_version_while_the_new_one_waits_and_withi
     world.define(LATE).await;
     reason_becomes(&world, "Running").await;
     becomes!(tags("inside"), ["old", "new"]);
+
+    // A mistake elsewhere in the spec does not bring back what the grants no longer allow.
+    edit(&world, json!({"grants": [], "limits": {"timeout": "soon"}})).await;
+    reason_becomes(&world, "InvalidSpec").await;
+    let restarted = world.launch().on_resources().ready().await;
+    for host in [&host, &restarted] {
+        becomes!(host.units().await[0]["state"].clone(), "stopped");
+    }
 }
 
 #[tokio::test]
@@ -171,4 +182,45 @@ async fn a_host_waits_for_the_crd_and_the_server_refuses_a_plugin_that_cant_work
     assert!(reason_becomes(&world, "InvalidSpec").await.starts_with("spec.module: routes:1: write REGISTRY/NAME:TAG"));
     edit(&world, json!({"limits": {"timeout": "soon"}})).await;
     assert!(reason_becomes(&world, "InvalidSpec").await.starts_with("spec.limits.timeout: \"soon\" is not a duration"));
+}
+
+#[tokio::test]
+async fn a_replica_that_missed_a_version_or_a_deletion_catches_up() {
+    let world = world_with_plugins().await;
+    let (first, second) = (module("ingress-routes"), module("ingress-routes-count"));
+    let (cut, proxy) = (store(&world, "cut", &first[..5000]).await, world.proxy().await);
+    add_routes(&world, store(&world, "first", &first).await).await;
+    let mut leader = world.launch().on_resources().leading().await;
+    let behind = world.launch().on_resources().through(&proxy).ready().await;
+    let late_events = proxy.pause_events("plugins");
+    edit(&world, json!({"module": store(&world, "second", &second).await})).await;
+    reason_becomes(&world, "Running").await;
+    edit(&world, json!({"module": cut})).await;
+    reason_becomes(&world, "InvalidModule").await;
+    proxy.expire("plugins");
+    drop(late_events);
+    leader.stop().await;
+    becomes!((behind.plugin("routes").await["digest"].clone(), behind.leads().await.len()), (digest(&second), 2));
+    assert_eq!(status(&world).await["lastGood"]["digest"], digest(&second));
+
+    let late_events = proxy.pause_events("plugins");
+    world.delete(PLUGIN, "routes").await;
+    add_routes(&world, cut).await;
+    proxy.expire("plugins");
+    drop(late_events);
+    reason_becomes(&world, "InvalidModule").await;
+    let shown = status(&world).await;
+    assert_eq!((&shown["digest"], &shown["lastGood"], behind.units().await.len()), (&Value::Null, &Value::Null, 0));
+}
+
+#[tokio::test]
+async fn status_is_kept_while_a_host_that_runs_a_folder_leads() {
+    let world = world_with_plugins().await;
+    world.plugin("routes", "ingress-routes", World::example_spec("ingress-routes"));
+    let _laptop = world.host().await;
+    add_routes(&world, store(&world, "first", &module("ingress-routes")).await).await;
+    let _deployed = world.launch().on_resources().ready().await;
+    reason_becomes(&world, "Running").await;
+    edit(&world, json!({"module": store(&world, "junk", b"junk").await})).await;
+    reason_becomes(&world, "InvalidModule").await;
 }

@@ -49,7 +49,7 @@ pub fn describe(config: Option<&Config>) -> Module<Config> {
     if config.tag == "never describes itself" {
         std::thread::sleep(Duration::from_hours(1));
     }
-    let module = config.uses.iter().map(usage).fold(Module::new(), Module::uses);
+    let module = config.uses.iter().map(usage).fold(Module::new().crd(crd), Module::uses);
     if config.singleton {
         return module.controller(Controller::singleton("puppet", |cx| run("apply", None, cx)));
     }
@@ -67,6 +67,18 @@ pub fn describe(config: Option<&Config>) -> Module<Config> {
         controller = controller.ignore_status_changes();
     }
     module.controller(controller)
+}
+
+/// With an owner that does not exist, for which the garbage collector would delete it.
+fn crd() -> Value {
+    let owner = json!({"apiVersion": "v1", "kind": "Namespace", "name": "absent", "uid": "absent"});
+    let version =
+        json!({"name": "v1", "served": true, "storage": true, "schema": {"openAPIV3Schema": {"type": "object"}}});
+    json!({
+        "apiVersion": "apiextensions.k8s.io/v1", "kind": "CustomResourceDefinition",
+        "metadata": {"name": "props.test.oarlock.dev", "ownerReferences": [owner]},
+        "spec": {"group": "test.oarlock.dev", "scope": "Cluster", "names": {"kind": "Prop", "plural": "props"}, "versions": [version]},
+    })
 }
 
 fn usage(Usage { kind, how, with }: &Usage) -> Use {

@@ -1,0 +1,28 @@
+//! Warnings about the namespaces that a manifest names.
+
+use std::collections::BTreeSet;
+
+use oarlock_core::access::Access;
+use oarlock_core::grants::{Need, Verb};
+use oarlock_core::manifest::Spec;
+use oarlock_core::names::Namespace;
+
+use crate::unit::Services;
+
+pub async fn warn_of_traps(services: &Services, spec: &Spec) {
+    let host = &services.elections.namespace;
+    let need = Need { group: "", plural: "configmaps", subresource: "", verb: Verb::Patch };
+    if Access::new(spec, host).allows_in(need, host.as_str()) {
+        tracing::warn!(
+            "{host} is the host's own namespace, where no plugin may write ConfigMaps; give the host another"
+        );
+    }
+    // A watch of a namespace that does not exist just stays empty, so a mistyped name would go unnoticed.
+    let own = spec.namespaces.iter().flatten().map(Namespace::as_str);
+    let granted = spec.grants.iter().flat_map(|rule| rule.namespaces.iter().flatten()).map(String::as_str);
+    for name in own.chain(granted).filter(|name| !["*", host.as_str()].contains(name)).collect::<BTreeSet<_>>() {
+        if services.cluster.find(format!("/api/v1/namespaces/{name}")).await == Ok(None) {
+            tracing::warn!("the namespace {name} does not exist; the plugin will work there once it does");
+        }
+    }
+}
