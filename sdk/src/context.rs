@@ -10,7 +10,7 @@ use crate::error::{Error, Result};
 use crate::host::{cluster, report};
 use crate::kind::{Kind, Resource};
 use crate::module::NoConfig;
-use crate::objects::{Objects, target_of};
+use crate::objects::Objects;
 
 /// How a successful reconcile ends.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -130,15 +130,8 @@ impl<C> Context<C> {
         report::event(report::Severity::Normal, reason, note, None, "{}");
     }
 
-    /// Records a Warning Event on the primary.
+    /// Records a Warning Event on the primary. For another object, see [`Objects::warning`].
     pub fn warning(&self, reason: &str, note: &str) {
         report::event(report::Severity::Warning, reason, note, None, "{}");
-    }
-
-    /// Records a Warning Event on another object that this reconcile has read or written.
-    pub fn warning_about<T: Resource>(&self, object: &T, reason: &str, note: &str) -> Result<()> {
-        let target = target_of(&Kind::of::<T>(), None, &serde_json::to_string(object)?)?;
-        report::event(report::Severity::Warning, reason, note, Some(&target), "{}");
-        Ok(())
     }
 }

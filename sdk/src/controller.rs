@@ -28,6 +28,7 @@ pub(crate) struct Declaration {
     pub primary: Option<Kind>,
     per_class: Option<ClassRule>,
     selector: String,
+    annotated: Vec<String>,
     finalizer: bool,
     ignore_status: bool,
     #[serde(skip)]
@@ -88,6 +89,13 @@ impl<T: DeserializeOwned + 'static, C: 'static> Controller<T, C> {
     /// Take only the primaries that match a label selector, written as for `kubectl -l`.
     pub fn selector(mut self, selector: &str) -> Self {
         self.declaration.selector = selector.into();
+        self
+    }
+
+    /// Take only the primaries that have at least one of these annotations. One that loses them is let go. With
+    /// [`Use::metadata_only`](crate::Use::metadata_only), the others are never read.
+    pub fn annotated<'a>(mut self, names: impl IntoIterator<Item = &'a str>) -> Self {
+        self.declaration.annotated.extend(names.into_iter().map(Into::into));
         self
     }
 

@@ -7,7 +7,7 @@ use serde::de::DeserializeOwned;
 use serde_json::{Map, Value, json};
 
 use crate::error::{Error, Result};
-use crate::host::{Deletion, cluster};
+use crate::host::{Deletion, cluster, report};
 use crate::kind::{Header, Kind, decode_object};
 
 /// A change to part of an object.
@@ -53,7 +53,7 @@ pub struct Objects<T> {
 type WriteCall = fn(&cluster::Target, &str, &str) -> Result<String, cluster::Error>;
 
 /// Where the object in `json` lives. Its own namespace comes before `namespace`.
-pub(crate) fn target_of(kind: &Kind, namespace: Option<&String>, json: &str) -> Result<cluster::Target> {
+fn target_of(kind: &Kind, namespace: Option<&String>, json: &str) -> Result<cluster::Target> {
     let names = serde_json::from_str::<Header>(json)?.metadata;
     let namespace = names.namespace.filter(|own| !own.is_empty()).or(namespace.cloned());
     Ok(cluster::Target { kind: kind.to_host(), namespace, name: names.name.unwrap_or_default() })
@@ -93,6 +93,11 @@ impl<T: DeserializeOwned> Objects<T> {
     /// List only what has an owner with this uid.
     pub fn owned_by(self, uid: &str) -> Self {
         self.with("by", json!({"owner": uid}))
+    }
+
+    /// List only the primaries of one of this unit's controllers, such as the Ingresses of its class.
+    pub fn taken_by(self, controller: &str) -> Self {
+        self.with("takenBy", controller)
     }
 
     /// Read from the API server instead of the cache. The read is watched all the same.
@@ -208,6 +213,11 @@ impl<T: DeserializeOwned> Objects<T> {
     /// Deletes an object. One that does not exist is [`Deletion::Gone`].
     pub fn delete(self, name: &str) -> Result<Deletion> {
         cluster::delete(&self.target(name), &self.options()).map_err(Error::from_host)
+    }
+
+    /// Records a Warning Event on an object that this reconcile has read or written.
+    pub fn warning(self, name: &str, reason: &str, note: &str) {
+        report::event(report::Severity::Warning, reason, note, Some(&self.target(name)), "{}");
     }
 
     fn write(self, call: WriteCall, object: &impl Serialize) -> Result<T> {

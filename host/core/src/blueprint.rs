@@ -2,13 +2,13 @@
 
 use serde_json::Value;
 
-use crate::call::{CallError, Reason};
+use crate::call::{CallError, ListOptions, Reason};
 use crate::claims::{Claim, Claims};
 use crate::descriptor::{ClassRule, Controller, Descriptor, KindUse};
 use crate::grants::Verb;
 use crate::kind::Kind;
 use crate::manifest::{ClassSpec, Limits, Manifest};
-use crate::names::{Key, Marks, UnitId};
+use crate::names::{ControllerName, Key, Marks, UnitId};
 use crate::object::{Id, Object};
 use crate::text::shorten;
 
@@ -104,6 +104,15 @@ impl Blueprint {
         })
     }
 
+    /// The duty whose primaries a list asks for, if it names a controller.
+    pub fn taker(&self, kind: &Kind, options: &ListOptions) -> Result<Option<&Duty>, CallError> {
+        let find = |name: &ControllerName| {
+            let duty = self.duties.iter().find(|duty| duty.controller.name == *name && duty.controller.is_for(kind));
+            duty.ok_or_else(|| Reason::Invalid.error(format!("this unit has no controller {name} for {kind}")))
+        };
+        options.taken_by.as_ref().map(find).transpose()
+    }
+
     pub fn claims(&self) -> Claims {
         let claims = self.duties.iter().filter_map(|duty| {
             let kind = duty.controller.primary_kind()?.unversioned();
@@ -123,9 +132,12 @@ impl Duty {
         self.classes.push(String::new());
     }
 
-    /// Whether an object of the primary kind is in this unit's class and the controller's selector.
+    /// Whether an object of the primary kind is in this unit's class, and has the labels and annotations that the controller asks for.
     pub fn takes(&self, object: &Object) -> bool {
         let in_class = |rule: &ClassRule| self.classes.contains(&rule.class_of(object).unwrap_or_default());
-        self.controller.selector.matches(object) && self.controller.per_class.as_ref().is_none_or(in_class)
+        let annotated = &self.controller.annotated;
+        self.controller.selector.matches(object)
+            && (annotated.is_empty() || object.has_any_annotation(annotated))
+            && self.controller.per_class.as_ref().is_none_or(in_class)
     }
 }

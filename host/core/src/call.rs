@@ -7,7 +7,7 @@ use crate::descriptor::KindUse;
 use crate::field_path::FieldPath;
 use crate::filter::{Filter, Index};
 use crate::kind::{Kind, Resource};
-use crate::names::{ManagerSuffix, Namespace, Role};
+use crate::names::{ControllerName, ManagerSuffix, Namespace, Role};
 use crate::object::Id;
 use crate::pin::Terms;
 use crate::selector::Selector;
@@ -170,6 +170,8 @@ pub struct ListOptions {
     pub selector: Selector,
     /// Left out: no lookup.
     pub by: Option<Lookup>,
+    /// Only the primaries of this controller of the unit: those in its class, selector and annotations.
+    pub taken_by: Option<ControllerName>,
 }
 
 impl ListOptions {

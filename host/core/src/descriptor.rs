@@ -68,6 +68,9 @@ pub struct Controller {
     /// Only the primaries that match are this controller's.
     #[serde(default)]
     pub selector: Selector,
+    /// Unless this is empty, only the primaries that have one of these annotations are this controller's.
+    #[serde(default)]
+    pub annotated: Vec<String>,
     /// The host puts a finalizer on each primary before its first apply phase. Implies the verb patch.
     #[serde(default)]
     pub finalizer: bool,
@@ -260,8 +263,12 @@ fn imply(controller: &mut Controller, kinds: &mut Vec<KindUse>) -> Result<(), &'
     let no_rule = ClassRule { field: None, annotation: None };
     let Some(kind) = controller.primary_kind() else {
         let has_rule = controller.per_class.as_ref().is_some_and(|rule| *rule != no_rule);
-        return if controller.finalizer || has_rule || !controller.selector.is_empty() {
-            Err("is a singleton, so it can't have a finalizer, a selector or a class rule")
+        return if controller.finalizer
+            || has_rule
+            || !controller.selector.is_empty()
+            || !controller.annotated.is_empty()
+        {
+            Err("is a singleton, so it can't have a finalizer, a selector, annotations or a class rule")
         } else {
             Ok(())
         };

@@ -206,6 +206,12 @@ impl Object {
         self.labels.iter().find(|(key, _)| &**key == name).map(|(_, value)| &**value)
     }
 
+    pub fn has_any_annotation(&self, names: &[String]) -> bool {
+        let annotations =
+            || field::<Fields>(&field(&serde_json::from_str(&self.json).ok()?, "metadata").ok()?, "annotations").ok();
+        annotations().is_some_and(|all| names.iter().any(|name| all.contains_key(name.as_str())))
+    }
+
     pub fn has_finalizer(&self, name: &str) -> bool {
         self.finalizers.iter().any(|finalizer| &**finalizer == name)
     }

@@ -79,6 +79,8 @@ fn controller(controller: &Controller) -> String {
     let notes = [
         per_class,
         (!controller.selector.is_empty()).then(|| format!("matching {}", controller.selector)),
+        (!controller.annotated.is_empty())
+            .then(|| format!("annotated with {}", controller.annotated.join(" or ").escape_debug())),
         controller.finalizer.then(|| "with a finalizer".into()),
         controller.ignore_status.then(|| "ignoring changes of status".into()),
     ];

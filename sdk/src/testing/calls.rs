@@ -66,7 +66,9 @@ impl Session {
         let filter = options.filter(usage, &self.resource(kind), &self.key)?;
         self.injected(kind, Verb::List)?;
         let mut objects = self.shared.borrow().server.list(kind);
-        objects.retain(|object| usage.selector.matches(object) && filter.matches(object));
+        let taker = self.blueprint.taker(kind, options)?;
+        objects
+            .retain(|it| usage.selector.matches(it) && filter.matches(it) && taker.is_none_or(|duty| duty.takes(it)));
         for object in &objects {
             self.seen.add(kind, &object.id, Some(object.clone()));
         }

@@ -95,6 +95,13 @@ pub struct Cluster {
     shared: Rc<RefCell<Shared>>,
 }
 
+impl Run {
+    /// Whether the module ran, succeeded and wrote nothing.
+    pub fn is_settled(&self) -> bool {
+        self.phase.is_some() && self.outcome.is_ok() && self.writes.is_empty()
+    }
+}
+
 impl Cluster {
     /// For a module that needs no config and no class. `describe` is the function given to [`export!`](crate::export).
     #[track_caller]
@@ -159,6 +166,11 @@ impl Cluster {
     pub fn get_json(&self, kind: &Kind, name: &str) -> Option<Value> {
         let id = self.id(kind, name);
         self.shared.borrow().server.get(&core_kind(kind), &id)?.value()
+    }
+
+    /// All objects of a kind, by namespace and then name.
+    pub fn list_json(&self, kind: &Kind) -> Vec<Value> {
+        self.shared.borrow().server.list(&core_kind(kind)).iter().filter_map(|object| object.value()).collect()
     }
 
     /// Deletes an object. One that has finalizers stays, terminating, until they are gone.

@@ -82,8 +82,14 @@ impl Pass {
         }
         self.job.ledger.lock().read(&self.job.key, kind, Read::List(filter.clone()));
 
+        let taker = self.job.program.blueprint.taker(kind, options)?;
         let (limit, mut bytes) = (self.job.program.blueprint.limits.memory, 0);
         let mut admit = |object: Arc<Object>| {
+            if taker.is_some_and(|duty| {
+                !duty.takes(&object) || !self.granted(|it| it.has_primaries_in(&object.id.namespace))
+            }) {
+                return Ok(None);
+            }
             let is_granted = self.granted(|access| access.allows(need, &object.id));
             bytes += if is_granted { object.json().len() } else { 0 };
             if bytes > limit.as_usize() {
