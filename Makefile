@@ -2,7 +2,8 @@
 
 CARGO := cargo
 WASM := wasm32-wasip2
-PLUGINS := ingress-routes lazy-policy registrar sample-controller
+DEPLOYED := ingress-to-gateway reloader replicator
+PLUGINS := $(DEPLOYED) ingress-routes lazy-policy registrar sample-controller
 PYTHON := target/python
 export CARGO_TARGET_DIR := $(CURDIR)/target
 export PATH := $(PATH):$(CURDIR)/target/tools/bin
@@ -10,7 +11,7 @@ export PATH := $(PATH):$(CURDIR)/target/tools/bin
 .PHONY: build dist test demo chaos bench soak lint plugins test-modules wasm-target
 .NOTPARALLEL:
 
-## The host in target/release/oarlock, and every example in target/plugins/NAME.wasm.
+## The host in target/release/oarlock, and every plugin and example in target/plugins/NAME.wasm.
 build: plugins
 	$(CARGO) build --locked --release
 
@@ -19,12 +20,13 @@ DIST = oarlock-$(shell sed -n 's/^version = "\(.*\)"/\1/p' Cargo.toml)-$(shell r
 dist:
 	$(CARGO) build --locked --release
 	rm -rf target/dist && mkdir -p target/dist/$(DIST)
-	cp -R target/release/oarlock LICENSE README.md deploy docs examples sdk wit target/dist/$(DIST)
+	cp -R target/release/oarlock LICENSE README.md deploy docs examples plugins sdk wit target/dist/$(DIST)
 	tar -C target/dist -czf target/dist/$(DIST).tar.gz $(DIST)
 	@echo target/dist/$(DIST).tar.gz
 
 ## Every test. TEST=word runs only those whose name has that word.
 test: plugins test-modules
+	$(CARGO) test --locked $(addprefix -p ,annotations $(DEPLOYED)) -- $(TEST)
 	$(CARGO) test --locked -- --test-threads 3 $(TEST)
 
 ## One host with two ingress classes, on a throwaway control plane. KEEP=1 leaves them up until Ctrl-C.
@@ -39,9 +41,9 @@ chaos: plugins test-modules
 	for seed in $(SEEDS); do OARLOCK_CHAOS_SEED=$$seed OARLOCK_CHAOS_SECONDS=$(SECONDS) \
 		$(CARGO) test --locked --release --test e2e -- --nocapture chaos:: || exit 1; done
 
-## Failover times, and what a misbehaving plugin costs its neighbour.
+## Failover times, what a misbehaving plugin costs its neighbour, and the memory of a host with plugins/.
 bench: plugins test-modules
-	$(CARGO) bench --locked --bench measure -- failover neighbours
+	$(CARGO) bench --locked --bench measure -- failover neighbours plugins
 
 ## 500 swaps in 20 minutes. Fails if memory, threads or file descriptors grow.
 soak: plugins test-modules
@@ -51,7 +53,7 @@ lint: wasm-target $(PYTHON)/ready
 	$(CARGO) fmt --all --check
 	$(CARGO) clippy --locked --all-targets -- -D warnings
 	$(CARGO) clippy --locked --target $(WASM) --all-features $(addprefix -p ,$(PLUGINS) puppet oarlock-sdk) -- -D warnings
-	$(CARGO) clippy --locked --all-targets -p oarlock-template -- -D warnings
+	$(CARGO) clippy --locked --all-targets $(addprefix -p ,oarlock-template annotations $(DEPLOYED)) -- -D warnings
 	RUSTDOCFLAGS='-D warnings' $(CARGO) doc --locked --no-deps -p oarlock-sdk
 	$(PYTHON)/bin/ruff format --no-cache --check examples/python
 	$(PYTHON)/bin/ruff check --no-cache examples/python
@@ -75,12 +77,12 @@ test-modules: $(addprefix target/test-modules/,ingress-routes-count.wasm puppet.
 
 # $(call module,FILE,FOLDER,FEATURES). Builds of one package share a file name, so make decides which are current.
 define module
-$(1): $(shell find $(2) sdk/src sdk/Cargo.toml wit -type f -not -path "*/testing/*") Cargo.toml Cargo.lock | wasm-target
+$(1): $(shell find $(2) plugins/annotations sdk/src sdk/Cargo.toml wit -type f -not -path "*/testing/*") Cargo.toml Cargo.lock | wasm-target
 	$(CARGO) build --locked --profile guest --target $(WASM) -p $(notdir $(2)) $(3:%=--features %)
 	@mkdir -p $(dir $(1))
 	cp target/$(WASM)/guest/$(subst -,_,$(notdir $(2))).wasm $(1)
 endef
-$(foreach name,$(PLUGINS),$(eval $(call module,target/plugins/$(name).wasm,examples/$(name))))
+$(foreach name,$(PLUGINS),$(eval $(call module,target/plugins/$(name).wasm,$(wildcard plugins/$(name) examples/$(name)))))
 $(eval $(call module,target/test-modules/ingress-routes-count.wasm,examples/ingress-routes,count))
 $(eval $(call module,target/test-modules/puppet.wasm,host/tests/puppet))
 $(eval $(call module,target/test-modules/puppet-classes.wasm,host/tests/puppet,classes))

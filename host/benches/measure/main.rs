@@ -7,6 +7,7 @@ mod failover;
 #[path = "../../tests/e2e/harness/mod.rs"]
 mod harness;
 mod neighbours;
+mod plugins;
 mod soak;
 
 use std::time::Duration;
@@ -17,8 +18,9 @@ async fn main() {
         match name.as_str() {
             "failover" => failover::run().await,
             "neighbours" => neighbours::run().await,
+            "plugins" => plugins::run().await,
             "soak" => soak::run().await,
-            _ => panic!("there is no measurement {name}; choose failover, neighbours or soak"),
+            _ => panic!("there is no measurement {name}; choose failover, neighbours, plugins or soak"),
         }
     }
 }

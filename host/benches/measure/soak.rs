@@ -11,7 +11,7 @@ const INGRESSES: u32 = 200;
 const PARTS: usize = 5;
 
 /// Resident KiB, threads, file descriptors and memory mappings.
-fn usage(host: &Host) -> [usize; 4] {
+pub fn usage(host: &Host) -> [usize; 4] {
     let path = |part: &str| format!("/proc/{}/{part}", host.process.id());
     let status = std::fs::read_to_string(path("status")).unwrap();
     let field = |name| {

@@ -109,14 +109,8 @@ async fn a_policy_deleted_while_no_host_runs_is_released() {
 #[tokio::test]
 async fn a_foo_keeps_its_deployment_and_never_takes_over_another() {
     const FOO: Kind = kind("samplecontroller.k8s.io/v1alpha1", "Foo", "foos");
-    let folder =
-        std::env::var_os("OARLOCK_TEST_DATA").map(|data| std::path::Path::new(&data).join("sample-controller"));
-    if !World::can(folder.is_some(), "OARLOCK_TEST_DATA, with sample-controller's files") {
-        return;
-    }
-    let read = |file| {
-        serde_saphyr::from_str::<Value>(&std::fs::read_to_string(folder.as_ref().unwrap().join(file)).unwrap()).unwrap()
-    };
+    let Some(folder) = World::outside_data("sample-controller") else { return };
+    let read = |file| serde_saphyr::from_str::<Value>(&std::fs::read_to_string(folder.join(file)).unwrap()).unwrap();
     let world = World::new().await;
     world.install(&read("crd-status-subresource.yaml")).await;
     world.plugin("sample-controller", "sample-controller", World::example_spec("sample-controller"));

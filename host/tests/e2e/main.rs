@@ -11,6 +11,7 @@ mod examples;
 mod faults;
 mod harness;
 mod noop;
+mod plugins;
 mod promises;
 mod shipping;
 mod tutorial;

@@ -33,6 +33,8 @@ pub const CLUSTER_ROLE: Kind = kind("rbac.authorization.k8s.io/v1", "ClusterRole
 pub const CLUSTER_ROLE_BINDING: Kind =
     kind("rbac.authorization.k8s.io/v1", "ClusterRoleBinding", "clusterrolebindings");
 pub const PLUGIN: Kind = kind("oarlock.dev/v1alpha1", "Plugin", "plugins");
+pub const GATEWAY: Kind = kind("gateway.networking.k8s.io/v1", "Gateway", "gateways");
+pub const HTTP_ROUTE: Kind = kind("gateway.networking.k8s.io/v1", "HTTPRoute", "httproutes");
 /// The puppet's primary. It and Widget take any spec and status, and are served at v1 and v2.
 pub const SCRIPT: Kind = kind("test.oarlock.dev/v1", "Script", "scripts");
 pub const WIDGET: Kind = kind("test.oarlock.dev/v1", "Widget", "widgets");
@@ -72,8 +74,8 @@ impl Api {
 
     pub fn path(&self, kind: Kind, name: &str) -> String {
         let root = if kind.group().is_empty() { "api" } else { "apis" };
-        let is_global =
-            kind.name.starts_with("Cluster") || [NAMESPACE.name, CRD.name, PLUGIN.name].contains(&kind.name);
+        let is_global = kind.name.starts_with("Cluster")
+            || [NAMESPACE.name, CRD.name, PLUGIN.name, "GatewayClass"].contains(&kind.name);
         let scope = if is_global { String::new() } else { format!("/namespaces/{}", self.namespace) };
         format!("/{root}/{}{scope}/{}/{name}", kind.api_version, kind.plural).trim_end_matches('/').to_owned()
     }

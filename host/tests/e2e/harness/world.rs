@@ -166,10 +166,42 @@ impl World {
     }
 
     pub fn example_spec(name: &str) -> Value {
-        let manifest = std::fs::read_to_string(in_checkout(&format!("examples/{name}/{name}.yaml"))).unwrap();
+        let read = |folder| std::fs::read_to_string(in_checkout(&format!("{folder}/{name}/{name}.yaml")));
+        let manifest = read("examples").or_else(|_| read("plugins")).unwrap();
         let mut spec = serde_saphyr::from_str::<Value>(&manifest).unwrap()["spec"].take();
         spec.as_object_mut().unwrap().remove("module");
         spec
+    }
+
+    /// Adds one of the plugins in `plugins/`, with its own manifest's grants and, unless `more` says otherwise, in all namespaces.
+    #[allow(clippy::needless_pass_by_value)]
+    pub fn deployed(&self, name: &str, more: Value) {
+        let mut spec = Self::example_spec(name);
+        spec["namespaces"] = Value::Null;
+        spec.as_object_mut().unwrap().extend(more.as_object().unwrap().clone());
+        self.plugin(name, name, spec);
+    }
+
+    /// A folder of `$OARLOCK_TEST_DATA`. None, after a word about it, if there is none.
+    pub fn outside_data(name: &str) -> Option<PathBuf> {
+        let folder = std::env::var_os("OARLOCK_TEST_DATA")
+            .map(|data| Path::new(&data).join(name))
+            .filter(|folder| folder.is_dir());
+        Self::can(folder.is_some(), &format!("{name} in OARLOCK_TEST_DATA"));
+        folder
+    }
+
+    /// With Gateway API's CRDs, and the namespace `gateways`.
+    pub async fn with_gateway_api() -> Option<Self> {
+        let crds = Self::outside_data("gateway-api")?;
+        let world = Self::alone().await;
+        for file in crds.read_dir().unwrap() {
+            world
+                .install(&serde_saphyr::from_str(&std::fs::read_to_string(file.unwrap().path()).unwrap()).unwrap())
+                .await;
+        }
+        world.create(NAMESPACE, "gateways", json!({})).await;
+        Some(world)
     }
 
     pub fn launch(&self) -> Launch<'_> {

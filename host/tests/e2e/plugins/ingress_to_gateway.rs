@@ -1,0 +1,148 @@
+use super::traffic::{Edge, HTTP, HTTPS, INNER_HTTP};
+use super::*;
+
+pub const PREFIX: &str = "nginx.ingress.kubernetes.io";
+
+/// An Ingress with one path. `target` is `HOST/PATH`.
+fn routing(target: &str, service: &str, annotations: &[(&str, &str)]) -> Value {
+    let (host, path) = target.split_at(target.find('/').unwrap());
+    let backend = json!({"service": {"name": service, "port": {"name": "web"}}});
+    let path = json!({"path": path, "pathType": "ImplementationSpecific", "backend": backend});
+    annotated(PREFIX, annotations, json!({"spec": {"rules": [{"host": host, "http": {"paths": [path]}}]}}))
+}
+
+async fn edge_with(services: &[&str]) -> Option<(Edge, Api)> {
+    let mut edge = Edge::start().await?;
+    let api = edge.world.within(&edge.world.namespace);
+    for name in services {
+        edge.serve(&api, name).await;
+    }
+    Some((edge, api))
+}
+
+#[tokio::test]
+async fn tls_redirects_rewrites_and_two_classes_carry_real_requests() {
+    let Some((mut edge, api)) = edge_with(&["web"]).await else { return };
+    let identity = rcgen::generate_simple_self_signed(["safe.test".to_owned()]).unwrap();
+    let pems = json!({"tls.crt": identity.cert.pem(), "tls.key": identity.signing_key.serialize_pem()});
+    api.create(SECRET, "safe", json!({"type": "kubernetes.io/tls", "stringData": pems})).await;
+    let mut secured = routing("safe.test/", "web", &[]);
+    secured["spec"]["tls"] = json!([{"hosts": ["safe.test"], "secretName": "safe"}]);
+    api.create(INGRESS, "safe", secured).await;
+    for (name, target, annotations) in [
+        ("moved", "a.test/old", &[("permanent-redirect", "https://example.com/new")][..]),
+        (
+            "rewritten",
+            "a.test/api",
+            &[("rewrite-target", "/v2"), ("upstream-vhost", "inner.example"), ("proxy-read-timeout", "30")],
+        ),
+        ("plain", "a.test/plain", &[]),
+        ("rooted", "b.test/", &[("app-root", "/app")]),
+        ("numbered", "c.test/item/[0-9]+", &[("use-regex", "true")]),
+        ("wild", "*.wild.test/", &[]),
+    ] {
+        api.create(INGRESS, name, routing(target, "web", annotations)).await;
+    }
+    api.create(INGRESS, "late", routing("late.test/", "late", &[])).await;
+
+    becomes!(edge.get_securely("safe.test/x", &identity.cert).await.summary(), "web");
+    let upgraded = format!("301 https://safe.test:{HTTPS}/x");
+    for (target, expected) in [
+        ("safe.test/x", upgraded.as_str()),
+        ("a.test/old/page", "301 https://example.com/new"),
+        ("b.test/", "302 //b.test/app"),
+        ("b.test/app", "web"),
+        ("c.test/ITEM/12/more", "web"),
+        ("c.test/item/x", "404"),
+        ("c.test/x/item/1", "404"),
+        ("x.wild.test/", "web"),
+        ("wild.test/", "404"),
+    ] {
+        becomes!(edge.get(target).await.summary(), expected);
+    }
+    // Of several Ingresses on one host, only the annotated one's rules change.
+    for (target, expected) in [("a.test/api/x", ["/v2", "inner.example"]), ("a.test/plain/x", ["/plain/x", "a.test"])] {
+        let echo = edge.get(target).await.echo;
+        assert_eq!([&echo["path"], &echo["headers"]["host"]], expected);
+    }
+    edge.serve(&api, "late").await;
+    becomes!(edge.get("late.test/").await.summary(), "late");
+
+    api.patch(INGRESS, "late", json!({"spec": {"ingressClassName": "inner"}})).await;
+    becomes!(
+        [edge.send(INNER_HTTP, "GET", "late.test/", "").await.summary(), edge.get("late.test/").await.summary()],
+        ["late", "404"]
+    );
+    settles!(api.address("late").await, "127.0.0.1");
+    api.patch(INGRESS, "safe", annotated(PREFIX, &[("ssl-redirect", "false")], json!({}))).await;
+    becomes!(edge.get("safe.test/x").await.summary(), "web");
+    assert_eq!((edge.get_securely("safe.test/x", &identity.cert).await.status, edge.host.complaints()), (200, vec![]));
+}
+
+#[tokio::test]
+async fn a_canary_gets_its_share_and_a_restricted_path_never_falls_through() {
+    let Some((edge, api)) = edge_with(&["old", "new"]).await else { return };
+    api.create(INGRESS, "main", routing("a.test/", "old", &[])).await;
+    let canary =
+        [("canary", "true"), ("canary-weight", "50"), ("canary-weight-total", "1000"), ("canary-by-header", "x-new")];
+    api.create(INGRESS, "next", routing("a.test/", "new", &canary)).await;
+    let with_header =
+        async |value: &str| edge.send(HTTP, "GET", "a.test/", &format!("x-new: {value}\r\n")).await.summary();
+    becomes!([with_header("always").await, with_header("always").await], ["new"; 2]);
+    let mut to_new = [0; 2];
+    for _ in 0..400 {
+        to_new[0] += usize::from(with_header("other").await == "new");
+        to_new[1] += usize::from(with_header("never").await != "old");
+    }
+    assert!(matches!(to_new, [19..=21, 0]), "{to_new:?}");
+    api.delete(INGRESS, "next").await;
+    becomes!(with_header("always").await, "old");
+
+    api.create(INGRESS, "admin", routing("a.test/admin", "old", &[])).await;
+    becomes!(api.address("admin").await, "127.0.0.1");
+    api.patch(INGRESS, "admin", annotated(PREFIX, &[("auth-url", "https://auth.example")], json!({}))).await;
+    for path in ["admin", "admin/users", "admin.php"] {
+        becomes!(edge.get(&format!("a.test/{path}")).await.status / 100, 5);
+    }
+    assert_eq!(edge.get("a.test/shop").await.summary(), "old");
+    becomes!(api.address("admin").await, Value::Null);
+    eventually!(
+        api.notes().await.iter().any(|note| note.starts_with("nginx.ingress.kubernetes.io/auth-url restricts access"))
+    );
+}
+
+#[tokio::test]
+async fn the_server_takes_what_a_large_ingress_is_split_into() {
+    let Some(world) = World::with_gateway_api().await else { return };
+    world.deployed("ingress-to-gateway", json!({}));
+    let backend = json!({"service": {"name": "web", "port": {"number": 80}}});
+    let path = |path: String| json!({"path": path, "pathType": "Prefix", "backend": backend});
+    let paths: Vec<Value> =
+        (0..40).map(|n| path(format!("/p{n}"))).chain(["/a b", "/100%", "/é"].map(|odd| path(odd.into()))).collect();
+    let tls: Vec<Value> =
+        (0..70).map(|n| json!({"hosts": [format!("h{n:02}.test")], "secretName": format!("s{n}")})).collect();
+    let rules = [0, 69].map(|n| json!({"host": format!("h{n:02}.test"), "http": {"paths": paths}}));
+    world
+        .create(INGRESS, &"long".repeat(60), json!({"spec": {"ingressClassName": "nginx", "tls": tls, "rules": rules}}))
+        .await;
+    let host = world.host().await;
+
+    let gateways = world.within("gateways");
+    becomes!(gateways.names(GATEWAY).await, ["nginx", "nginx--2"]);
+    let rules_at = async |gateway: &str| {
+        let routes =
+            world.list(HTTP_ROUTE).await.into_iter().filter(|route| route["spec"]["parentRefs"][0]["name"] == gateway);
+        routes.map(|route| items(&route["spec"]["rules"]).len()).sum::<usize>()
+    };
+    // Each path has its rule, and its redirect to HTTPS.
+    becomes!([rules_at("nginx").await, rules_at("nginx--2").await], [86; 2]);
+    gateways.patch(GATEWAY, "nginx/status", json!({"status": {"addresses": [{"value": "192.0.2.1"}]}})).await;
+    gateways
+        .patch(GATEWAY, "nginx--2/status", json!({"status": {"addresses": [{"type": "Hostname", "value": "lb.test"}]}}))
+        .await;
+    becomes!(
+        world.list(INGRESS).await[0]["status"]["loadBalancer"]["ingress"].clone(),
+        json!([{"ip": "192.0.2.1"}, {"hostname": "lb.test"}])
+    );
+    assert_eq!(host.complaints(), [Value::Null; 0]);
+}

@@ -1,0 +1,94 @@
+//! The plugins in `plugins/`, each with the grants of its own manifest.
+
+mod features;
+mod ingress_to_gateway;
+mod reloader;
+mod replicator;
+mod traffic;
+
+use crate::harness::*;
+
+fn annotated(prefix: &str, annotations: &[(&str, &str)], mut object: Value) -> Value {
+    for (name, value) in annotations {
+        object["metadata"]["annotations"][format!("{prefix}/{name}")] = json!(value);
+    }
+    object
+}
+
+#[tokio::test]
+async fn all_three_run_in_one_host_which_reads_few_secrets_and_restarts_without_a_write() {
+    let Some(world) = World::with_gateway_api().await else { return };
+    let other = world.another("other").await;
+    for name in ["ingress-to-gateway", "replicator", "reloader"] {
+        world.deployed(name, json!({}));
+    }
+    let secret = json!({"stringData": {"v": "a value"}});
+    world.create(SECRET, "unrelated", secret.clone()).await;
+    world.create(SECRET, "shared", annotated(replicator::PREFIX, &[("replicate-to", &other.namespace)], secret)).await;
+    world
+        .create(
+            CONFIG_MAP,
+            "open",
+            annotated(
+                replicator::PREFIX,
+                &[("replication-allowed", "true"), ("replication-allowed-namespaces", ".*")],
+                data("x"),
+            ),
+        )
+        .await;
+    other
+        .create(
+            CONFIG_MAP,
+            "pulled",
+            annotated(replicator::PREFIX, &[("replicate-from", &format!("{}/open", world.namespace))], json!({})),
+        )
+        .await;
+    other
+        .create(
+            DEPLOYMENT,
+            "web",
+            annotated("secret.reloader.stakater.com", &[("reload", "shared")], deployment("web")),
+        )
+        .await;
+    let mut secured = ingress("a", Some("nginx"), &json!({"number": 80}));
+    secured["spec"]["tls"] = json!([{"hosts": ["a.example.com"], "secretName": "unrelated"}]);
+    let settings = [("rewrite-target", "/x"), ("app-root", "/app"), ("proxy-read-timeout", "90")];
+    world.create(INGRESS, "a", annotated(ingress_to_gateway::PREFIX, &settings, secured.clone())).await;
+    let canary = [("canary", "true"), ("canary-weight", "10"), ("canary-by-header", "x-new")];
+    world.create(INGRESS, "b", annotated(ingress_to_gateway::PREFIX, &canary, secured)).await;
+
+    let (mut host, proxy) = world.proxied_host().await;
+    eventually!(world.within("gateways").has(GATEWAY, "nginx").await);
+    world
+        .within("gateways")
+        .patch(GATEWAY, "nginx/status", json!({"status": {"addresses": [{"value": "192.0.2.7"}]}}))
+        .await;
+    becomes!((world.address("a").await, other.value("pulled").await), (json!("192.0.2.7"), json!("x")));
+    eventually!(other.get(DEPLOYMENT, "web").await["metadata"]["annotations"][reloader::SEEN].is_string());
+    world.patch(SECRET, "shared", json!({"stringData": {"v": "another"}})).await;
+    eventually!(reloader::rollout(&other, DEPLOYMENT, "web").await.is_string());
+    settles!(host.metric("queue_depth", "").await + host.metric("reconciles_running", "").await, 0);
+    assert_eq!((proxy.seen(Requests::All("unrelated")).len(), host.complaints()), (0, vec![]));
+    for name in ["replicator", "reloader"] {
+        let said = oarlock(&world.plugins(), None, &["inspect", &format!("{name}.wasm")]).1;
+        assert!(said.lines().any(|line| line.starts_with("  Secret (v1)") && line.contains("metadata only")), "{said}");
+    }
+
+    host.stop().await;
+    let writes = world.writes();
+    let host = world.host().await;
+    eventually!(host.reconciles().await >= 6);
+    settles!(world.writes()[writes.len()..].to_vec(), [""; 0]);
+}
+
+#[test]
+fn each_manifest_grants_just_what_its_module_asks_for() {
+    for name in ["ingress-to-gateway", "replicator", "reloader"] {
+        let folder = tempfile::tempdir().unwrap();
+        std::fs::copy(in_checkout(&format!("plugins/{name}/{name}.yaml")), folder.path().join(format!("{name}.yaml")))
+            .unwrap();
+        std::fs::write(folder.path().join(format!("{name}.wasm")), module(name)).unwrap();
+        let said = oarlock(folder.path(), None, &["add", &format!("{name}.wasm")]).1;
+        assert!(said.contains("already grants just what the module asks for"), "{said}");
+    }
+}

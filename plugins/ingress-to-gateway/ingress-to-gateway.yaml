@@ -1,0 +1,19 @@
+apiVersion: oarlock.dev/v1alpha1
+kind: Plugin
+metadata:
+  name: ingress-to-gateway
+spec:
+  module:
+    path: ingress-to-gateway.wasm
+  classes:
+    - name: nginx
+      config:
+        gateway: {className: traefik, namespace: gateways}
+  grants:
+    - {apiGroups: [""], resources: [services], verbs: [get, list, watch]}
+    # The namespaces of the classes' Gateways.
+    - {apiGroups: [gateway.networking.k8s.io], resources: [gateways], verbs: [get, list, watch, create, patch, delete], namespaces: [gateways]}
+    - {apiGroups: [gateway.networking.k8s.io], resources: [httproutes], verbs: [get, list, watch, create, patch, delete]}
+    - {apiGroups: [gateway.networking.k8s.io], resources: [referencegrants], verbs: [get, list, watch, create, patch, delete]}
+    - {apiGroups: [networking.k8s.io], resources: [ingresses], verbs: [get, list, watch]}
+    - {apiGroups: [networking.k8s.io], resources: [ingresses/status], verbs: [patch]}
