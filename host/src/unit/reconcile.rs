@@ -23,6 +23,9 @@ use crate::wasm::{Fault, Reservation};
 /// More conflicts in a row than this are no race, but most likely a write that names the wrong uid or version.
 const ROUTINE_CONFLICTS: u32 = 10;
 
+/// Many keys can each have something to report at once, as when a plugin is installed.
+const EVENTS_AGAIN_AFTER: Duration = Duration::from_secs(30);
+
 /// A started key, and all that it runs with. It keeps its program to the end, whatever is swapped in meanwhile.
 #[derive(Clone)]
 pub struct Job {
@@ -112,6 +115,9 @@ async fn run(job: Job, memory: Memory, cause: Cause, reservation: Reservation) -
             ending
         }
         (Work::Run(Phase::Finalize | Phase::LetGo), Ending::Done) => Ending::Gone,
+        (Work::Run(Phase::Apply), Ending::Done | Ending::Stalled) if pass.owes_events() => {
+            Ending::Again(EVENTS_AGAIN_AFTER)
+        }
         _ => ending,
     };
     (ending, pass.memory(held, succeeded))

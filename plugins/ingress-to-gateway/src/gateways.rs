@@ -47,7 +47,11 @@ impl<'a> Gateways<'a> {
         candidates.find_map(|candidate| Some((self.holder(&candidate)?, Some(candidate)))).unwrap_or((1, None))
     }
 
-    /// The Gateways at which requests for this host can arrive.
+    pub fn all(&self) -> Vec<usize> {
+        self.serving("")
+    }
+
+    /// The Gateways at which requests for this host are meant to arrive.
     pub fn serving(&self, host: &str) -> Vec<usize> {
         let is_many = host.is_empty() || host.starts_with('*');
         let others = self.stored.keys().copied().filter(|number| is_many && *number != self.home(host).0);
@@ -84,17 +88,13 @@ pub fn reconcile(cx: &Context<Config>) -> Result<Outcome> {
     ingresses.sort_by(|a, b| a.seniority().cmp(&b.seniority()));
     let mut certificates = BTreeMap::new();
     for ingress in &ingresses {
-        for (host, secret) in ingress.certificates().into_iter().filter(|(_, secret)| names::is_host(secret)) {
+        for (host, secret) in ingress.certificates().into_iter().filter(|(_, secret)| names::is_object(secret)) {
             let wanted = (ingress.namespace(), secret);
             if *certificates.entry(host).or_insert(wanted) != wanted {
                 let note = format!(
                     "spec.tls: an older Ingress has another certificate for the host {host:?}, and that one is served"
                 );
-                cx.objects::<Ingress>().in_namespace(ingress.namespace()).warning(
-                    ingress.name(),
-                    "NotCarriedOver",
-                    &note,
-                );
+                cx.objects::<Ingress>().in_namespace(ingress.namespace()).warning(ingress.name(), crate::LOST, &note);
             }
         }
     }

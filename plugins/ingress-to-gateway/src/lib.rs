@@ -7,7 +7,9 @@ mod ingress;
 mod names;
 mod nginx;
 mod publish;
+mod routes;
 mod rules;
+mod site;
 #[cfg(test)]
 mod tests;
 
@@ -20,6 +22,8 @@ use crate::ingress::Ingress;
 const GROUP: &str = "gateway.networking.k8s.io";
 /// The controller of Ingresses.
 const ROUTES: &str = "routes";
+/// The reason of an Event about something that a route can't do.
+const LOST: &str = "NotCarriedOver";
 const HOST_INDEX: &str = "spec.rules.host";
 
 #[derive(Deserialize)]

@@ -13,11 +13,13 @@ const CARRIED: &str = "ssl-redirect force-ssl-redirect permanent-redirect perman
     temporal-redirect-code app-root rewrite-target use-regex upstream-vhost proxy-read-timeout proxy-send-timeout canary \
     canary-weight canary-weight-total canary-by-header canary-by-header-value canary-by-header-pattern";
 /// The ends of the domains of annotations that tell some ingress controller what to do.
-const CONTROLLERS: &str =
-    "ingress.kubernetes.io nginx.org nginx.com haproxy.org haproxy-ingress.github.io konghq.com projectcontour.io";
+const CONTROLLERS: &str = "ingress.kubernetes.io nginx.org nginx.com haproxy.org haproxy-ingress.github.io konghq.com \
+    projectcontour.io apisix.apache.org ingress.cilium.io";
 /// An annotation with one of these in its name keeps some requests out.
-const RESTRICTING: &str = "auth snippet source-range whitelist allowlist denylist allow-list deny-list cidrs jwt middlewares \
-    plugins modsecurity owasp ssl-passthrough client-ca tls.options";
+const RESTRICTING: &str = "auth snippet source-range whitelist blacklist allowlist denylist blocklist allow-list deny-list \
+    cidrs jwt middlewares policies plugins modsecurity owasp ssl-passthrough client-ca tls.options";
+/// As many as surely fit.
+const NAMES_PER_EVENT: usize = 10;
 const MOST_WEIGHT: u32 = 1_000_000;
 const MOST_SECONDS: u32 = 99_999;
 
@@ -32,7 +34,7 @@ pub struct Settings {
     pub rewrite: Option<String>,
     pub upstream_host: Option<String>,
     pub timeout_seconds: Option<u32>,
-    /// What could not be carried over, each beginning with its annotation.
+    /// What could not be carried over, each naming its annotation.
     pub losses: Vec<String>,
 }
 
@@ -64,9 +66,10 @@ pub fn restrictions(ingress: &Ingress) -> Vec<&str> {
     directives(ingress).filter(|(_, name, value)| restricts(name, value)).map(|(key, ..)| key).collect()
 }
 
-/// A malformed value counts, or a typing mistake would send a canary all the traffic.
+/// A malformed value counts, or a typing mistake would send a canary all the traffic. With a restriction it does
+/// not, because a canary closes no paths.
 pub fn is_canary(ingress: &Ingress) -> bool {
-    ingress.annotations().is_set(&key("canary")).unwrap_or(true)
+    ingress.annotations().is_set(&key("canary")).unwrap_or_else(|_| restrictions(ingress).is_empty())
 }
 
 /// Whether paths that leave their meaning to the controller are regular expressions.
@@ -93,7 +96,11 @@ impl Settings {
         let is_carried =
             |key: &str| key.strip_prefix(PREFIX).is_some_and(|name| CARRIED.split(' ').any(|known| known == name));
         let unknown = directives(ingress).filter(|(key, ..)| !is_carried(key));
-        let losses = unknown.map(|(key, ..)| format!("{key}: Gateway API has nothing like it")).collect();
+        let unknown: Vec<&str> = unknown.map(|(key, ..)| key).collect();
+        let losses = unknown
+            .chunks(NAMES_PER_EVENT)
+            .map(|keys| format!("Gateway API has nothing like {}", keys.join(", ")))
+            .collect();
         annotations.flag(&key("use-regex"))?;
         annotations.flag(&key("canary"))?;
         let forces_ssl = annotations.is_set(&key("force-ssl-redirect"))?;
@@ -111,7 +118,7 @@ impl Settings {
         match annotations.text(&key("upstream-vhost")).map(str::to_ascii_lowercase) {
             Some(host) if is_host(&host) => settings.upstream_host = Some(host),
             Some(host) if host.contains([':', '$']) => {
-                settings.lose("upstream-vhost", "a route can set only a plain host name")
+                settings.lose("upstream-vhost", "a route can set only a plain host name");
             }
             Some(host) => return Err(malformed(&key("upstream-vhost"), &host, "a host name")),
             None => {}

@@ -1,4 +1,4 @@
-//! One Ingress's routes, reference grants and status.
+//! Writes one Ingress's routes, reference grants and status.
 
 use std::collections::BTreeSet;
 
@@ -6,60 +6,31 @@ use oarlock_sdk::prelude::*;
 use serde_json::{Value, json};
 
 use crate::gateways::Gateways;
-use crate::ingress::{Entry, Ingress, PathType};
-use crate::names::{self, HTTP_LISTENER};
-use crate::nginx::{self, Canary, Settings, full_path};
-use crate::rules::{self, Matcher};
-use crate::{Config, GROUP, HOST_INDEX, ROUTES, grant_kind, route_kind};
+use crate::ingress::Ingress;
+use crate::nginx::{self, Canary, Settings};
+use crate::routes::{self, Routes};
+use crate::site::{Path, Site, canaries, sites};
+use crate::{Config, GROUP, LOST, grant_kind, names, route_kind};
 
-const LOST: &str = "NotCarriedOver";
-const MOST_RULES: usize = 16;
-const MOST_PARENTS: usize = 32;
 const MOST_GRANTED: usize = 16;
-
-/// One host of the Ingress.
-struct Site<'a> {
-    host: &'a str,
-    paths: Vec<Path<'a>>,
-    /// The class's other Ingresses for that host in this namespace, oldest first.
-    siblings: Vec<Ingress>,
-}
-
-struct Path<'a> {
-    entry: Entry<'a>,
-    matcher: Matcher,
-    /// It answers with an error, because serving it could get round a restriction.
-    is_closed: bool,
-}
 
 pub fn reconcile(ingress: &Ingress, cx: &Context<Config>) -> Result<Outcome> {
     let (gateways, restrictions) = (Gateways::read(cx)?, nginx::restrictions(ingress));
-    let sites = sites(ingress, !restrictions.is_empty(), cx)?;
-    for name in &restrictions {
+    if !restrictions.is_empty() {
+        let names = restrictions.join(", ");
         cx.warning(
             "NotPublished",
-            &format!("{name} restricts access, which a route can't, so this Ingress's paths are not served"),
+            &format!("this Ingress is not served, because no route can restrict access as it does by {names}"),
         );
     }
-    if nginx::is_canary(ingress) && restrictions.is_empty() {
-        check_canary(ingress, &sites, cx)?;
-    } else if !nginx::is_canary(ingress) {
-        // A mistake changes nothing, unless that would leave a path open that must close.
-        let must_close = sites.iter().flat_map(|site| &site.paths).any(|path| path.is_closed);
-        let settings = match Settings::of(ingress) {
-            Err(mistake) if !must_close => return Err(mistake),
-            settings => settings.inspect_err(|mistake| cx.warning("MalformedAnnotation", &mistake.to_string())).ok(),
-        };
-        if !must_close {
-            check_canaries(&sites, cx)?;
-        }
-        for loss in settings.iter().filter(|_| restrictions.is_empty()).flat_map(|settings| &settings.losses) {
-            cx.warning(LOST, loss);
-        }
+    let sites = sites(ingress, !restrictions.is_empty(), cx)?;
+    if !nginx::is_canary(ingress) {
+        // The Gateway follows spec.tls whatever becomes of the routes, so the grants must too.
+        let published = publish(ingress, &sites, &gateways, cx);
         grant_certificates(ingress, cx)?;
-        for site in &sites {
-            publish(ingress, site, settings.as_ref(), &gateways, cx)?;
-        }
+        published?;
+    } else if restrictions.is_empty() {
+        check_canary(ingress, &sites, cx)?;
     }
 
     let homes: BTreeSet<usize> =
@@ -71,60 +42,40 @@ pub fn reconcile(ingress: &Ingress, cx: &Context<Config>) -> Result<Outcome> {
     Ok(Outcome::Done)
 }
 
-fn sites<'a>(ingress: &'a Ingress, is_restricted: bool, cx: &Context<Config>) -> Result<Vec<Site<'a>>> {
-    let entries = ingress.entries();
-    let mut sites = Vec::new();
-    for host in entries.iter().map(|entry| entry.host).collect::<BTreeSet<_>>() {
-        let class = cx.objects::<Ingress>().taken_by(ROUTES);
-        let mut siblings = if host.is_empty() { class.list()? } else { class.by_index(HOST_INDEX, host).list()? };
-        siblings.retain(|other| other.name() != ingress.name());
-        siblings.sort_by(|a, b| a.seniority().cmp(&b.seniority()));
-        let mut paths = Vec::new();
-        for entry in entries.iter().copied().filter(|entry| entry.host == host) {
-            let is_ruled = |other: &Ingress| {
-                !nginx::is_canary(other) && other.entries().iter().any(|it| !it.is_default && it.is_same_place(&entry))
-            };
-            // Closing every other host would break other Ingresses.
-            let is_too_wide = is_restricted && host.is_empty() && ingress.has_rules();
-            if entry.is_default && (is_too_wide || siblings.iter().any(is_ruled)) {
-                continue;
-            }
-            let Some(matcher) = Matcher::of(ingress, &entry) else {
-                cx.warning(
-                    LOST,
-                    &format!("the path {:.200} is no regular expression that a Gateway can be given", entry.path),
-                );
-                continue;
-            };
-            let guard = siblings.iter().find(|other| !is_restricted && guards(other, &entry, &matcher));
-            if let Some(other) = guard {
-                let note = format!(
-                    "the path {} is not served: it could take the requests that the Ingress {} restricts",
-                    entry.path,
-                    other.name()
-                );
-                cx.warning("NotPublished", &note);
-            }
-            paths.push(Path { entry, matcher, is_closed: is_restricted || guard.is_some() });
-        }
-        sites.push(Site { host, paths, siblings });
-    }
-    Ok(sites)
-}
-
-/// Whether `other` restricts a path to the same Service, and its closed route would not surely win over this one.
-fn guards(other: &Ingress, entry: &Entry, matcher: &Matcher) -> bool {
-    let overlaps = |theirs: &Entry| {
-        let is_beside = theirs.host == entry.host && theirs.service_name() == entry.service_name();
-        let is_published = !theirs.is_default || !theirs.host.is_empty() || !other.has_rules();
-        is_beside && is_published && Matcher::of(other, theirs).is_none_or(|theirs| theirs.may_tie_with(matcher))
+fn publish(ingress: &Ingress, sites: &[Site], gateways: &Gateways, cx: &Context<Config>) -> Result<()> {
+    // A mistake changes nothing, unless that would leave a path open that must close.
+    let must_close = sites.iter().flat_map(|site| &site.paths).any(|path| path.is_closed);
+    let settings = match Settings::of(ingress) {
+        Err(mistake) if !must_close => return Err(mistake),
+        settings => settings.inspect_err(|mistake| cx.warning("MalformedAnnotation", &mistake.to_string())).ok(),
     };
-    !nginx::is_canary(other) && !nginx::restrictions(other).is_empty() && other.entries().iter().any(overlaps)
-}
+    if !must_close {
+        check_canaries(sites, cx)?;
+    }
+    for loss in
+        settings.iter().filter(|_| nginx::restrictions(ingress).is_empty()).flat_map(|settings| &settings.losses)
+    {
+        cx.warning(LOST, loss);
+    }
+    let mut routes = Routes::default();
+    for site in sites {
+        routes::add(&mut routes, ingress, site, settings.as_ref(), gateways, cx)?;
+    }
 
-fn canaries<'a>(site: &'a Site, entry: &'a Entry) -> impl Iterator<Item = (&'a Ingress, Entry<'a>)> {
-    let open = site.siblings.iter().filter(|other| nginx::is_canary(other) && nginx::restrictions(other).is_empty());
-    open.filter_map(|other| Some((other, other.entries().into_iter().find(|theirs| theirs.is_same_place(entry))?)))
+    // No failure holds up the next write. Nor does a path wait for pruning to close, which only a success brings.
+    let objects = || cx.objects_of::<Value>(route_kind());
+    let mut results: Vec<Result<()>> =
+        routes.closed.iter().map(|route| objects().apply_child(route).map(drop)).collect();
+    if must_close {
+        for stored in objects().owned_by(cx.uid().unwrap_or_default()).list()? {
+            let name = &stored["metadata"]["name"];
+            if !routes.closed.iter().chain(&routes.open).any(|route| route["metadata"]["name"] == *name) {
+                results.push(objects().delete(name.as_str().unwrap_or_default()).map(drop));
+            }
+        }
+    }
+    results.extend(routes.open.iter().map(|route| objects().apply_child(route).map(drop)));
+    results.into_iter().collect()
 }
 
 /// A canary has no routes. Those of the Ingress that it shares a path with send it its part.
@@ -167,7 +118,7 @@ fn check_canaries(sites: &[Site], cx: &Context<Config>) -> Result<()> {
 fn grant_certificates(ingress: &Ingress, cx: &Context<Config>) -> Result<()> {
     let namespace = &cx.config().gateway.namespace;
     let (secrets, unusable): (BTreeSet<&str>, BTreeSet<&str>) =
-        ingress.certificates().into_iter().map(|(_, secret)| secret).partition(|it| names::is_host(it));
+        ingress.certificates().into_iter().map(|(_, secret)| secret).partition(|it| names::is_object(it));
     if !unusable.is_empty() {
         cx.warning(
             LOST,
@@ -184,95 +135,6 @@ fn grant_certificates(ingress: &Ingress, cx: &Context<Config>) -> Result<()> {
             "metadata": {"name": names::child(cx.name(), "", "tls", number)},
             "spec": {"from": [{"group": GROUP, "kind": "Gateway", "namespace": namespace}], "to": to},
         }))?;
-    }
-    Ok(())
-}
-
-/// With no `settings`, every path is closed.
-fn publish(
-    ingress: &Ingress,
-    site: &Site,
-    settings: Option<&Settings>,
-    gateways: &Gateways,
-    cx: &Context<Config>,
-) -> Result<()> {
-    let (mut open, mut closed, mut wider, mut served) = (Vec::new(), Vec::new(), Vec::new(), Vec::new());
-    for Path { entry, matcher, is_closed } in &site.paths {
-        if let Some(settings) = settings.filter(|_| !is_closed) {
-            let canary = canaries(site, entry)
-                .next()
-                .and_then(|(other, theirs)| Some((Canary::of(other).ok()?, theirs.backend)));
-            open.extend(rules::serving(
-                entry,
-                matcher,
-                settings,
-                canary.as_ref().map(|(canary, backend)| (canary, *backend)),
-                cx,
-            )?);
-            served.push(matcher.clone());
-        } else if matches!(matcher, Matcher::Expression(..)) {
-            wider.push(matcher.rule());
-        } else {
-            closed.push(matcher.rule());
-            // To nginx, such a path also begins `/admin.php`.
-            let is_text = entry.path_type == PathType::ImplementationSpecific && !entry.path.ends_with('/');
-            wider.extend(Matcher::literal(entry.path, ".*").filter(|_| is_text).map(|matcher| matcher.rule()));
-        }
-    }
-    if let Some(root) =
-        settings.and_then(|settings| settings.app_root.as_ref()).filter(|root| !open.is_empty() && *root != "/")
-    {
-        let matcher = Matcher::Exact("/".into());
-        open.retain(|rule| rule["matches"][0]["path"] != matcher.rule()["matches"][0]["path"]);
-        open.insert(0, matcher.redirecting(&json!({"path": full_path(root), "statusCode": 302})));
-        served.push(matcher);
-    }
-
-    let (host, numbers) = (site.host, gateways.serving(site.host));
-    let parents = |listener| numbers.iter().map(|number| gateways.parent(*number, listener)).collect::<Vec<_>>();
-    // Expressions have a route of their own, so that a Gateway which refuses them still closes the rest.
-    route(host, "closed", &parents(None), &closed, cx)?;
-    route(host, "closed expressions", &parents(None), &wider, cx)?;
-    let covers = |own: &str| {
-        own == host || own.strip_prefix('*').is_some_and(|end| host.find('.').is_some_and(|dot| host[dot..] == *end))
-    };
-    let own = ingress.certificates().into_iter().find(|(own, secret)| covers(own) && names::is_host(secret));
-    let Some((certified, _)) = own.filter(|_| settings.is_some_and(|settings| settings.ssl_redirect)) else {
-        if settings.is_some_and(|settings| settings.forces_ssl) && !host.is_empty() {
-            cx.warning(
-                LOST,
-                &format!("nginx.ingress.kubernetes.io/force-ssl-redirect: spec.tls has no certificate for {host}"),
-            );
-        }
-        return route(host, "open", &parents(None), &open, cx);
-    };
-    let (home, listening) = gateways.home(host);
-    route(
-        host,
-        "open",
-        &[gateways.parent(home, Some(&names::listener(listening.as_deref().unwrap_or(certified))))],
-        &open,
-        cx,
-    )?;
-    let upgrade = match cx.config().gateway.https_port {
-        443 => json!({"scheme": "https", "statusCode": 301}),
-        port => json!({"scheme": "https", "statusCode": 301, "port": port}),
-    };
-    let upgrades: Vec<Value> = served.iter().map(|matcher| matcher.redirecting(&upgrade)).collect();
-    route(host, "upgrade", &parents(Some(HTTP_LISTENER)), &upgrades, cx)
-}
-
-/// As many routes as these lists need.
-fn route(host: &str, purpose: &str, parents: &[Value], rules: &[Value], cx: &Context<Config>) -> Result<()> {
-    let parts =
-        parents.chunks(MOST_PARENTS).flat_map(|parents| rules.chunks(MOST_RULES).map(move |rules| (parents, rules)));
-    for (number, (parents, rules)) in parts.enumerate() {
-        let mut spec = json!({"parentRefs": parents, "rules": rules});
-        if !host.is_empty() {
-            spec["hostnames"] = json!([host]);
-        }
-        let name = names::child(cx.name(), host, purpose, number);
-        cx.objects_of::<Value>(route_kind()).apply_child(&json!({"metadata": {"name": name}, "spec": spec}))?;
     }
     Ok(())
 }

@@ -98,7 +98,7 @@ fn is_plain_path(path: &str) -> bool {
 /// None, after an Event, for a backend that a route can't name now.
 pub fn backend(backend: &Backend, cx: &Context<Config>) -> Result<Option<Value>> {
     let Some(service) = &backend.service else {
-        cx.warning("NotCarriedOver", "a backend is a resource and not a Service, so its path answers with an error");
+        cx.warning(crate::LOST, "a backend is a resource and not a Service, so its path answers with an error");
         return Ok(None);
     };
     let mut port = service.port.number.filter(|number| *number > 0).map(Value::from);

@@ -180,3 +180,16 @@ fn long_lists_are_split_and_a_host_stays_on_its_gateway() {
     publish(&cluster, &with_hosts(10..20));
     assert_eq!(listeners(), [11]);
 }
+
+#[test]
+fn a_path_closes_even_if_a_write_fails_or_the_canary_flag_is_mistyped() {
+    oarlock_sdk::kind!(RouteKind, "gateway.networking.k8s.io/v1", "HTTPRoute");
+    let (cluster, paths) = (cluster(), [path("/admin", "Prefix", "web")]);
+    publish(&cluster, &ingress("a", &[], &paths));
+    cluster.fail_next::<RouteKind>(oarlock_sdk::Verb::Patch, oarlock_sdk::Reason::Forbidden);
+    assert!(publish(&cluster, &ingress("a", &[("auth-type", "basic")], &paths)).outcome.is_err());
+    assert_eq!(rules(&cluster, "a").len(), 0);
+
+    publish(&cluster, &ingress("a", &[("auth-type", "basic"), ("canary", "no")], &paths));
+    assert_eq!(rules(&cluster, "a"), [json!({"matches": [{"path": {"type": "PathPrefix", "value": "/admin"}}]})]);
+}

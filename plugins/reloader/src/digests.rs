@@ -50,9 +50,12 @@ impl<'a> Digests<'a> {
                 created => created?,
             }
         };
-        let key = secret["data"]["key"].as_str().filter(|key| key.len() >= 32);
+        // A copy from another namespace is not immutable, and whoever sent it knows it.
+        let key = secret["data"]["key"].as_str().filter(|key| key.len() >= 32 && secret["immutable"] == true);
         let key = key.ok_or_else(|| {
-            Error::stalled(format!("the Secret {KEY_SECRET} holds no key; delete it, and a new one is made"))
+            Error::stalled(format!(
+                "the Secret {KEY_SECRET} is not one that this plugin made; delete it, and a new one is made"
+            ))
         })?;
         Ok(self.key.insert(key.into()).clone())
     }

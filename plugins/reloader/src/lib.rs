@@ -45,18 +45,21 @@ fn reconcile(workload: &Value, cx: &Context) -> Result<Outcome> {
     let before: Seen = annotations.text(SEEN).and_then(|json| serde_json::from_str(json).ok()).unwrap_or_default();
     let interests: Vec<Interest> = SORTS.iter().map(|sort| Interest::of(workload, sort)).collect::<Result<_>>()?;
     let (mut now, mut changed, mut digests) = (Seen::new(), Vec::new(), Digests::new(cx));
+    let mut outcome = Ok(Outcome::Done);
     for interest in &interests {
-        for (name, source) in interest.sources(cx)? {
+        for (name, source) in interest.sources(before.keys(), cx)? {
             let place = format!("{}/{name}", interest.sort.kind);
             // A source that is missing keeps its digest, so that replacing it counts like an edit.
-            let digest = source.map(|source| digests.of(&source)).transpose()?.or_else(|| before.get(&place).cloned());
+            // One whose key is out of reach does too, and holds up no other.
+            let digest = source.and_then(|source| digests.of(&source).map_err(|error| outcome = Err(error)).ok());
+            let digest = digest.or_else(|| before.get(&place).cloned());
             let Some(digest) = digest else { continue };
             changed.extend(before.get(&place).is_some_and(|old| digests::differ(old, &digest)).then(|| place.clone()));
             now.insert(place, digest);
         }
     }
     if now == before && annotations.text(SEEN).is_some() != now.is_empty() {
-        return Ok(Outcome::Done);
+        return outcome;
     }
     let seen = (!now.is_empty()).then(|| json!(now).to_string());
     let mut patch = json!({"metadata": {"annotations": {SEEN: seen}}});
@@ -76,5 +79,5 @@ fn reconcile(workload: &Value, cx: &Context) -> Result<Outcome> {
             ),
         );
     }
-    Ok(Outcome::Done)
+    outcome
 }

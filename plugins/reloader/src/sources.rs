@@ -86,13 +86,24 @@ impl Interest {
     }
 
     /// Each by its name, and whole unless it is missing or its own annotations are malformed.
-    pub fn sources(&self, cx: &Context) -> Result<Vec<(String, Option<Value>)>> {
+    ///
+    /// `known` are the `KIND/NAME` of earlier sources, which an expression still names while they are missing.
+    pub fn sources<'a>(
+        &self,
+        known: impl Iterator<Item = &'a String>,
+        cx: &Context,
+    ) -> Result<Vec<(String, Option<Value>)>> {
         let objects = || cx.objects_of::<Value>(Kind::new("v1", self.sort.kind));
         let mut names: BTreeSet<String> = self.used.iter().chain(&self.named.names).cloned().collect();
         if self.named.has_expressions() {
             let all = objects().cached().list()?;
             let all = all.iter().filter_map(|object| object["metadata"]["name"].as_str());
-            names.extend(all.filter(|name| self.named.matches(name) && *name != KEY_SECRET).map(Into::into));
+            let mut all: Vec<&str> = all.collect();
+            for place in known {
+                all.extend(place.strip_prefix(self.sort.kind).and_then(|rest| rest.strip_prefix('/')));
+            }
+            names
+                .extend(all.into_iter().filter(|name| self.named.matches(name) && *name != KEY_SECRET).map(Into::into));
         }
         let mut sources = Vec::new();
         for name in names.into_iter().filter(|name| !self.excluded.matches(name)) {

@@ -111,3 +111,21 @@ fn a_malformed_annotation_is_named_and_changes_nothing() {
     let run = cluster.run("deployment", "web");
     assert!(run.writes.is_empty() && run.events[0].contains("stakater.com/ignore"));
 }
+
+#[test]
+fn a_replaced_source_that_an_expression_names_rolls_even_while_the_key_is_unusable() {
+    let cluster = cluster_with(
+        &json!({"configmap.reloader.stakater.com/reload": "app-.*", "secret.reloader.stakater.com/auto": "true"}),
+    );
+    set(&cluster, "ConfigMap/app-1", "a", &json!({}));
+    rolls(&cluster);
+    cluster.delete_of(&Kind::new("v1", "ConfigMap"), "app-1");
+    assert!(!rolls(&cluster));
+
+    let planted = json!({"metadata": {"name": crate::digests::KEY_SECRET}, "apiVersion": "v1", "kind": "Secret", "data": {"key": "A".repeat(44)}});
+    cluster.put(&planted);
+    set(&cluster, "Secret/env", "YQ==", &json!({}));
+    set(&cluster, "ConfigMap/app-1", "b", &json!({}));
+    let run = cluster.run("deployment", "web");
+    assert!(run.outcome.is_err() && run.events[0].ends_with("a change of ConfigMap/app-1"), "{run:?}");
+}

@@ -12,6 +12,10 @@ use crate::{CONTENT, FROM, KEYS, content_keys, copied_keys, keys, text};
 const ALLOWED: &str = "replicator.v1.mittwald.de/replication-allowed";
 const ALLOWED_NAMESPACES: &str = "replicator.v1.mittwald.de/replication-allowed-namespaces";
 
+/// On a target while it holds what this plugin copied.
+const FILLED: &str = "replicator.oarlock.dev/filled";
+const STAMP: &str = "oarlock.dev/stamp";
+
 /// Returns the object as it is now, if it was written to.
 pub fn fill(target: &Value, kind: &Kind, cx: &Context) -> Result<Option<Value>> {
     let is_name = |name: &str| {
@@ -28,12 +32,23 @@ pub fn fill(target: &Value, kind: &Kind, cx: &Context) -> Result<Option<Value>> 
         return Ok(None);
     };
     let there = || cx.objects_of::<Value>(kind.clone()).in_namespace(&namespace);
-    let source = match there().get(&name) {
-        Err(error) if error.reason() == Some(Reason::Forbidden) && error.code().is_none() => None,
-        source => source?,
-    };
+    let annotations = Annotations::of(&target["metadata"]);
+    if annotations.text(STAMP).is_some() {
+        cx.warning(
+            "NotReplicated",
+            "another controller keeps this object, or it is a pushed copy, so it can't also pull",
+        );
+        return Ok(None);
+    }
     // One text for every cause, so that asking tells nothing about another namespace.
     let refusal = format!("{namespace}/{name} does not exist, or does not allow replication to {}", cx.namespace());
+    let source = match there().get(&name) {
+        Err(error) if error.reason() == Some(Reason::Forbidden) && error.code().is_none() => {
+            cx.warning("NotReplicated", &format!("the plugin's manifest leaves out the namespace {namespace}"));
+            return Ok(None);
+        }
+        source => source?,
+    };
     let source = match source.as_ref().map(|source| consents(source, cx.namespace())).transpose() {
         Ok(Some(true)) => source,
         Ok(_) => {
@@ -46,7 +61,12 @@ pub fn fill(target: &Value, kind: &Kind, cx: &Context) -> Result<Option<Value>> 
             return Ok(None);
         }
     };
-    let patch = changes(target, &source.unwrap_or_default());
+    // kubernetes-replicator can be told to copy without consent, and what it copied is not this plugin's to take away.
+    let (has_source, was_filled) = (source.is_some(), annotations.text(FILLED).is_some());
+    let mut patch = if has_source || was_filled { changes(target, &source.unwrap_or_default()) } else { json!({}) };
+    if has_source != was_filled {
+        patch["metadata"]["annotations"][FILLED] = has_source.then_some("true").into();
+    }
     (patch != json!({})).then(|| cx.objects_of(kind.clone()).patch(cx.name(), &Patch::Merge(patch))).transpose()
 }
 

@@ -27,6 +27,8 @@ impl Targets {
         let (patterns, strips_labels) = (annotations.patterns(TO)?, annotations.is_set(STRIP_LABELS)?);
         let namespaces = || cx.objects_of::<Value>(Kind::new("v1", "Namespace")).cached();
         let mut found = match annotations.text(TO_MATCHING) {
+            // As a selector it would match every namespace, and it is more likely a template's missing value.
+            Some("") => return Err(malformed(TO_MATCHING, "", "a label selector")),
             Some(selector) => namespaces().matching(selector).list().map_err(|error| match error.reason() {
                 Some(Reason::Invalid) => malformed(TO_MATCHING, selector, "a label selector"),
                 _ => error,
@@ -138,7 +140,7 @@ impl Replica<'_> {
         Ok(stored.is_some_and(|stored| stored["immutable"] == true || stored["type"] != self.source["type"]))
     }
 
-    /// Its copies don't name their source, so where several sources could have made one, it must match this one.
+    /// Its copies don't name their source, so one must have this source's data, or else have no other possible source.
     fn was_left_by_the_original(&self) -> Result<bool> {
         let Some(stored) = self.there().get(self.cx.name())? else { return Ok(false) };
         let annotations = Annotations::of(&stored["metadata"]);
@@ -150,6 +152,10 @@ impl Replica<'_> {
         }
         if CONTENT.iter().all(|field| stored[field] == self.source[field]) {
             return Ok(true);
+        }
+        let created = |object: &Value| text(&object["metadata"]["creationTimestamp"]).to_owned();
+        if created(self.source) > created(&stored) {
+            return Ok(false);
         }
         let namesakes = self
             .cx

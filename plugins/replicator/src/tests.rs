@@ -48,6 +48,7 @@ fn a_malformed_annotation_is_named_and_changes_nothing() {
     for mistake in [
         ("replicate-to", "*"),
         ("replicate-to-matching", "a in"),
+        ("replicate-to-matching", ""),
         ("replicate-from", "s"),
         ("replicate-from", "home/s"),
     ] {
@@ -102,4 +103,13 @@ fn a_pull_needs_consent_keeps_the_targets_own_keys_and_ends_with_that_consent() 
     cluster.run("secrets", "prod/s");
     assert_eq!(stored(&cluster, "prod")["data"], json!({"own": "Yg=="}));
     assert!(cluster.run("secrets", "prod/s").is_settled());
+}
+
+#[test]
+fn what_the_original_pulled_without_consent_stays() {
+    let cluster = cluster();
+    cluster.put(&secret("home", &[], &json!({"k": "Yg=="})));
+    cluster.put(&secret("prod", &[("replicate-from", "home/s"), ("replicated-keys", "k")], &json!({"k": "YQ=="})));
+    let run = cluster.run("secrets", "prod/s");
+    assert!(run.is_settled() && run.events.len() == 1, "{run:?}");
 }

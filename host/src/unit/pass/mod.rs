@@ -56,6 +56,7 @@ struct Notes {
     /// The bytes of all HTTP responses.
     received: usize,
     calls: u32,
+    owes_events: bool,
     /// The newest conflict that the module was told of, and whether it has made no call since.
     conflict: Option<(String, bool)>,
     /// Secrets that the pass has seen and `redactor` has not yet learned. Most passes never report anything.

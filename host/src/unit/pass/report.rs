@@ -47,6 +47,11 @@ impl Pass {
         }
     }
 
+    /// Whether an Event was dropped because the unit had sent too many.
+    pub fn owes_events(&self) -> bool {
+        self.notes.lock().owes_events
+    }
+
     /// What the pass wrote, in words.
     pub fn written(&self) -> String {
         let written = self.notes.lock().written.join(" + ");
@@ -109,7 +114,9 @@ impl Pass {
             let (action, instance) = (self.job.key.controller.as_str(), &core.services.elections.identity);
             core.reporter.admit_event(&event).then(|| event.request(core.id.plugin.as_str(), action, instance))
         };
-        let Some(request) = core.reporter.has_room_for_event().then(request).flatten() else {
+        let has_room = core.reporter.has_room_for_event();
+        self.notes.lock().owes_events |= !has_room;
+        let Some(request) = has_room.then(request).flatten() else {
             core.stats.events_dropped.inc();
             return;
         };

@@ -56,7 +56,8 @@ async fn floods_of_logs_events_and_writes_are_held_to_a_rate() {
     world.script("logs", json!([log_flood[0], log_flood[1], {"do": "stall", "text": "still heard"}])).await;
     world.script("events", json!([{"do": "event", "count": 20_000, "text": "flood $n"}])).await;
     world.script("writes", json!([{"do": "repeat", "count": 250, "step": put("apply", "flood", "$n")}])).await;
-    becomes!(host.reconciles().await, 3);
+    becomes!(world.value("flood").await, "249");
+    eventually!(host.metric("reconcile_total", "stalled").await > 0 && host.reconciles().await >= 3);
     // However slow the machine is, these can only take longer.
     assert!(began.elapsed().as_millis() >= 199 * 20, "200 writes were not paced");
     eventually!(world.list(EVENT).await.len() >= 100);
@@ -66,7 +67,7 @@ async fn floods_of_logs_events_and_writes_are_held_to_a_rate() {
     assert!(lines.len() <= 500 + 50 * seconds && lines[0].len() == 4096, "{} lines", lines.len());
     assert!(events <= 100 + 2 * seconds, "{events} Events");
     assert!(host.metric("dropped_total", "log").await > 0 && host.metric("dropped_total", "event").await > 0);
-    assert_eq!(host.said("reconcile failed"), ["reconcile failed: still heard"]);
+    assert_eq!(host.said("reconcile failed")[0], "reconcile failed: still heard");
 }
 
 #[tokio::test]
@@ -205,4 +206,15 @@ async fn a_secret_is_hidden_whether_it_is_the_primary_or_was_listed_or_written()
     eventually!(["lists", "writes", "primary"].iter().all(|name| !host.runs(name).is_empty()));
     assert!(host.said("told [secret]").len() >= 3);
     assert_eq!(host.said("value-of-"), [""; 0]);
+}
+
+#[tokio::test]
+async fn events_that_many_keys_have_at_once_all_arrive_in_the_end() {
+    let world = World::new().await;
+    world.puppet(json!({"apply": [{"do": "event", "count": 14, "text": "news $n"}]}));
+    for n in 0..10 {
+        world.create(SCRIPT, &format!("s{n}"), json!({})).await;
+    }
+    let _host = world.host().await;
+    settles!(world.notes().await.len(), 140);
 }

@@ -57,6 +57,7 @@ pub enum Requests {
 pub struct Seen {
     pub method: http::Method,
     pub url: String,
+    pub wants_only_metadata: bool,
     pub at: Instant,
 }
 
@@ -210,7 +211,12 @@ impl Shared {
     }
 
     async fn handle(self: Arc<Self>, request: http::Request<Incoming>) -> std::io::Result<Reply> {
-        let seen = Seen { method: request.method().clone(), url: request.uri().to_string(), at: Instant::now() };
+        let seen = Seen {
+            method: request.method().clone(),
+            url: request.uri().to_string(),
+            wants_only_metadata: request.headers()["accept"].to_str().unwrap().contains("PartialObjectMetadata"),
+            at: Instant::now(),
+        };
         self.seen.lock().push(seen.clone());
         let (mut head, body) = request.into_parts();
         let body = body.collect().await.map_err(std::io::Error::other)?.to_bytes();

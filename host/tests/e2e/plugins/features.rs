@@ -19,7 +19,7 @@ fn parse(feature: &str) -> (Vec<Step>, Vec<Vec<Step>>) {
         let words = ["Given ", "When ", "Then ", "And "].iter().find_map(|keyword| bare.strip_prefix(keyword));
         match words.or(bare.starts_with("Examples:").then_some(bare)) {
             _ if bare == "\"\"\"" => is_quoted = !is_quoted,
-            _ if is_quoted => steps.last_mut().unwrap().document += &format!("{line}\n"),
+            _ if is_quoted => steps.last_mut().unwrap().document.extend([line, "\n"]),
             _ if bare.starts_with("Scenario") => blocks.push(Vec::new()),
             _ if bare.starts_with('|') => steps
                 .last_mut()

@@ -62,6 +62,7 @@ async fn tls_redirects_rewrites_and_two_classes_carry_real_requests() {
     }
     // Of several Ingresses on one host, only the annotated one's rules change.
     for (target, expected) in [("a.test/api/x", ["/v2", "inner.example"]), ("a.test/plain/x", ["/plain/x", "a.test"])] {
+        becomes!(edge.get(target).await.status, 200);
         let echo = edge.get(target).await.echo;
         assert_eq!([&echo["path"], &echo["headers"]["host"]], expected);
     }
@@ -94,7 +95,8 @@ async fn a_canary_gets_its_share_and_a_restricted_path_never_falls_through() {
         to_new[0] += usize::from(with_header("other").await == "new");
         to_new[1] += usize::from(with_header("never").await != "old");
     }
-    assert!(matches!(to_new, [19..=21, 0]), "{to_new:?}");
+    // A reload of Traefik starts its round afresh, so the count may be a little off 20.
+    assert!(matches!(to_new, [15..=25, 0]), "{to_new:?}");
     api.delete(INGRESS, "next").await;
     becomes!(with_header("always").await, "old");
 
@@ -106,9 +108,7 @@ async fn a_canary_gets_its_share_and_a_restricted_path_never_falls_through() {
     }
     assert_eq!(edge.get("a.test/shop").await.summary(), "old");
     becomes!(api.address("admin").await, Value::Null);
-    eventually!(
-        api.notes().await.iter().any(|note| note.starts_with("nginx.ingress.kubernetes.io/auth-url restricts access"))
-    );
+    eventually!(api.notes().await.iter().any(|note| note.ends_with("by nginx.ingress.kubernetes.io/auth-url")));
 }
 
 #[tokio::test]

@@ -57,6 +57,13 @@ async fn all_three_run_in_one_host_which_reads_few_secrets_and_restarts_without_
     let canary = [("canary", "true"), ("canary-weight", "10"), ("canary-by-header", "x-new")];
     world.create(INGRESS, "b", annotated(ingress_to_gateway::PREFIX, &canary, secured)).await;
 
+    let locked = annotated(
+        ingress_to_gateway::PREFIX,
+        &[("auth-type", "basic")],
+        ingress("c", Some("nginx"), &json!({"number": 80})),
+    );
+    world.create(INGRESS, "c", locked).await;
+
     let (mut host, proxy) = world.proxied_host().await;
     eventually!(world.within("gateways").has(GATEWAY, "nginx").await);
     world
@@ -68,17 +75,21 @@ async fn all_three_run_in_one_host_which_reads_few_secrets_and_restarts_without_
     world.patch(SECRET, "shared", json!({"stringData": {"v": "another"}})).await;
     eventually!(reloader::rollout(&other, DEPLOYMENT, "web").await.is_string());
     settles!(host.metric("queue_depth", "").await + host.metric("reconciles_running", "").await, 0);
-    assert_eq!((proxy.seen(Requests::All("unrelated")).len(), host.complaints()), (0, vec![]));
-    for name in ["replicator", "reloader"] {
-        let said = oarlock(&world.plugins(), None, &["inspect", &format!("{name}.wasm")]).1;
-        assert!(said.lines().any(|line| line.starts_with("  Secret (v1)") && line.contains("metadata only")), "{said}");
-    }
+    let reads = [proxy.seen(Requests::Reads("/secrets")), proxy.seen(Requests::Watches("/secrets"))].concat();
+    let is_needed =
+        |url: &str| ["shared", "oarlock-reloader-key"].iter().any(|name| url.ends_with(&format!("name%3D{name}")));
+    assert!(reads.len() > 2 && reads.iter().all(|seen| seen.wants_only_metadata || is_needed(&seen.url)), "{reads:?}");
+    assert_eq!(host.complaints(), [Value::Null; 0]);
 
     host.stop().await;
     let writes = world.writes();
     let host = world.host().await;
     eventually!(host.reconciles().await >= 6);
-    settles!(world.writes()[writes.len()..].to_vec(), [""; 0]);
+    // A standing warning is given again, since a host does not know of earlier ones.
+    settles!(
+        world.writes()[writes.len()..].iter().map(|write| write[..14].to_owned()).collect::<Vec<_>>(),
+        ["create events/"]
+    );
 }
 
 #[test]

@@ -49,7 +49,7 @@ async fn one_change_makes_one_rollout_and_nothing_else_makes_any() {
 
     world.set("c", "changed").await;
     settles!(rollouts(&world).await, [1; 3]);
-    let (first, mut log) = (marks(&world).await, host.process.log());
+    let (first, log) = (marks(&world).await, host.process.log());
     host.stop().await;
     world.patch(SECRET, "s", json!({"stringData": {"v": "hunter2-second"}})).await;
     let host = world.launch().after("export RUST_LOG=debug").leading().await;
@@ -71,7 +71,7 @@ async fn one_change_makes_one_rollout_and_nothing_else_makes_any() {
     };
     eventually!(digest_in(&twin).await.is_some());
     assert_ne!(digest_in(&twin).await, digest_in(&world).await);
-    log += &format!("{}{}", host.process.log(), json!([world.list(EVENT).await, world.list(DEPLOYMENT).await]));
+    let log = format!("{log}{}{}", host.process.log(), json!([world.list(EVENT).await, world.list(DEPLOYMENT).await]));
     assert!(!log.contains("hunter2") && !log.contains("aHVudGVyMi"));
 
     for kind in WORKLOADS {

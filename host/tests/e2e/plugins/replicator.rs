@@ -97,14 +97,9 @@ async fn a_pull_needs_consent_and_the_originals_copies_are_adopted() {
     let labelled = |data: Value| json!({"metadata": {"labels": {"app": "a"}}, "data": data});
     let left =
         [("replicated-from-version", "7"), ("replicated-keys", "gone,v"), ("replicated-at", "2026-01-01T00:00:00Z")];
+    world.create(CONFIG_MAP, "c", labelled(json!({"v": "new"}))).await;
     let old = prod.create(CONFIG_MAP, "c", annotated(PREFIX, &left, labelled(json!({"v": "old", "gone": "x"})))).await;
-    world
-        .create(
-            CONFIG_MAP,
-            "c",
-            annotated(PREFIX, &[("replicate-to", "prod"), ("strip-labels", "true")], labelled(json!({"v": "new"}))),
-        )
-        .await;
+    annotate(&world, CONFIG_MAP, "c", &[("replicate-to", "prod"), ("strip-labels", "true")]).await;
     becomes!(prod.get(CONFIG_MAP, "c").await["data"].clone(), json!({"v": "new"}));
     let adopted = prod.get(CONFIG_MAP, "c").await["metadata"].take();
     assert_eq!((&adopted["uid"], &adopted["labels"]["app"]), (&old["metadata"]["uid"], &Value::Null));
