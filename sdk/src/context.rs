@@ -101,7 +101,10 @@ impl<C> Context<C> {
 
     /// States all of the primary's status that this controller wants. Needs [`Controller::with_status`](crate::Controller::with_status).
     pub fn apply_status(&self, status: &impl Serialize) -> Result<()> {
-        self.apply_to_primary(&json!({"status": serde_json::to_value(status)?}), r#"{"subresource":"status"}"#)
+        let status = serde_json::to_value(status)?;
+        // An empty status states no field. Named in the body, it would be one that the host can't tell is there.
+        let body = if status == json!({}) { status } else { json!({"status": status}) };
+        self.apply_to_primary(&body, r#"{"subresource":"status"}"#)
     }
 
     /// States all the other fields that this controller wants on the primary, such as an annotation. Those of an

@@ -53,6 +53,7 @@ pub async fn run() {
         world.create(SECRET, &format!("idle{number}"), json!({"stringData": {"v": "x".repeat(500_000)}})).await;
     }
     let second = converged().await;
+    assert_eq!(world.writes().len(), writes, "a restart wrote");
     println!("\n{TEAMS} namespaces, each with 4 Ingresses, 4 Deployments and a copied Secret.\n");
     println!("| start | resident memory | writes |\n| --- | --- | --- |\n| the first | {first} MiB | {writes} |");
     println!("| again, with 100 MB of other Secrets | {second} MiB | {} |", world.writes().len() - writes);

@@ -52,8 +52,17 @@ fn key(name: &str) -> String {
 fn directives(ingress: &Ingress) -> impl Iterator<Item = (&str, &str, &str)> {
     ingress.annotations().all().filter_map(|(key, value)| {
         let (domain, name) = key.split_once('/')?;
-        CONTROLLERS.split(' ').any(|end| domain.ends_with(end)).then_some((key, name, value))
+        (CONTROLLERS.split(' ').any(|end| domain.ends_with(end)) && !asks_nothing(name, value))
+            .then_some((key, name, value))
     })
+}
+
+/// cert-manager's Ingresses for challenges allow every address by name.
+fn asks_nothing(name: &str, value: &str) -> bool {
+    let is_allowing = ["whitelist-source-range", "allowlist-source-range"].contains(&name);
+    let ranges = || value.split(',').map(str::trim);
+    let allows_all = is_allowing && ranges().any(|range| range == "0.0.0.0/0") && ranges().any(|range| range == "::/0");
+    allows_all || value.is_empty() || (value == "false" && (name.starts_with("enable-") || name == "ssl-passthrough"))
 }
 
 /// The annotations that restrict access. None of them can be carried over.

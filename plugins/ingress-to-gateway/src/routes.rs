@@ -1,5 +1,7 @@
 //! The routes of one host of an Ingress.
 
+use std::collections::BTreeSet;
+
 use oarlock_sdk::prelude::*;
 use serde_json::{Value, json};
 
@@ -13,6 +15,7 @@ use crate::{Config, LOST};
 
 const MOST_RULES: usize = 16;
 const MOST_PARENTS: usize = 32;
+const CHALLENGES: &str = "/.well-known/acme-challenge/";
 
 #[derive(Default)]
 pub struct Routes {
@@ -62,38 +65,59 @@ pub fn add(
     }
 
     let host = site.host;
-    let parents = |numbers: Vec<usize>, listener| {
+    let on_each = |numbers: Vec<usize>, listener| {
         numbers.into_iter().map(|number| gateways.parent(number, listener)).collect::<Vec<_>>()
     };
     let split = |purpose: &str, parents: &[Value], rules: &[Value]| split(cx.name(), host, purpose, parents, rules);
-    // On every Gateway, because a wildcard's routes are too. Expressions have a route of their own, so that a Gateway
-    // which refuses them still closes the rest.
-    routes.closed.extend(split("closed", &parents(gateways.all(), None), &closed));
-    routes.closed.extend(split("closed expressions", &parents(gateways.all(), None), &wider));
+    let (plain, secure) =
+        (on_each(gateways.serving(host), Some(HTTP_LISTENER)), secure_parents(ingress, host, gateways));
+    let both = [plain.clone(), secure.clone()].concat();
+    // A host is closed on every Gateway, because a wildcard's routes are on all. Expressions have a route of their own,
+    // so that a Gateway which refuses them still closes the rest.
+    let everywhere =
+        if host.is_empty() || host.starts_with('*') { both.clone() } else { on_each(gateways.all(), None) };
+    routes.closed.extend(split("closed", &everywhere, &closed));
+    routes.closed.extend(split("closed expressions", &everywhere, &wider));
+
     let covers = |own: &str| {
         own == host || own.strip_prefix('*').is_some_and(|end| host.find('.').is_some_and(|dot| host[dot..] == *end))
     };
-    let own = ingress.certificates().into_iter().find(|(own, secret)| covers(own) && names::is_object(secret));
-    let Some((certified, _)) = own.filter(|_| settings.is_some_and(|settings| settings.ssl_redirect)) else {
-        if settings.is_some_and(|settings| settings.forces_ssl) && !host.is_empty() {
-            cx.warning(
-                LOST,
-                &format!("nginx.ingress.kubernetes.io/force-ssl-redirect: spec.tls has no certificate for {host}"),
-            );
-        }
-        routes.open.extend(split("open", &parents(gateways.serving(host), None), &open));
+    let is_certified = ingress.certificates().iter().any(|(own, secret)| covers(own) && names::is_object(secret));
+    if !is_certified && settings.is_some_and(|settings| settings.forces_ssl) && !host.is_empty() {
+        cx.warning(
+            LOST,
+            &format!("nginx.ingress.kubernetes.io/force-ssl-redirect: spec.tls has no certificate for {host}"),
+        );
+    }
+    if !is_certified || !settings.is_some_and(|settings| settings.ssl_redirect) {
+        routes.open.extend(split("open", &both, &open));
         return Ok(());
-    };
-    let (home, listening) = gateways.home(host);
-    let listener = names::listener(listening.as_deref().unwrap_or(certified));
-    routes.open.extend(split("open", &[gateways.parent(home, Some(&listener))], &open));
+    }
     let upgrade = match cx.config().gateway.https_port {
         443 => json!({"scheme": "https", "statusCode": 301}),
         port => json!({"scheme": "https", "statusCode": 301, "port": port}),
     };
-    let upgrades: Vec<Value> = served.iter().map(|matcher| matcher.redirecting(&upgrade)).collect();
-    routes.open.extend(split("upgrade", &parents(gateways.serving(host), Some(HTTP_LISTENER)), &upgrades));
+    // A certificate's first challenge comes before there is HTTPS to redirect it to.
+    let is_challenge =
+        |rule: &Value| rule["matches"][0]["path"]["value"].as_str().is_some_and(|path| path.contains(CHALLENGES));
+    let upgrades = served.iter().map(|matcher| matcher.redirecting(&upgrade)).filter(|rule| !is_challenge(rule));
+    let over_http: Vec<Value> = upgrades.chain(open.iter().filter(|rule| is_challenge(rule)).cloned()).collect();
+    routes.open.extend(split("open", &secure, &open));
+    routes.open.extend(split("upgrade", &plain, &over_http));
     Ok(())
+}
+
+/// The HTTPS listeners for a host. A wildcard's or any host's routes stay off those of other Ingresses' hosts, where some
+/// Gateways would rank them with that host's own.
+fn secure_parents(ingress: &Ingress, host: &str, gateways: &Gateways) -> Vec<Value> {
+    let is_within = |own: &str| host.is_empty() || host.strip_prefix('*').is_some_and(|end| own.ends_with(end));
+    let is_ruled = |own: &str| ingress.entries().iter().any(|entry| entry.host == own);
+    let within = ingress.certificates().into_iter().map(|(own, _)| own).filter(|own| is_within(own) && !is_ruled(own));
+    let homes: BTreeSet<_> = within.chain([host]).map(|host| gateways.home(host)).collect();
+    homes
+        .into_iter()
+        .filter_map(|(number, listening)| Some(gateways.parent(number, Some(&names::listener(&listening?)))))
+        .collect()
 }
 
 /// As many routes as these lists need.

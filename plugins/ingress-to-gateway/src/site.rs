@@ -41,6 +41,16 @@ pub fn sites<'a>(ingress: &'a Ingress, is_restricted: bool, cx: &Context<Config>
             if entry.is_default && (is_too_wide || siblings.iter().any(is_ruled)) {
                 continue;
             }
+            let has_it = |other: &&Ingress| {
+                other.seniority() < ingress.seniority() && is_ruled(other) && nginx::restrictions(other).is_empty()
+            };
+            if let Some(older) = siblings.iter().find(has_it).filter(|_| !is_restricted && !nginx::is_canary(ingress)) {
+                cx.warning(
+                    LOST,
+                    &format!("the older Ingress {} has {host}{:.200}, and keeps it", older.name(), entry.path),
+                );
+                continue;
+            }
             let Some(matcher) = Matcher::of(ingress, &entry) else {
                 cx.warning(
                     LOST,

@@ -193,3 +193,26 @@ fn a_path_closes_even_if_a_write_fails_or_the_canary_flag_is_mistyped() {
     publish(&cluster, &ingress("a", &[("auth-type", "basic"), ("canary", "no")], &paths));
     assert_eq!(rules(&cluster, "a"), [json!({"matches": [{"path": {"type": "PathPrefix", "value": "/admin"}}]})]);
 }
+
+#[test]
+fn a_challenge_is_served_over_http_and_the_older_ingress_keeps_a_path() {
+    assert!(
+        matches!(rules_with(&[("whitelist-source-range", "0.0.0.0/0,::/0")]), (rules, events) if rules[0]["backendRefs"].is_array() && events.is_empty())
+    );
+    let cluster = cluster();
+    let mut secured =
+        ingress("a", &[], &[path("/", "Prefix", "web"), path("/.well-known/acme-challenge/x", "Exact", "solver")]);
+    secured["spec"]["tls"] = json!([{"secretName": "a"}]);
+    publish(&cluster, &secured);
+    let plain = cluster
+        .list_json(&route_kind())
+        .into_iter()
+        .find(|route| route["spec"]["parentRefs"][0]["sectionName"] == "http")
+        .unwrap();
+    let backends: Vec<_> =
+        plain["spec"]["rules"].as_array().unwrap().iter().map(|rule| rule["backendRefs"][0]["name"].as_str()).collect();
+    assert_eq!(backends, [None, Some("solver")]);
+
+    let run = publish(&cluster, &ingress("b", &[], &[path("/", "Prefix", "other")]));
+    assert!(run.events[0].contains("the older Ingress a") && rules(&cluster, "b").is_empty(), "{run:?}");
+}

@@ -67,7 +67,12 @@ impl Targets {
                     outcome = Outcome::Again(RETRY_AFTER);
                 }
             }
-            cx.warning("NotReplicated", &format!("not copied to {namespace}: {error}"));
+            let why = if error.reason() == Some(Reason::NotOwned) {
+                "an object of this name is there, and is no copy of this one".into()
+            } else {
+                error.to_string()
+            };
+            cx.warning("NotReplicated", &format!("not copied to {namespace}: {why}"));
         }
         Ok(outcome)
     }

@@ -69,6 +69,23 @@ async fn tls_redirects_rewrites_and_two_classes_carry_real_requests() {
     edge.serve(&api, "late").await;
     becomes!(edge.get("late.test/").await.summary(), "late");
 
+    // A default backend takes what is left, and never a host's own HTTPS.
+    api.create(
+        INGRESS,
+        "rest",
+        json!({"spec": {"defaultBackend": {"service": {"name": "late", "port": {"number": 8080}}}}}),
+    )
+    .await;
+    becomes!(edge.get("nobody.test/").await.summary(), "late");
+    let routes = api.list(HTTP_ROUTE).await;
+    let rest = routes.iter().find(|route| route["spec"]["hostnames"].is_null()).unwrap();
+    assert_eq!(
+        items(&rest["spec"]["parentRefs"]).iter().map(|parent| &parent["sectionName"]).collect::<Vec<_>>(),
+        ["http"]
+    );
+    assert_eq!(edge.get_securely("safe.test/x", &identity.cert).await.summary(), "web");
+    api.delete(INGRESS, "rest").await;
+
     api.patch(INGRESS, "late", json!({"spec": {"ingressClassName": "inner"}})).await;
     becomes!(
         [edge.send(INNER_HTTP, "GET", "late.test/", "").await.summary(), edge.get("late.test/").await.summary()],

@@ -84,7 +84,7 @@ async fn all_three_run_in_one_host_which_reads_few_secrets_and_restarts_without_
     host.stop().await;
     let writes = world.writes();
     let host = world.host().await;
-    eventually!(host.reconciles().await >= 6);
+    eventually!(host.reconciles().await >= 7);
     // A standing warning is given again, since a host does not know of earlier ones.
     settles!(
         world.writes()[writes.len()..].iter().map(|write| write[..14].to_owned()).collect::<Vec<_>>(),
