@@ -5,7 +5,9 @@ use std::path::PathBuf;
 use base64::Engine as _;
 use base64::prelude::BASE64_STANDARD;
 use docker_credential::{CredentialRetrievalError as Failure, DockerCredential};
+use oarlock_core::kind::Resource;
 use oarlock_core::names::{Namespace, ObjectName};
+use oarlock_core::object::Id;
 use oci_client::secrets::RegistryAuth;
 use serde_json::{Value, json};
 
@@ -64,7 +66,8 @@ async fn from_secret(
     name: &ObjectName,
     server: &str,
 ) -> Result<DockerCredential, String> {
-    let secret = cluster.find(format!("/api/v1/namespaces/{namespace}/secrets/{name}")).await;
+    let path = Resource::regular("v1", "Secret", true).object_path(&Id::new(namespace.as_str(), name.as_str()), "");
+    let secret = cluster.find(path).await;
     let secret = secret.map_err(|error| error.message)?.ok_or("it does not exist")?;
     let text = secret["data"][".dockerconfigjson"].as_str();
     let config: Value = text
