@@ -1,7 +1,7 @@
 //! Reads manifests and modules from files.
 
 use std::fs::File;
-use std::io::{self, Read as _};
+use std::io::{self, Read};
 use std::path::{Path, PathBuf};
 
 use oarlock_core::manifest::Manifest;
@@ -29,8 +29,13 @@ fn read(path: &Path, most: Size) -> io::Result<Vec<u8>> {
     if metadata.len() > most.0 {
         return Err(io::Error::other(format!("it has {} bytes, and the limit is {most}", metadata.len())));
     }
-    let mut bytes = Vec::with_capacity(Size(metadata.len()).as_usize());
-    File::open(path)?.take(most.0).read_to_end(&mut bytes)?;
+    read_within(File::open(path)?, most, Vec::with_capacity(Size(metadata.len()).as_usize()))
+}
+
+fn read_within(source: impl Read, most: Size, mut bytes: Vec<u8>) -> io::Result<Vec<u8>> {
+    if source.take(most.0 + 1).read_to_end(&mut bytes)? > most.as_usize() {
+        return Err(io::Error::other(format!("it is larger than the limit of {most}")));
+    }
     Ok(bytes)
 }
 
@@ -44,12 +49,7 @@ pub fn read_manifest_text(path: &Path) -> Result<String, String> {
 
 /// A file of any objects, which may hold modules too; or standard input for `-`.
 pub fn read_objects_text(path: &Path) -> Result<String, String> {
-    let mut piped = Vec::new();
-    as_text(if path == "-" {
-        io::stdin().take(MOST_MODULE.0).read_to_end(&mut piped).map(|_| piped)
-    } else {
-        read(path, MOST_MODULE)
-    })
+    as_text(if path == "-" { read_within(io::stdin(), MOST_MODULE, Vec::new()) } else { read(path, MOST_MODULE) })
 }
 
 fn as_text(read: io::Result<Vec<u8>>) -> Result<String, String> {
@@ -101,4 +101,16 @@ fn explain(error: &serde_saphyr::Error, text: &str) -> String {
         place.column(),
         shorten(line.unwrap_or_default().trim(), 100).replace('\u{a0}', "<no-break space>")
     )
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_stream_past_the_limit_is_refused_and_not_cut_short() {
+        assert_eq!(read_within(&b"abc"[..], Size(3), Vec::new()).unwrap(), b"abc");
+        let error = read_within(&b"abcd"[..], Size(3), Vec::new()).unwrap_err();
+        assert!(error.to_string().contains("larger than the limit"), "{error}");
+    }
 }
