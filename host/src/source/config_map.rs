@@ -15,7 +15,7 @@ use crate::cluster::{Cluster, Query};
 
 const GZIP: &[u8] = &[0x1f, 0x8b];
 
-fn resource() -> Resource {
+pub fn resource() -> Resource {
     Resource::regular("v1", "ConfigMap", true)
 }
 

@@ -14,6 +14,7 @@ use super::shipment::Shipment;
 use crate::cli::rbac::{Account, RBAC};
 use crate::cli::{note, show};
 use crate::cluster::{Cluster, Query};
+use crate::source::config_map;
 
 const FOR_REAL: &str = "fieldManager=oarlock-add";
 const DRY_RUN: &str = "fieldManager=oarlock-add&dryRun=All";
@@ -46,7 +47,8 @@ impl Delivery<'_> {
     async fn earlier_belongings(&self) -> Vec<(Resource, Arc<Object>)> {
         let roles = ["RoleBinding", "Role", "ClusterRoleBinding", "ClusterRole"]
             .map(|kind| Query::all(&Resource::regular(&format!("{RBAC}/v1"), kind, !kind.starts_with("Cluster")), ""));
-        let modules = Query { extent: Extent::Metadata, ..Query::all(&config_maps(), self.account.namespace.as_str()) };
+        let modules =
+            Query { extent: Extent::Metadata, ..Query::all(&config_map::resource(), self.account.namespace.as_str()) };
         let mut found = Vec::new();
         for mut query in roles.into_iter().chain([modules]) {
             // A plugin's name is always a label value.
@@ -122,8 +124,8 @@ impl Delivery<'_> {
         let fallbacks =
             self.before.into_iter().flat_map(|before| [&before["spec"], &before["status"]["lastGood"]["spec"]]);
         let fallbacks = fallbacks.filter_map(|spec| spec["module"]["configMap"]["name"].as_str());
-        let fallbacks =
-            fallbacks.map(|name| config_maps().object_path(&Id::new(self.account.namespace.as_str(), name), ""));
+        let fallbacks = fallbacks
+            .map(|name| config_map::resource().object_path(&Id::new(self.account.namespace.as_str(), name), ""));
         let wanted: Vec<String> = self.shipment.belongings.iter().map(path_of).chain(fallbacks).collect();
         for (resource, object) in earlier {
             let (path, what) = (resource.object_path(&object.id, ""), format!("{} {}", resource.kind.kind, object.id));
@@ -142,10 +144,6 @@ impl Delivery<'_> {
         }
         Ok(())
     }
-}
-
-fn config_maps() -> Resource {
-    Resource::regular("v1", "ConfigMap", true)
 }
 
 fn id_in(names: &Value) -> Id {
