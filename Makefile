@@ -41,9 +41,11 @@ chaos: plugins test-modules
 	for seed in $(SEEDS); do OARLOCK_CHAOS_SEED=$$seed OARLOCK_CHAOS_SECONDS=$(SECONDS) \
 		$(CARGO) test --locked --release --test e2e -- --nocapture chaos:: || exit 1; done
 
-## Failover times, what a misbehaving plugin costs its neighbour, and the memory of a host with plugins/.
+## The host beside native operators, in RUNS rounds; then failover, a misbehaving neighbour, and the memory of plugins/.
+BENCH := peers scale fleet failover neighbours plugins
 bench: plugins test-modules
-	$(CARGO) bench --locked --bench measure -- failover neighbours plugins
+	$(CARGO) build --locked --release -p kube-peers
+	$(CARGO) bench --locked --bench measure -- $(BENCH)
 
 ## 500 swaps in 20 minutes. Fails if memory, threads or file descriptors grow.
 soak: plugins test-modules
@@ -51,7 +53,7 @@ soak: plugins test-modules
 
 lint: wasm-target $(PYTHON)/ready
 	$(CARGO) fmt --all --check
-	$(CARGO) clippy --locked --all-targets -- -D warnings
+	$(CARGO) clippy --locked --all-targets $(addprefix -p ,oarlock oarlock-core oarlock-sdk kube-peers) -- -D warnings
 	$(CARGO) clippy --locked --target $(WASM) --all-features $(addprefix -p ,$(PLUGINS) puppet oarlock-sdk) -- -D warnings
 	$(CARGO) clippy --locked --all-targets $(addprefix -p ,oarlock-template annotations $(DEPLOYED)) -- -D warnings
 	RUSTDOCFLAGS='-D warnings' $(CARGO) doc --locked --no-deps -p oarlock-sdk

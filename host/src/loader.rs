@@ -131,7 +131,7 @@ async fn describe(
 ) -> Result<Descriptor, String> {
     let (has_config, request) = (request.config.is_some(), serde_json::json!(request).to_string());
     let (module, memory) = (module.clone(), engine.reserve(payer, memory).await);
-    let problem = match engine.cpu_share().run(async move { module.describe(request, &memory).await }).await {
+    let problem = match engine.cpu_share().run(true, async move { module.describe(request, &memory).await }).await {
         Ok(Ok(json)) => match Descriptor::parse(&json) {
             Ok(descriptor) => return Ok(descriptor),
             Err(problem) => format!("the module describes itself wrongly, or needs a newer host: {problem}"),

@@ -11,9 +11,12 @@ use hyper_rustls::HttpsConnector;
 use hyper_util::client::legacy::connect::HttpConnector;
 use hyper_util::rt::{TokioExecutor, TokioTimer};
 use oarlock_core::Moment;
-use oarlock_core::kind::encode;
+use oarlock_core::exchange::{Headers, HttpError, Response};
+use oarlock_core::kind::Resource;
 use oarlock_core::names::Namespace;
 use oarlock_core::network::{CaSource, Destination};
+use oarlock_core::object::Id;
+use oarlock_core::payload::Blob;
 use parking_lot::Mutex;
 use rustls::pki_types::CertificateDer;
 use rustls::pki_types::pem::PemObject as _;
@@ -27,17 +30,6 @@ use crate::cluster::Cluster;
 const CLIENT_LIFETIME: Duration = Duration::from_mins(1);
 
 type Client = hyper_util::client::legacy::Client<HttpsConnector<HttpConnector>, Full<Bytes>>;
-
-/// No text here holds any part of a request but its origin.
-#[derive(Debug, thiserror::Error)]
-pub enum HttpError {
-    #[error("{0}")]
-    Denied(String),
-    #[error("the body is too large")]
-    TooLarge,
-    #[error("{0}")]
-    Failed(String),
-}
 
 /// One unit's connections. It follows no redirect and uses no proxy.
 #[derive(Default)]
@@ -83,14 +75,19 @@ pub struct Sender(Client);
 
 impl Sender {
     /// Reads a response of at most `most` bytes.
-    pub async fn send(&self, request: http::Request<Bytes>, most: usize) -> Result<http::Response<Bytes>, HttpError> {
+    pub async fn send(&self, request: http::Request<Bytes>, most: usize) -> Result<Response, HttpError> {
         let (head, body) = self.0.request(request.map(Full::new)).await.map_err(|error| failed(&error))?.into_parts();
-        Ok(http::Response::from_parts(head, read_body(body, most).await?))
+        let body = Blob(read_body(body, most).await?);
+        Ok(Response { status: head.status.as_u16(), headers: plain_headers(&head.headers), body })
     }
 }
 
+pub fn plain_headers(headers: &http::HeaderMap) -> Headers {
+    headers.iter().map(|(name, value)| (name.to_string(), Blob(value.as_bytes().into()))).collect()
+}
+
 /// Copies as it goes, because many tiny frames would each hold on to a buffer.
-pub async fn read_body<B>(mut body: B, most: usize) -> Result<Bytes, HttpError>
+pub async fn read_body<B>(mut body: B, most: usize) -> Result<Vec<u8>, HttpError>
 where
     B: http_body_util::BodyExt<Data = Bytes, Error: std::error::Error> + Unpin,
 {
@@ -101,7 +98,7 @@ where
             return Err(HttpError::TooLarge);
         }
     }
-    Ok(bytes.into())
+    Ok(bytes)
 }
 
 fn failed(error: &dyn std::error::Error) -> HttpError {
@@ -117,15 +114,13 @@ async fn authorities(
     let namespace = place.namespace.as_ref().unwrap_or(host_namespace);
     let unusable =
         |why: String| format!("can't use caFrom, the key {} of {plural} {namespace}/{}: {why}", place.key, place.name);
-    let reply = cluster.get(format!("/api/v1/namespaces/{namespace}/{plural}/{}", encode(&place.name))).await;
+    let is_secret = matches!(source, CaSource::Secret(_));
+    let resource = Resource::regular("v1", if is_secret { "Secret" } else { "ConfigMap" }, true);
+    let reply = cluster.get(resource.object_path(&Id::new(namespace.as_str(), &place.name), "")).await;
     let object: serde_json::Value =
         serde_json::from_str(&reply.map_err(|error| unusable(error.message))?).unwrap_or_default();
     let text = object["data"][&place.key].as_str().unwrap_or_default();
-    let pem = if matches!(source, CaSource::Secret(_)) {
-        BASE64_STANDARD.decode(text).unwrap_or_default()
-    } else {
-        text.into()
-    };
+    let pem = if is_secret { BASE64_STANDARD.decode(text).unwrap_or_default() } else { text.into() };
     let mut roots = RootCertStore::empty();
     roots.add_parsable_certificates(CertificateDer::pem_slice_iter(&pem).flatten());
     if roots.is_empty() { Err(unusable("it holds no PEM certificate".into())) } else { Ok(roots) }

@@ -64,7 +64,7 @@ pub mod prelude {
     pub use crate::{Context, Controller, Error, Module, NoConfig, Outcome, Result, Use, Verb};
 }
 
-/// What the macros expand to. Not for direct use.
+/// What the macros expand to, and the benchmark's way in. Not for direct use.
 #[doc(hidden)]
 pub mod __private {
     pub use serde;
@@ -72,4 +72,6 @@ pub mod __private {
     pub use crate::entry::{describe, reconcile};
     pub use crate::host::bindings;
     pub use crate::kind::serialize_kind;
+    #[cfg(not(target_arch = "wasm32"))]
+    pub use crate::testing::imports::hosted;
 }

@@ -15,14 +15,14 @@ use oarlock_sdk::prelude::*;
 
 #[derive(serde::Deserialize)]
 #[serde(deny_unknown_fields)]
-struct Config {
+pub struct Config {
     /// An IP address or a host name.
     address: String,
 }
 
 oarlock_sdk::export!(describe);
 
-fn describe(config: Option<&Config>) -> Result<Module<Config>> {
+pub fn describe(config: Option<&Config>) -> Result<Module<Config>> {
     if let Some(Config { address }) = config.filter(|config| status(&config.address).is_none()) {
         return Err(Error::stalled(format!("address: {address:?} is neither an IP address nor a host name")));
     }

@@ -1,28 +1,40 @@
-//! Measurements of the release host on a real control plane: `make bench` and `make soak`.
+//! Measurements of the release host on a real control plane: `make bench` and `make soak`. Linux only.
 
-#![allow(clippy::wildcard_imports)]
+#![allow(clippy::wildcard_imports, clippy::cast_precision_loss)]
 
+mod edits;
 mod failover;
 #[allow(dead_code, unused_imports, unused_macros)]
 #[path = "../../tests/e2e/harness/mod.rs"]
 mod harness;
 mod neighbours;
+mod operators;
 mod plugins;
 mod soak;
+mod usage;
 
 use std::time::Duration;
 
+/// The host's, for the sake of the native reconcile.
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+
 #[tokio::main]
 async fn main() {
+    let mut figures = operators::Figures::default();
     for name in std::env::args().skip(1).filter(|argument| argument != "--bench") {
         match name.as_str() {
+            "peers" => operators::peers(&mut figures).await,
+            "scale" => operators::scale(&mut figures).await,
+            "fleet" => operators::fleet(&mut figures).await,
             "failover" => failover::run().await,
             "neighbours" => neighbours::run().await,
             "plugins" => plugins::run().await,
             "soak" => soak::run().await,
-            _ => panic!("there is no measurement {name}; choose failover, neighbours, plugins or soak"),
+            _ => panic!("there is no measurement {name}; the Makefile lists them"),
         }
     }
+    operators::report(&figures);
 }
 
 fn median<T: Ord + Copy>(mut samples: Vec<T>) -> T {

@@ -1,12 +1,8 @@
 //! A healthy plugin's time from an edit to its write, while another misbehaves on every worker.
 
-use std::pin::pin;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
-use futures::TryStreamExt as _;
-use oarlock::cluster::{Event, Query};
-use oarlock_core::kind::Kind;
-
+use crate::edits::time_edits;
 use crate::harness::*;
 use crate::{median, millis};
 
@@ -67,10 +63,10 @@ pub async fn run() {
     for (name, step) in mischief() {
         swap(json!([])).await;
         becomes!(host.metric("queue_depth", "").await + host.metric("reconciles_running", "").await, 0);
-        let quiet = time_edits(&world).await;
+        let quiet = median_edit(&world).await;
         swap(json!([step, {"do": "again", "ms": 0}])).await;
         let before = host.metric("reconcile_total", "\"puppet\",class").await;
-        let meanwhile = time_edits(&world).await;
+        let meanwhile = median_edit(&world).await;
         let activity = host.metric("reconcile_total", "\"puppet\",class").await - before
             + host.metric("reconciles_running", "puppet").await;
         assert!(activity >= 16, "the neighbour that {name} was idle");
@@ -87,21 +83,6 @@ pub async fn run() {
     println!("\nNo Lease was lost.");
 }
 
-async fn time_edits(world: &World) -> Duration {
-    let resource = world.cluster.discover(&Kind::new("v1", "ConfigMap")).await.unwrap().unwrap();
-    let query = Query::all(&resource, &world.namespace);
-    let version = world.cluster.current_version(&query).await.unwrap();
-    let mut events = pin!(world.cluster.watch(&query, &version, Duration::from_hours(1)).await.unwrap());
-    let mut times = Vec::new();
-    for n in 0..EDITS {
-        let (name, host) = (format!("i{}", n % INGRESSES), format!("h{}", fastrand::u64(..)));
-        let began = Instant::now();
-        world.patch(INGRESS, &name, ingress(&host, None, &json!({"number": 80}))).await;
-        while !matches!(events.try_next().await.unwrap(), Some(Event::Fact(fact)) if fact.object.as_ref().is_some_and(|it| it.json().contains(&host)))
-        {
-        }
-        times.push(began.elapsed());
-        tokio::time::sleep(Duration::from_millis(10)).await;
-    }
-    median(times)
+async fn median_edit(world: &World) -> Duration {
+    median(time_edits(world, INGRESSES, async |made| made < EDITS).await)
 }

@@ -1,7 +1,7 @@
 //! The memory of one host that runs all three plugins, and what Secrets that they have no use for add to it. Linux only.
 
 use crate::harness::*;
-use crate::soak::usage;
+use crate::usage::Usage;
 
 const TEAMS: usize = 50;
 const IDLE_SECRETS: usize = 200;
@@ -44,7 +44,7 @@ pub async fn run() {
             );
         }
         settles!(host.metric("queue_depth", "").await + host.metric("reconciles_running", "").await, 0);
-        let resident = usage(&host)[0] / 1024;
+        let resident = Usage(host.process.id()).resident_kib() / 1024;
         host.stop().await;
         resident
     };

@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use crate::harness::*;
 use crate::median;
+use crate::usage::Usage;
 
 const SWAPS: u32 = 500;
 const EVERY: Duration = Duration::from_millis(2400);
@@ -11,18 +12,9 @@ const INGRESSES: u32 = 200;
 const PARTS: usize = 5;
 
 /// Resident KiB, threads, file descriptors and memory mappings.
-pub fn usage(host: &Host) -> [usize; 4] {
-    let path = |part: &str| format!("/proc/{}/{part}", host.process.id());
-    let status = std::fs::read_to_string(path("status")).unwrap();
-    let field = |name| {
-        status.lines().find_map(|line| line.strip_prefix(name)?.split_whitespace().next()?.parse().ok()).unwrap()
-    };
-    [
-        field("VmRSS:"),
-        field("Threads:"),
-        std::fs::read_dir(path("fd")).unwrap().count(),
-        std::fs::read_to_string(path("maps")).unwrap().lines().count(),
-    ]
+fn usage(host: &Host) -> [u32; 4] {
+    let usage = Usage(host.process.id());
+    [usage.resident_kib(), usage.threads(), usage.descriptors(), usage.mappings()]
 }
 
 pub async fn run() {
@@ -59,7 +51,7 @@ pub async fn run() {
     );
     println!("| swaps | resident memory | threads | file descriptors | mappings |\n| --- | --- | --- | --- | --- |");
     let length = samples.len() / PARTS;
-    let parts: Vec<[usize; 4]> = samples
+    let parts: Vec<[u32; 4]> = samples
         .chunks(length)
         .map(|part| [0, 1, 2, 3].map(|n| median(part.iter().map(|sample| sample[n]).collect())))
         .collect();
@@ -71,6 +63,6 @@ pub async fn run() {
         "something grew by over 5% after the first fifth"
     );
     // Each slot of the instance pool adds about four when it is first used, which depends on the busiest moment so far.
-    assert!(parts[PARTS - 1][3] < parts[1][3] + SWAPS as usize / 2, "swaps leave mappings behind");
+    assert!(parts[PARTS - 1][3] < parts[1][3] + SWAPS / 2, "swaps leave mappings behind");
     assert_eq!(host.complaints(), [Value::Null; 0]);
 }

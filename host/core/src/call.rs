@@ -1,7 +1,7 @@
 //! The calls that a module makes, their options and their errors.
 
-use serde::Deserialize;
 use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
 
 use crate::descriptor::KindUse;
 use crate::field_path::FieldPath;
@@ -18,7 +18,8 @@ use crate::write::Operation;
 const MOST_OPTIONS: usize = 16 * 1024;
 
 /// Why a call failed; `wit/reconcile.wit` says what each means.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
 pub enum Reason {
     NotFound,
     AlreadyExists,
@@ -32,7 +33,7 @@ pub enum Reason {
     Other,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, thiserror::Error)]
 #[error("{message}")]
 pub struct CallError {
     pub reason: Reason,
@@ -85,8 +86,9 @@ impl CallError {
 }
 
 /// One object, as a module names it.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Target {
+    #[serde(flatten)]
     pub kind: Kind,
     pub namespace: Option<String>,
     pub name: String,
@@ -278,7 +280,7 @@ impl DeleteOptions {
 }
 
 /// What becomes of the objects that a deleted one owns.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize, serde::Serialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize, Serialize)]
 #[cfg_attr(test, derive(schemars::JsonSchema))]
 pub enum Propagation {
     #[default]
@@ -288,7 +290,8 @@ pub enum Propagation {
 }
 
 /// What became of a deleted object.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
 pub enum Deletion {
     Gone,
     Terminating,

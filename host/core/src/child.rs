@@ -1,5 +1,8 @@
 //! Stamps, and the rules for which objects are a key's children.
 
+use std::borrow::Cow;
+use std::sync::Arc;
+
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
@@ -10,22 +13,41 @@ use crate::kind::Kind;
 use crate::names::Role;
 use crate::object::{Id, Manager, Object};
 use crate::phase::Phase;
+use crate::shared::shared;
 use crate::write::{Write, map_at};
 
-/// The annotation by which a child names its unit and key. It is stored in clusters: fields may only be added.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+/// What a child's annotation says of it, in little memory.
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Stamp {
-    unit: String,
-    controller: String,
-    /// The primary's kind, namespace, name and uid; all empty for a singleton.
-    kind: String,
-    namespace: String,
-    name: String,
-    uid: String,
+    unit: Arc<str>,
+    controller: Arc<str>,
+    kind: Arc<str>,
+    key: Id,
+    uid: Arc<str>,
+    owned: bool,
+}
+
+/// The annotation by which a child names its unit and key. It is stored in clusters: fields may only be added.
+#[derive(Serialize, Deserialize)]
+struct Annotation<'a> {
+    #[serde(borrow)]
+    controller: Cow<'a, str>,
+    /// The primary's kind, name, namespace and uid are all empty for a singleton.
+    #[serde(borrow)]
+    kind: Cow<'a, str>,
+    #[serde(borrow)]
+    name: Cow<'a, str>,
+    #[serde(borrow)]
+    namespace: Cow<'a, str>,
+    /// The child itself, so that a copy of the stamp on another object means nothing.
+    #[serde(borrow)]
+    object: Cow<'a, str>,
     /// Whether the child was given an owner reference.
     owned: bool,
-    /// The child itself, so that a copy of the stamp on another object means nothing.
-    object: String,
+    #[serde(borrow)]
+    uid: Cow<'a, str>,
+    #[serde(borrow)]
+    unit: Cow<'a, str>,
 }
 
 impl Stamp {
@@ -36,24 +58,32 @@ impl Stamp {
         if annotation.is_empty() {
             return None;
         }
-        serde_json::from_str::<Self>(annotation).ok().filter(|stamp| stamp.object == object_name(kind, id))
+        let read = serde_json::from_str::<Annotation>(annotation).ok()?;
+        (read.object == object_name(kind, id)).then(|| Self {
+            unit: shared(&read.unit),
+            controller: shared(&read.controller),
+            kind: shared(&read.kind),
+            key: Id::new(&read.namespace, &read.name),
+            uid: shared(&read.uid),
+            owned: read.owned,
+        })
     }
 
     pub fn key_id(&self) -> Id {
-        Id::new(&self.namespace, &self.name)
+        self.key.clone()
     }
 
-    pub fn primary_uid(&self) -> &str {
-        &self.uid
+    pub fn primary_uid(&self) -> Arc<str> {
+        self.uid.clone()
     }
 
     /// An orphaning delete of the primary takes the owner reference off, and leaves the stamp.
     fn is_freed(&self, child: &Object) -> bool {
-        self.owned && !child.owners.iter().any(|owner| *owner.uid == self.uid)
+        self.owned && !child.owners.iter().any(|owner| owner.uid == self.uid)
     }
 
     fn has_other_controller(&self, child: &Object) -> bool {
-        child.owners.iter().any(|owner| owner.controller && *owner.uid != self.uid)
+        child.owners.iter().any(|owner| owner.controller && owner.uid != self.uid)
     }
 }
 
@@ -142,18 +172,19 @@ impl Duty {
     /// Adds the stamp to a child's `body`, and an owner reference where one is legal.
     pub fn stamp(&self, primary: Option<&Object>, kind: &Kind, id: &Id, body: &mut Value) -> Result<(), CallError> {
         let owner = primary.zip(self.controller.primary_kind()).filter(|(primary, _)| may_own(&primary.id, id));
-        let stamp = Stamp {
-            unit: self.marks.unit.clone(),
-            controller: self.marks.controller.to_string(),
-            kind: self.unversioned_kind(),
-            namespace: primary.map(|primary| primary.id.namespace.to_string()).unwrap_or_default(),
-            name: primary.map(|primary| primary.id.name.to_string()).unwrap_or_default(),
-            uid: primary.map(|primary| primary.uid.to_string()).unwrap_or_default(),
+        let stamp = Annotation {
+            controller: self.marks.controller.as_str().into(),
+            kind: self.unversioned_kind().into(),
+            name: primary.map_or("", |primary| &primary.id.name).into(),
+            namespace: primary.map_or("", |primary| &primary.id.namespace).into(),
+            object: object_name(kind, id).into(),
             owned: owner.is_some(),
-            object: object_name(kind, id),
+            uid: primary.map_or("", |primary| &primary.uid).into(),
+            unit: self.marks.unit.as_str().into(),
         };
-        map_at(body, &["metadata", "labels"])?.insert(Stamp::LABEL.into(), stamp.unit.clone().into());
-        map_at(body, &["metadata", "annotations"])?.insert(Stamp::ANNOTATION.into(), json!(stamp).to_string().into());
+        let annotation = serde_json::to_string(&stamp).unwrap_or_default();
+        map_at(body, &["metadata", "labels"])?.insert(Stamp::LABEL.into(), stamp.unit.into());
+        map_at(body, &["metadata", "annotations"])?.insert(Stamp::ANNOTATION.into(), annotation.into());
         if let Some((primary, kind)) = owner {
             let metadata = map_at(body, &["metadata"])?;
             let mut owners = metadata.get("ownerReferences").and_then(Value::as_array).cloned().unwrap_or_default();
@@ -173,7 +204,7 @@ impl Duty {
         let controller = object.owners.iter().find(|owner| owner.controller);
         let stamp = object.stamp.as_deref();
         match stamp.filter(|stamp| stamp.key_id() == id && self.is_for_same_primaries(stamp)) {
-            Some(stamp) if !stamp.has_other_controller(object) => match (stamp.uid == uid, stamp.is_freed(object)) {
+            Some(stamp) if !stamp.has_other_controller(object) => match (*stamp.uid == *uid, stamp.is_freed(object)) {
                 (true, false) if self.made(stamp) => Kinship::Own,
                 (false, true) => Kinship::Unowned,
                 _ => Kinship::Reclaimable,
@@ -207,12 +238,12 @@ impl Duty {
     }
 
     fn made(&self, stamp: &Stamp) -> bool {
-        stamp.unit == self.marks.unit && stamp.controller == self.marks.controller.as_str()
+        *stamp.unit == self.marks.unit && *stamp.controller == *self.marks.controller.as_str()
     }
 
     /// Singletons have no primary to share, so each is its own.
     fn is_for_same_primaries(&self, stamp: &Stamp) -> bool {
-        stamp.kind == self.unversioned_kind() && (!stamp.kind.is_empty() || self.made(stamp))
+        *stamp.kind == self.unversioned_kind() && (!stamp.kind.is_empty() || self.made(stamp))
     }
 
     fn unversioned_kind(&self) -> String {

@@ -5,7 +5,7 @@ use std::fmt;
 use serde::Deserialize;
 use serde_json::value::RawValue;
 
-use crate::object::Fields;
+use crate::fields::Fields;
 
 const MOST_STEPS: usize = 16;
 
@@ -42,8 +42,8 @@ fn collect(json: &str, steps: &[String], enter_list: bool, found: &mut Vec<Strin
             }
         }
         (Some(b'{'), [step, rest @ ..]) => {
-            if let Some(value) = serde_json::from_str::<Fields>(json).unwrap_or_default().get(step.as_str()) {
-                collect(value.get(), rest, true, found);
+            if let Some(value) = serde_json::from_str::<Fields>(json).unwrap_or_default().get(step) {
+                collect(value, rest, true, found);
             }
         }
         (Some(b'"'), []) => found.extend(serde_json::from_str::<String>(json)),

@@ -13,6 +13,8 @@ pub enum Index {
     Owner,
     /// By the namespace and name of the key that a stamp names.
     Stamp,
+    /// By each label, as `name=value`.
+    Label,
     Field(FieldPath),
 }
 
@@ -21,6 +23,7 @@ impl Index {
         match self {
             Self::Owner => object.owners.iter().map(|owner| owner.uid.to_string()).collect(),
             Self::Stamp => object.stamp.iter().map(|stamp| stamp.key_id().to_string()).collect(),
+            Self::Label => object.labels().map(|(name, value)| format!("{name}={value}")).collect(),
             Self::Field(path) => path.values(object.json()),
         }
     }

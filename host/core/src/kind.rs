@@ -3,6 +3,7 @@
 use std::fmt;
 
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
+use serde::{Deserialize, Serialize};
 
 use crate::names::{is_dns_label, is_dns_name};
 use crate::object::Id;
@@ -35,7 +36,8 @@ pub fn cluster_scoped_kinds() -> impl Iterator<Item = (&'static str, &'static st
 }
 
 /// A kind at one version.
-#[derive(Clone, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
 pub struct Kind {
     pub api_version: String,
     pub kind: String,
@@ -90,7 +92,7 @@ impl fmt::Display for Kind {
 
 /// `name.group`, or just `name` in the core group.
 pub fn qualified(name: &str, group: &str) -> String {
-    if group.is_empty() { name.to_owned() } else { format!("{name}.{group}") }
+    if group.is_empty() { name.to_owned() } else { [name, ".", group].concat() }
 }
 
 /// A kind as a cluster serves it.

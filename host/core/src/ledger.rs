@@ -2,6 +2,7 @@
 
 use std::collections::{BTreeMap, HashMap, HashSet};
 use std::fmt;
+use std::sync::Arc;
 use std::time::Duration;
 
 use crate::Moment;
@@ -11,6 +12,7 @@ use crate::object::{Id, Version};
 use crate::queue::{Ending, Lane, Queue};
 use crate::reads::{Read, ReadSets};
 use crate::settling::Wrote;
+use crate::shared::shared;
 use crate::store::Change;
 
 /// A reconcile has one write under way at a time, so past a few unexplained changes some must be foreign.
@@ -20,11 +22,11 @@ const MOST_UNEXPLAINED: usize = 8;
 #[derive(Clone, Debug, Default)]
 pub struct Memory {
     /// The uid of the primary that it last applied.
-    pub held: Option<Box<str>>,
+    pub held: Option<Arc<str>>,
     /// Of writes that only the server could show to change nothing.
-    pub receipts: HashSet<Fingerprint>,
+    pub receipts: Box<[Fingerprint]>,
     /// The writes of its last reconcile that sent any.
-    pub sent: HashSet<Fingerprint>,
+    pub sent: Box<[Fingerprint]>,
     /// How many of its last reconciles ended on a conflict.
     pub conflicts: u32,
 }
@@ -33,12 +35,18 @@ pub struct Memory {
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Cause {
     /// The kind at any version and the id of an object that changed.
-    Changed(String, Id),
-    Deleted(String, Id),
+    Changed(Arc<str>, Id),
+    Deleted(Arc<str>, Id),
     /// Every key is being run.
     Rerun,
     /// Its last reconcile ended this way.
     After(Ending),
+}
+
+impl Cause {
+    pub fn is_change(&self) -> bool {
+        matches!(self, Self::Changed(..) | Self::Deleted(..))
+    }
 }
 
 impl fmt::Display for Cause {
@@ -57,7 +65,7 @@ impl fmt::Display for Cause {
 }
 
 /// A state of an object: its kind at any version, its id and its version.
-type State = (String, Id, Version);
+type State = (Arc<str>, Id, Version);
 
 #[derive(Debug, Default)]
 pub struct Ledger {
@@ -67,14 +75,15 @@ pub struct Ledger {
     /// For each running key, the changes that will run it again unless a reply shows them to be its own.
     /// A watch event often arrives before that reply, so the judgement waits until the reconcile ends.
     running: HashMap<Key, HashSet<State>>,
-    /// Of the keys that are due to run again.
-    causes: HashMap<Key, Cause>,
+    /// Of the keys that are due to run again. One that has none is part of a rerun.
+    causes: BTreeMap<Key, Cause>,
     /// The keys that are held back because they keep writing, and until when.
     unsettled: BTreeMap<Key, Moment>,
 }
 
 impl Ledger {
     pub fn push(&mut self, key: &Key, lane: Lane, now: Moment) {
+        self.causes.entry(key.clone()).or_insert(Cause::After(Ending::Done));
         self.queue.push(key, lane, now);
     }
 
@@ -82,8 +91,10 @@ impl Ledger {
     pub fn rerun(&mut self, keys: impl IntoIterator<Item = Key>, now: Moment) {
         for key in keys.into_iter().chain(self.memories.keys().chain(self.running.keys()).cloned()) {
             self.queue.push(&key, Lane::Bulk, now);
-            if !matches!(self.causes.get(&key), Some(Cause::Changed(..) | Cause::Deleted(..))) {
-                self.causes.insert(key, Cause::Rerun);
+            if !self.causes.get(&key).is_some_and(Cause::is_change) {
+                self.causes.remove(&key);
+                // Otherwise the way that it ends would count as the cause.
+                self.causes.extend(self.running.contains_key(&key).then_some((key, Cause::Rerun)));
             }
         }
     }
@@ -99,7 +110,7 @@ impl Ledger {
         self.reads.clear(&key);
         self.running.insert(key.clone(), HashSet::new());
         let memory = self.memories.get(&key).cloned().unwrap_or_default();
-        let cause = self.causes.remove(&key).unwrap_or(Cause::After(Ending::Done));
+        let cause = self.causes.remove(&key).unwrap_or(Cause::Rerun);
         Some((key, memory, cause))
     }
 
@@ -112,26 +123,30 @@ impl Ledger {
     pub fn changed(&mut self, kind: &Kind, change: &Change, others: Vec<Key>, now: Moment) -> bool {
         let mut woken = self.reads.woken_by(kind, change);
         woken.extend(others);
+        if woken.is_empty() {
+            return false;
+        }
+        let kind = shared(&kind.unversioned());
         for key in &woken {
             match (self.running.get_mut(key), &change.new) {
                 (Some(unexplained), Some(new)) if unexplained.len() < MOST_UNEXPLAINED => {
-                    unexplained.insert((kind.unversioned(), new.id.clone(), new.version.clone()));
+                    unexplained.insert((kind.clone(), new.id.clone(), new.version.clone()));
                 }
                 (_, new) => {
                     let cause = if new.is_some() { Cause::Changed } else { Cause::Deleted };
-                    self.causes.insert(key.clone(), cause(kind.unversioned(), change.id.clone()));
+                    self.causes.insert(key.clone(), cause(kind.clone(), change.id.clone()));
                     self.queue.push(key, Lane::Fresh, now);
                 }
             }
         }
-        !woken.is_empty()
+        true
     }
 
     /// Says that the key's own write made this version, directly from the one that it saw.
     /// Call it after the caches have been told of the write.
     pub fn echo(&mut self, key: &Key, kind: &Kind, id: &Id, version: &Version) {
         if let Some(unexplained) = self.running.get_mut(key) {
-            unexplained.remove(&(kind.unversioned(), id.clone(), version.clone()));
+            unexplained.remove(&(kind.unversioned().into(), id.clone(), version.clone()));
         }
     }
 
@@ -152,7 +167,8 @@ impl Ledger {
             self.causes.entry(key.clone()).or_insert(Cause::After(ending));
         }
         let earlier = self.memories.remove(key).unwrap_or_default().sent;
-        let wrote = match (memory.sent.is_empty(), memory.sent.is_disjoint(&earlier)) {
+        let sent: HashSet<_> = memory.sent.iter().collect();
+        let wrote = match (sent.is_empty(), !earlier.iter().any(|write| sent.contains(write))) {
             (true, _) => Wrote::Nothing,
             (false, true) => Wrote::SomethingNew,
             (false, false) => Wrote::TheSameAgain,

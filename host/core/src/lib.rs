@@ -9,8 +9,10 @@ pub mod budget;
 pub mod call;
 pub mod child;
 pub mod claims;
+pub mod demand;
 pub mod descriptor;
 pub mod election;
+pub mod exchange;
 pub mod field_path;
 pub mod filter;
 pub mod grants;
@@ -22,6 +24,7 @@ pub mod names;
 pub mod network;
 pub mod noop;
 pub mod object;
+pub mod payload;
 pub mod phase;
 pub mod pin;
 pub mod plugin_status;
@@ -38,8 +41,10 @@ pub mod store;
 pub mod text;
 pub mod write;
 
+mod fields;
 #[cfg(test)]
 mod generated;
+mod shared;
 
 /// A reading of a monotonic clock: the time since some fixed start.
 pub type Moment = std::time::Duration;

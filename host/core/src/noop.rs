@@ -3,15 +3,40 @@
 //! No schema is needed for an apply: the object's `managedFields` show which fields the manager last applied, and
 //! how the server keys each list.
 
+use serde::Deserialize;
+use serde_json::value::RawValue;
 use serde_json::{Map, Value};
 
+use crate::fields::{Fields, Text};
 use crate::object::Object;
 
 /// Metadata that names an object or that the server sets; no manager owns it.
 const UNOWNED_METADATA: [&str; 8] =
     ["name", "namespace", "uid", "resourceVersion", "creationTimestamp", "generation", "selfLink", "managedFields"];
 
-/// An object, as one manager's apply would meet it.
+/// An entry of `managedFields`.
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub(crate) struct Entry<'a> {
+    #[serde(borrow)]
+    pub manager: Text<'a>,
+    #[serde(borrow)]
+    pub operation: Text<'a>,
+    #[serde(borrow)]
+    pub subresource: Text<'a>,
+    #[serde(borrow)]
+    api_version: Text<'a>,
+    #[serde(borrow)]
+    fields_v1: Option<&'a RawValue>,
+}
+
+impl Entry<'_> {
+    pub fn fields(&self) -> &str {
+        self.fields_v1.map_or("{}", RawValue::get)
+    }
+}
+
+/// An object, as one manager's apply would meet it. It holds only the top-level fields that the apply concerns.
 pub struct Applied {
     live: Value,
     own: Value,
@@ -20,35 +45,46 @@ pub struct Applied {
 
 impl Applied {
     /// None if the object is too deep to examine, tracks no fields, or was applied by the manager at another version.
-    pub fn new(object: &Object, manager: &str, subresource: &str) -> Option<Self> {
-        let mut applied = Self { live: object.value()?, own: Value::Object(Map::new()), others: Vec::new() };
-        for mut entry in object.managed_fields().filter(|entries| !entries.is_empty())? {
-            let is_own = entry["manager"] == manager
-                && entry["operation"] == "Apply"
-                && entry["subresource"].as_str().unwrap_or_default() == subresource;
-            let fields = entry.get_mut("fieldsV1").map(Value::take).unwrap_or_default();
-            if !is_own {
-                applied.others.push(fields);
-            } else if entry["apiVersion"] == applied.live["apiVersion"] {
-                applied.own = fields;
-            } else {
-                return None;
-            }
+    pub fn new(object: &Object, manager: &str, subresource: &str, body: &Value) -> Option<Self> {
+        let (managed_fields, top) = (object.managed_fields(), serde_json::from_str::<Fields>(object.json()).ok()?);
+        let entries = serde_json::from_str::<Vec<Entry>>(&managed_fields).ok().filter(|all| !all.is_empty())?;
+        let (own, others): (Vec<_>, Vec<_>) = entries.iter().partition(|entry| {
+            entry.manager.0 == manager && entry.operation.0 == "Apply" && entry.subresource.0 == subresource
+        });
+        let api_version = top.read::<Text>("apiVersion").ok()?.0;
+        if own.iter().any(|entry| entry.api_version.0 != api_version) {
+            return None;
         }
-        Some(applied)
+        let own: Value = serde_json::from_str(own.last().map_or("{}", |entry| entry.fields())).ok()?;
+        let names: Vec<&str> = (members(&own).filter_map(|(member, _)| member.strip_prefix("f:")))
+            .chain(claimed(body).map(|(name, _)| name))
+            .collect();
+        let part = |fields: &Fields, prefix: &str| -> Option<Value> {
+            let is_concerned = |name: &str| name.strip_prefix(prefix).is_some_and(|name| names.contains(&name));
+            let concerned = fields.iter().filter(|(name, _)| is_concerned(name));
+            concerned.map(|(name, json)| Some((name, serde_json::from_str::<Value>(json).ok()?))).collect()
+        };
+        let others = others.iter().map(|entry| part(&serde_json::from_str(entry.fields()).ok()?, "f:"));
+        let others = others.collect::<Option<_>>()?;
+        // With no fields of its own to go by, the manager's footprint is the whole object.
+        let live = if members(&own).next().is_none() { object.value() } else { part(&top, "") }?;
+        Some(Self { live, own, others })
     }
 
     /// Whether the manager owns exactly the fields of `body`, and they already have its values.
     pub fn already_has(&self, body: &Value) -> bool {
-        let Some(mut wanted) = body.as_object().cloned() else { return false };
-        wanted.retain(|name, value| {
-            if let ("metadata", Some(metadata)) = (name.as_str(), value.as_object_mut()) {
-                metadata.retain(|name, _| !UNOWNED_METADATA.contains(&name.as_str()));
-                return !metadata.is_empty();
-            }
-            name != "apiVersion" && name != "kind"
-        });
-        same_map(&wanted, &self.live, &self.own, &self.others.iter().collect::<Vec<_>>())
+        let others: Vec<_> = self.others.iter().collect();
+        body.is_object()
+            && same_fields(
+                claimed(body),
+                &self.live,
+                &self.own,
+                &others,
+                |name, wanted, live, own, others| match wanted.as_object().filter(|_| name == "metadata") {
+                    Some(metadata) => same_fields(ownable(metadata), live, own, others, same_field),
+                    None => same(wanted, live, own, others),
+                },
+            )
     }
 
     /// The manager's fields and their values. While this stays as the apply of `body` left it, repeating that apply
@@ -66,6 +102,19 @@ impl Applied {
     }
 }
 
+fn ownable(metadata: &Map<String, Value>) -> impl Iterator<Item = (&str, &Value)> + Clone {
+    metadata.iter().map(|(name, value)| (name.as_str(), value)).filter(|(name, _)| !UNOWNED_METADATA.contains(name))
+}
+
+/// The top-level fields in which an apply of `body` claims something.
+fn claimed(body: &Value) -> impl Iterator<Item = (&str, &Value)> + Clone {
+    let fields = body.as_object().into_iter().flatten().map(|(name, value)| (name.as_str(), value));
+    fields.filter(|(name, value)| match (*name, value.as_object()) {
+        ("metadata", Some(metadata)) => ownable(metadata).next().is_some(),
+        (name, _) => name != "apiVersion" && name != "kind",
+    })
+}
+
 /// The members of a field set, without the `.` that stands for the parent itself.
 fn members(fields: &Value) -> impl Iterator<Item = (&String, &Value)> {
     fields.as_object().into_iter().flatten().filter(|(name, _)| *name != ".")
@@ -81,18 +130,30 @@ fn same(wanted: &Value, live: &Value, own: &Value, others: &[&Value]) -> bool {
         _ if members(own).next().is_none() => {
             wanted == live && (is_empty(wanted) || others.iter().all(|set| members(set).next().is_none()))
         }
-        Value::Object(wanted) => same_map(wanted, live, own, others),
+        Value::Object(wanted) => {
+            same_fields(wanted.iter().map(|(name, value)| (name.as_str(), value)), live, own, others, same_field)
+        }
         Value::Array(wanted) => same_list(wanted, live, own, others),
         _ => false,
     }
 }
 
-fn same_map(wanted: &Map<String, Value>, live: &Value, own: &Value, others: &[&Value]) -> bool {
-    wanted.len() == members(own).count()
-        && wanted.iter().all(|(name, wanted)| {
-            let member = format!("f:{name}");
+fn same_field(_: &str, wanted: &Value, live: &Value, own: &Value, others: &[&Value]) -> bool {
+    same(wanted, live, own, others)
+}
+
+fn same_fields<'a>(
+    mut wanted: impl Iterator<Item = (&'a str, &'a Value)> + Clone,
+    live: &Value,
+    own: &Value,
+    others: &[&Value],
+    same: fn(&str, &Value, &Value, &Value, &[&Value]) -> bool,
+) -> bool {
+    wanted.clone().count() == members(own).count()
+        && wanted.all(|(name, wanted)| {
+            let member = ["f:", name].concat();
             let pair = live.get(name).zip(own.get(&member));
-            pair.is_some_and(|(live, own)| same(wanted, live, own, &descend(others, &member)))
+            pair.is_some_and(|(live, own)| same(name, wanted, live, own, &descend(others, &member)))
         })
 }
 

@@ -2,24 +2,23 @@
 //!
 //! Only the top two levels are ever taken apart, so no content, however deep, can make an object unreadable.
 
-use std::borrow::Cow;
 use std::cmp::Ordering;
-use std::collections::BTreeMap;
 use std::fmt;
 use std::sync::Arc;
 
 use serde::Deserialize;
 use serde_json::Value;
-use serde_json::value::{RawValue, to_raw_value};
 
 use crate::child::Stamp;
+use crate::fields::{Fields, Levels, Text};
 use crate::kind::Kind;
+use crate::shared::{self, shared};
 
 /// On a Secret, this annotation repeats the data.
 pub(crate) const LAST_APPLIED: &str = "kubectl.kubernetes.io/last-applied-configuration";
 
 /// Names an object within its kind. `namespace` is empty for a cluster-scoped one.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, PartialOrd, Ord)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
 pub struct Id {
     pub namespace: Arc<str>,
     pub name: Arc<str>,
@@ -27,7 +26,21 @@ pub struct Id {
 
 impl Id {
     pub fn new(namespace: &str, name: &str) -> Self {
-        Self { namespace: namespace.into(), name: name.into() }
+        Self { namespace: shared(namespace), name: shared(name) }
+    }
+}
+
+/// By namespace and then name. Equal texts are mostly one allocation, which then need not be read.
+impl Ord for Id {
+    fn cmp(&self, other: &Self) -> Ordering {
+        let order = |a: &Arc<str>, b: &Arc<str>| if Arc::ptr_eq(a, b) { Ordering::Equal } else { a.cmp(b) };
+        order(&self.namespace, &other.namespace).then_with(|| order(&self.name, &other.name))
+    }
+}
+
+impl PartialOrd for Id {
+    fn partial_cmp(&self, other: &Self) -> Option<Ordering> {
+        Some(self.cmp(other))
     }
 }
 
@@ -66,7 +79,8 @@ impl PartialOrd for Version {
 /// An owner reference.
 #[derive(Clone, Debug, Deserialize)]
 pub struct Owner {
-    pub uid: Box<str>,
+    #[serde(deserialize_with = "shared::text")]
+    pub uid: Arc<str>,
     #[serde(default)]
     pub controller: bool,
 }
@@ -75,9 +89,12 @@ pub struct Owner {
 #[derive(Clone, Debug, Default, Deserialize)]
 #[serde(default)]
 pub struct Manager {
-    pub manager: Box<str>,
-    pub operation: Box<str>,
-    pub subresource: Box<str>,
+    #[serde(deserialize_with = "shared::text")]
+    pub manager: Arc<str>,
+    #[serde(deserialize_with = "shared::text")]
+    pub operation: Arc<str>,
+    #[serde(deserialize_with = "shared::text")]
+    pub subresource: Arc<str>,
 }
 
 impl Manager {
@@ -96,7 +113,7 @@ pub enum Extent {
 #[derive(Debug)]
 pub struct Object {
     pub id: Id,
-    pub uid: Box<str>,
+    pub uid: Arc<str>,
     pub version: Version,
     pub extent: Extent,
     pub terminating: bool,
@@ -106,58 +123,62 @@ pub struct Object {
     pub stamp: Option<Box<Stamp>>,
     /// Only oarlock's own field managers.
     pub managers: Box<[Manager]>,
-    labels: Box<[(Box<str>, Box<str>)]>,
+    labels: Box<[(Arc<str>, Arc<str>)]>,
     json: Box<str>,
-    managed_fields: Option<Box<RawValue>>,
+    /// In [`pieces`]; none if there are none.
+    managed_fields: Box<[Arc<str>]>,
 }
 
-/// One level of a JSON object.
-pub(crate) type Fields<'a> = BTreeMap<Cow<'a, str>, &'a RawValue>;
-
-fn field<'a, T: Deserialize<'a> + Default>(fields: &Fields<'a>, name: &str) -> serde_json::Result<T> {
-    let value = fields.get(name).map(|raw| serde_json::from_str::<Option<T>>(raw.get())).transpose()?;
-    Ok(value.flatten().unwrap_or_default())
+/// Cuts `managedFields` around its times and uids. The rest is the same for all objects that were made alike.
+fn pieces(text: &str) -> Box<[Arc<str>]> {
+    let mut cuts = vec![0, text.len()];
+    for (before, after) in [(r#""time":""#, '"'), (r#"{\"uid\":\""#, '\\')] {
+        for start in text.match_indices(before).map(|(place, _)| place + before.len()) {
+            cuts.extend([start, start + text[start..].find(after).unwrap_or_default()]);
+        }
+    }
+    cuts.sort_unstable();
+    cuts.windows(2).map(|cut| shared(&text[cut[0]..cut[1]])).collect()
 }
 
 impl Object {
     /// Reads what the API server sent. The result names `kind`, which list items and metadata replies don't.
     pub fn parse(json: &str, kind: &Kind, extent: Extent) -> serde_json::Result<Self> {
-        let mut top: Fields = serde_json::from_str(json)?;
-        let mut metadata: Fields = field(&top, "metadata")?;
-        let mut annotations: Fields = field(&metadata, "annotations")?;
-        let managed_fields = metadata.remove("managedFields").map(ToOwned::to_owned);
+        let Levels { mut top, mut metadata } = serde_json::from_str(json)?;
+        let mut annotations: Fields = metadata.read("annotations")?;
+        let mut managers: Vec<Manager> = metadata.read("managedFields")?;
+        managers.retain(|entry| entry.manager.starts_with("oarlock.dev/"));
+        let managed_fields = metadata.remove("managedFields").map(pieces).unwrap_or_default();
 
         let kept_annotations;
         if extent == Extent::Metadata {
-            top.clear();
+            top = Fields::default();
             if annotations.remove(LAST_APPLIED).is_some() {
-                kept_annotations = to_raw_value(&annotations)?;
-                metadata.insert("annotations".into(), &kept_annotations);
+                kept_annotations = annotations.to_json();
+                metadata.set("annotations", &kept_annotations);
             }
         }
-        let replaced = [
-            ("apiVersion", to_raw_value(&kind.api_version)?),
-            ("kind", to_raw_value(&kind.kind)?),
-            ("metadata", to_raw_value(&metadata)?),
-        ];
-        top.extend(replaced.iter().map(|(name, raw)| (Cow::from(*name), &**raw)));
+        let texts = [serde_json::to_string(&kind.api_version)?, serde_json::to_string(&kind.kind)?, metadata.to_json()];
+        for (name, json) in ["apiVersion", "kind", "metadata"].into_iter().zip(&texts) {
+            top.set(name, json);
+        }
 
-        let id = Id { namespace: field(&metadata, "namespace")?, name: field(&metadata, "name")? };
-        let managers: Vec<Manager> = match &managed_fields {
-            Some(raw) => serde_json::from_str::<Option<_>>(raw.get())?.unwrap_or_default(),
-            None => Vec::new(),
-        };
+        let text = |fields: &Fields, name| fields.read(name).map(|Text(text)| shared(&text));
+        let id = Id { namespace: text(&metadata, "namespace")?, name: text(&metadata, "name")? };
+        let label = |(name, json)| Ok((shared(name), shared(&serde_json::from_str::<Text>(json)?.0)));
+        let labels: Vec<_> = metadata.read::<Fields>("labels")?.iter().map(label).collect::<serde_json::Result<_>>()?;
         Ok(Self {
-            uid: field(&metadata, "uid")?,
-            version: field(&metadata, "resourceVersion")?,
+            uid: text(&metadata, "uid")?,
+            version: metadata.read("resourceVersion")?,
             extent,
-            terminating: field::<Option<String>>(&metadata, "deletionTimestamp")?.is_some(),
-            finalizers: field(&metadata, "finalizers")?,
-            owners: field(&metadata, "ownerReferences")?,
-            stamp: Stamp::read(&field::<String>(&annotations, Stamp::ANNOTATION)?, kind, &id).map(Box::new),
-            managers: managers.into_iter().filter(|entry| entry.manager.starts_with("oarlock.dev/")).collect(),
-            labels: field::<BTreeMap<_, _>>(&metadata, "labels")?.into_iter().collect(),
-            json: serde_json::to_string(&top)?.into(),
+            terminating: metadata.read::<Option<Text>>("deletionTimestamp")?.is_some(),
+            finalizers: metadata.read("finalizers")?,
+            // Copies have just the size that they need, whereas a shrunk vector may keep its place.
+            owners: metadata.read::<Vec<Owner>>("ownerReferences")?.as_slice().into(),
+            managers: managers.as_slice().into(),
+            labels: labels.as_slice().into(),
+            stamp: Stamp::read(&annotations.read::<Text>(Stamp::ANNOTATION)?.0, kind, &id).map(Box::new),
+            json: top.to_json().into(),
             managed_fields,
             id,
         })
@@ -179,12 +200,15 @@ impl Object {
     }
 
     fn with_managed_fields(&self) -> Option<String> {
-        let mut top: Fields = serde_json::from_str(&self.json).ok()?;
-        let mut metadata: Fields = field(&top, "metadata").ok()?;
-        metadata.insert("managedFields".into(), self.managed_fields.as_ref()?);
-        let metadata = to_raw_value(&metadata).ok()?;
-        top.insert("metadata".into(), &metadata);
-        serde_json::to_string(&top).ok()
+        let (Levels { mut top, mut metadata }, managed_fields) = (self.levels()?, self.managed_fields());
+        metadata.set("managedFields", Some(&managed_fields).filter(|text| !text.is_empty())?);
+        let metadata = metadata.to_json();
+        top.set("metadata", &metadata);
+        Some(top.to_json())
+    }
+
+    fn levels(&self) -> Option<Levels<'_>> {
+        serde_json::from_str(&self.json).ok()
     }
 
     /// The object as a tree, without `managedFields`; none if it is nested too deeply.
@@ -192,9 +216,9 @@ impl Object {
         serde_json::from_str(&self.json).ok()
     }
 
-    /// The entries of `managedFields`; none if they are nested too deeply.
-    pub(crate) fn managed_fields(&self) -> Option<Vec<Value>> {
-        self.managed_fields.as_ref().map_or(Some(Vec::new()), |raw| serde_json::from_str(raw.get()).ok())
+    /// As JSON, or empty.
+    pub(crate) fn managed_fields(&self) -> String {
+        self.managed_fields.concat()
     }
 
     /// The same object with only its metadata.
@@ -203,13 +227,16 @@ impl Object {
     }
 
     pub fn label(&self, name: &str) -> Option<&str> {
-        self.labels.iter().find(|(key, _)| &**key == name).map(|(_, value)| &**value)
+        self.labels().find(|(key, _)| *key == name).map(|(_, value)| value)
+    }
+
+    pub fn labels(&self) -> impl Iterator<Item = (&str, &str)> {
+        self.labels.iter().map(|(name, value)| (&**name, &**value))
     }
 
     pub fn has_any_annotation(&self, names: &[String]) -> bool {
-        let annotations =
-            || field::<Fields>(&field(&serde_json::from_str(&self.json).ok()?, "metadata").ok()?, "annotations").ok();
-        annotations().is_some_and(|all| names.iter().any(|name| all.contains_key(name.as_str())))
+        let annotations = self.levels().and_then(|levels| levels.metadata.read::<Fields>("annotations").ok());
+        annotations.is_some_and(|all| names.iter().any(|name| all.get(name).is_some()))
     }
 
     pub fn has_finalizer(&self, name: &str) -> bool {
@@ -223,12 +250,11 @@ impl Object {
 
     /// Whether the two differ in nothing but their status and version.
     pub fn differs_only_in_status(&self, other: &Self) -> bool {
-        fn outside_status(object: &Object) -> Option<Vec<(Cow<'_, str>, &str)>> {
-            let mut top: Fields = serde_json::from_str(&object.json).ok()?;
-            let mut metadata: Fields = field(&top, "metadata").ok()?;
-            top.retain(|name, _| name != "status" && name != "metadata");
+        fn outside_status(object: &Object) -> Option<[Fields<'_>; 2]> {
+            let Levels { mut top, mut metadata } = object.levels()?;
+            top.remove("status");
             metadata.remove("resourceVersion");
-            Some(top.into_iter().chain(metadata).map(|(name, raw)| (name, raw.get())).collect())
+            Some([top, metadata])
         }
         self.extent == Extent::Whole && outside_status(self).is_some_and(|rest| Some(rest) == outside_status(other))
     }

@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use crate::filter::{Filter, Index};
 use crate::kind::Kind;
-use crate::object::Id;
+use crate::object::{Id, Object};
 use crate::store::Change;
 
 /// The most objects and lists of one kind that a key's read set names. Past it, the key watches the whole kind.
@@ -29,17 +29,84 @@ pub struct ReadSets<K> {
     kinds: HashMap<Kind, Readers<K>>,
 }
 
-type Lists<K> = HashMap<Arc<Filter>, HashSet<K>>;
-
 /// The readers of one kind, arranged so that a change visits only those that it can concern.
 #[derive(Debug)]
 struct Readers<K> {
     /// Each key's reads, and their weight.
-    by_key: HashMap<K, (HashSet<Read>, usize)>,
+    by_key: HashMap<K, (Vec<Read>, usize)>,
     whole_kind: HashSet<K>,
-    objects: HashMap<Id, HashSet<K>>,
-    indexed_lists: HashMap<Index, HashMap<String, Lists<K>>>,
-    other_lists: HashMap<Option<Arc<str>>, Lists<K>>,
+    objects: HashMap<Id, Keys<K>>,
+    lists: HashMap<Sieve, HashMap<Place, Lists<K>>>,
+}
+
+/// A set of keys that allocates nothing for one, which is what most objects and lists have.
+#[derive(Debug, Default)]
+enum Keys<K> {
+    #[default]
+    None,
+    One(K),
+    #[allow(clippy::box_collection)]
+    Many(Box<HashSet<K>>),
+}
+
+impl<K: Clone + Eq + Hash> Keys<K> {
+    /// Returns whether it is new.
+    fn insert(&mut self, key: &K) -> bool {
+        match self {
+            Self::None => *self = Self::One(key.clone()),
+            Self::One(own) if own == key => return false,
+            Self::One(own) => *self = Self::Many(Box::new([own.clone(), key.clone()].into())),
+            Self::Many(all) => return all.insert(key.clone()),
+        }
+        true
+    }
+
+    /// Takes out a key that it has, and returns whether that was the last.
+    fn remove(&mut self, key: &K) -> bool {
+        if let Self::Many(all) = self { all.remove(key) && all.is_empty() } else { true }
+    }
+
+    fn add_to(&self, set: &mut HashSet<K>) {
+        match self {
+            Self::None => {}
+            Self::One(key) => _ = set.insert(key.clone()),
+            Self::Many(all) => set.extend(all.iter().cloned()),
+        }
+    }
+}
+
+/// What a list demands an exact value of. Few lists differ in this, however many differ in the values.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+enum Sieve {
+    Index(Index),
+    Labels(Vec<String>),
+}
+
+/// A list's namespace, and the value that its sieve must give.
+type Place = (Option<Arc<str>>, String);
+type Lists<K> = HashMap<Arc<Filter>, Keys<K>>;
+
+impl Sieve {
+    fn of(filter: &Filter) -> (Self, Place) {
+        if let Some((index, value)) = &filter.index {
+            return (Self::Index(index.clone()), (filter.namespace.clone(), value.clone()));
+        }
+        let (names, values): (_, Vec<_>) =
+            filter.selector.equalities().map(|(name, value)| (name.to_owned(), value)).unzip();
+        (Self::Labels(names), (filter.namespace.clone(), values.join(",")))
+    }
+
+    /// The places of the lists that could hold `object`.
+    fn places(&self, object: &Object) -> impl Iterator<Item = Place> {
+        let values = match self {
+            Self::Index(index) => index.values(object),
+            Self::Labels(names) => {
+                let values: Option<Vec<_>> = names.iter().map(|name| object.label(name)).collect();
+                values.iter().map(|values| values.join(",")).collect()
+            }
+        };
+        values.into_iter().flat_map(|value| [(None, value.clone()), (Some(object.id.namespace.clone()), value)])
+    }
 }
 
 impl<K> Default for ReadSets<K> {
@@ -54,26 +121,24 @@ impl<K: Clone + Eq + Hash> ReadSets<K> {
         if readers.whole_kind.contains(key) {
             return;
         }
-        let (reads, weight) = readers.by_key.entry(key.clone()).or_default();
-        if reads.insert(read.clone()) {
-            *weight += match &read {
-                Read::Object(_) => 1,
-                Read::List(filter) => 1 + filter.bytes() / BYTES_PER_READ,
-            };
+        let (is_new, more) = match &read {
+            Read::Object(id) => (readers.objects.entry(id.clone()).or_default().insert(key), 1),
+            Read::List(filter) => {
+                let (sieve, place) = Sieve::of(filter);
+                let lists = readers.lists.entry(sieve).or_default().entry(place).or_default();
+                (lists.entry(filter.clone()).or_default().insert(key), 1 + filter.bytes() / BYTES_PER_READ)
+            }
+        };
+        if !is_new {
+            return;
         }
+        let (reads, weight) = readers.by_key.entry(key.clone()).or_insert_with(|| (Vec::with_capacity(1), 0));
+        reads.push(read);
+        *weight += more;
         if *weight > MOST_READS {
             readers.clear(key);
             readers.whole_kind.insert(key.clone());
-            return;
         }
-        let keys = match read {
-            Read::Object(id) => readers.objects.entry(id),
-            Read::List(filter) => {
-                readers.lists(&filter).entry(filter).or_default().insert(key.clone());
-                return;
-            }
-        };
-        keys.or_default().insert(key.clone());
     }
 
     /// Empties a key's read set.
@@ -85,15 +150,15 @@ impl<K: Clone + Eq + Hash> ReadSets<K> {
     pub fn woken_by(&self, kind: &Kind, change: &Change) -> HashSet<K> {
         let Some(readers) = self.kinds.get(kind) else { return HashSet::new() };
         let mut woken = readers.whole_kind.clone();
-        woken.extend(readers.objects.get(&change.id).into_iter().flatten().cloned());
+        if let Some(keys) = readers.objects.get(&change.id) {
+            keys.add_to(&mut woken);
+        }
         for object in change.states() {
-            let indexed = readers.indexed_lists.iter().flat_map(|(index, by_value)| {
-                index.values(object).into_iter().filter_map(|value| by_value.get(&value))
-            });
-            let others = [None, Some(object.id.namespace.clone())].map(|namespace| readers.other_lists.get(&namespace));
-            for (filter, keys) in indexed.chain(others.into_iter().flatten()).flatten() {
+            let near = (readers.lists.iter())
+                .flat_map(|(sieve, by_place)| sieve.places(object).filter_map(|place| by_place.get(&place)));
+            for (filter, keys) in near.flatten() {
                 if filter.matches_outside_index(object) {
-                    woken.extend(keys.iter().cloned());
+                    keys.add_to(&mut woken);
                 }
             }
         }
@@ -106,49 +171,26 @@ impl<K: Clone + Eq + Hash> ReadSets<K> {
             readers.by_key.is_empty()
                 && readers.whole_kind.is_empty()
                 && readers.objects.is_empty()
-                && readers.indexed_lists.is_empty()
-                && readers.other_lists.is_empty()
+                && readers.lists.is_empty()
         })
     }
 }
 
 impl<K: Clone + Eq + Hash> Readers<K> {
     fn new() -> Self {
-        Self {
-            by_key: HashMap::new(),
-            whole_kind: HashSet::new(),
-            objects: HashMap::new(),
-            indexed_lists: HashMap::new(),
-            other_lists: HashMap::new(),
-        }
-    }
-
-    fn lists(&mut self, filter: &Filter) -> &mut Lists<K> {
-        match &filter.index {
-            Some((index, value)) => {
-                self.indexed_lists.entry(index.clone()).or_default().entry(value.clone()).or_default()
-            }
-            None => self.other_lists.entry(filter.namespace.clone()).or_default(),
-        }
+        Self { by_key: HashMap::new(), whole_kind: HashSet::new(), objects: HashMap::new(), lists: HashMap::new() }
     }
 
     fn clear(&mut self, key: &K) {
         self.whole_kind.remove(key);
-        let remove_key = |keys: &mut HashSet<K>| {
-            keys.remove(key);
-            keys.is_empty()
-        };
+        let remove_key = |keys: &mut Keys<K>| keys.remove(key);
         for read in self.by_key.remove(key).unwrap_or_default().0 {
             match read {
                 Read::Object(id) => _ = shrink(&mut self.objects, &id, remove_key),
                 Read::List(filter) => {
+                    let (sieve, place) = Sieve::of(&filter);
                     let remove_list = |lists: &mut Lists<K>| shrink(lists, &filter, remove_key);
-                    match &filter.index {
-                        Some((index, value)) => {
-                            shrink(&mut self.indexed_lists, index, |by_value| shrink(by_value, value, remove_list))
-                        }
-                        None => shrink(&mut self.other_lists, &filter.namespace, remove_list),
-                    };
+                    shrink(&mut self.lists, &sieve, |by_place| shrink(by_place, &place, remove_list));
                 }
             }
         }

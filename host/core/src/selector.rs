@@ -33,6 +33,13 @@ impl Selector {
         Self(&self.0 | &other.0)
     }
 
+    /// The labels that every match has, each with its value.
+    pub(crate) fn equalities(&self) -> impl Iterator<Item = (&str, &str)> {
+        self.0.iter().filter(|requirement| !requirement.negated).filter_map(|Requirement { key, values, .. }| {
+            Some((key.as_str(), values.as_ref().filter(|values| values.len() == 1)?.first()?.as_str()))
+        })
+    }
+
     pub fn matches(&self, object: &Object) -> bool {
         self.matches_labels(|key| object.label(key))
     }

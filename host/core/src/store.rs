@@ -9,6 +9,7 @@ use std::sync::Arc;
 
 use crate::filter::{Filter, Index};
 use crate::object::{Id, Object, Version};
+use crate::shared::shared;
 
 /// One object appeared, changed or went.
 #[derive(Clone, Debug)]
@@ -46,8 +47,11 @@ pub struct Store {
     position: Version,
     /// Objects known at a version past `position`.
     ahead: HashMap<Id, Ahead>,
-    indexes: HashMap<Index, HashMap<String, BTreeSet<Id>>>,
+    indexes: HashMap<Index, Table>,
 }
+
+/// Each value of an index, with each object that has it.
+type Table = BTreeSet<(Arc<str>, Id)>;
 
 #[derive(Debug)]
 struct Ahead {
@@ -68,22 +72,33 @@ impl Store {
     /// The matching objects, in order. An index is built when it is first used, and kept up from then on.
     pub fn list(&mut self, filter: &Filter) -> Vec<Arc<Object>> {
         let wanted = |object: &&Arc<Object>| filter.matches_outside_index(object);
-        match (&filter.index, &filter.namespace) {
-            (Some((index, value)), _) => {
-                let table = self.indexes.entry(index.clone()).or_insert_with(|| {
-                    let mut table = HashMap::new();
-                    self.objects.values().for_each(|object| index_add(&mut table, index, object));
-                    table
-                });
-                let ids = table.get(value).into_iter().flatten();
-                ids.filter_map(|id| self.objects.get(id)).filter(wanted).cloned().collect()
+        let first = Id::new(filter.namespace.as_deref().unwrap_or_default(), "");
+        let is_near = |id: &Id| filter.namespace.as_ref().is_none_or(|namespace| id.namespace == *namespace);
+        let (index, values) = match &filter.index {
+            Some((index, value)) => (index, vec![value.clone()]),
+            None => {
+                (&Index::Label, filter.selector.equalities().map(|(name, value)| format!("{name}={value}")).collect())
             }
-            (None, Some(namespace)) => {
-                let from = self.objects.range(Id::new(namespace, "")..).map(|(_, object)| object);
-                from.take_while(|object| object.id.namespace == *namespace).filter(wanted).cloned().collect()
-            }
-            (None, None) => self.objects.values().filter(wanted).cloned().collect(),
+        };
+        if values.is_empty() {
+            let near = self.objects.range(first..).take_while(|(id, _)| is_near(id));
+            return near.map(|(_, object)| object).filter(wanted).cloned().collect();
         }
+        let table = &*(self.indexes.entry(index.clone()))
+            .or_insert_with(|| self.objects.values().flat_map(|object| rows(index, object)).collect());
+        let holders = |value: String| {
+            let rows = table.range((Arc::from(&*value), first.clone())..);
+            rows.take_while(move |(own, id)| **own == value && is_near(id)).map(|(_, id)| id)
+        };
+        let holders: Vec<_> = values.into_iter().map(holders).collect();
+        // Any of them has every match, and stepping through all at once finds the shortest.
+        let mut rests = holders.clone();
+        let shortest = loop {
+            if let Some(place) = rests.iter_mut().position(|rest| rest.next().is_none()) {
+                break holders[place].clone();
+            }
+        };
+        shortest.filter_map(|id| self.objects.get(id)).filter(wanted).cloned().collect()
     }
 
     /// Takes the watch's next event.
@@ -143,21 +158,15 @@ impl Store {
             (_, None) => self.objects.remove(&id),
         };
         for (index, table) in &mut self.indexes {
-            for value in old.iter().flat_map(|old| index.values(old)) {
-                if table.get_mut(&value).is_some_and(|ids| ids.remove(&id) && ids.is_empty()) {
-                    table.remove(&value);
-                }
+            for row in old.iter().flat_map(|old| rows(index, old)) {
+                table.remove(&row);
             }
-            if let Some(new) = &new {
-                index_add(table, index, new);
-            }
+            table.extend(new.iter().flat_map(|new| rows(index, new)));
         }
         Some(Change { id, old, new })
     }
 }
 
-fn index_add(table: &mut HashMap<String, BTreeSet<Id>>, index: &Index, object: &Object) {
-    for value in index.values(object) {
-        table.entry(value).or_default().insert(object.id.clone());
-    }
+fn rows(index: &Index, object: &Object) -> impl Iterator<Item = (Arc<str>, Id)> {
+    index.values(object).into_iter().map(|value| (shared(&value), object.id.clone()))
 }

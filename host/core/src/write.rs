@@ -238,7 +238,7 @@ impl Write {
         let check = match self.operation {
             Operation::Create => return false,
             Operation::Apply { .. } => {
-                let applied = Applied::new(current, &self.manager, &self.subresource);
+                let applied = Applied::new(current, &self.manager, &self.subresource, &self.body);
                 return applied.is_some_and(|applied| applied.already_has(&self.body));
             }
             Operation::Update => noop::update_changes_nothing,
@@ -262,7 +262,7 @@ impl Write {
     /// Stands for this write, whatever it is pinned to.
     pub fn fingerprint(&self) -> Fingerprint {
         let path = self.resource.object_path(&self.id, &self.subresource);
-        Fingerprint::of([self.operation.method_and_type().1, &path, &self.manager, &self.body.to_string()])
+        Fingerprint::of([self.operation.method_and_type().1, &path, &self.manager, &text(&self.body)])
     }
 
     /// Stands for this write having left `object` as it is. While an object gives the receipt that the reply gave,
@@ -270,7 +270,7 @@ impl Write {
     pub fn receipt(&self, object: &Object) -> Option<Fingerprint> {
         let state = match self.operation {
             Operation::Create | Operation::JsonPatch => return None,
-            Operation::Apply { .. } => Applied::new(object, &self.manager, &self.subresource)
+            Operation::Apply { .. } => Applied::new(object, &self.manager, &self.subresource, &self.body)
                 .map_or_else(|| object.version.as_str().to_owned(), |applied| applied.footprint(&self.body)),
             _ => object.version.as_str().to_owned(),
         };
@@ -283,7 +283,8 @@ impl Write {
             return None;
         }
         // An apply that empties a list removes it, and a second one puts it back empty.
-        let applied = Applied::new(after, &self.manager, &self.subresource).filter(|_| self.operation.is_apply());
+        let applied =
+            Applied::new(after, &self.manager, &self.subresource, &self.body).filter(|_| self.operation.is_apply());
         let may_differ_again = applied.is_some_and(|applied| applied.has_empties(&self.body).contains(&false));
         self.receipt(after)
             .filter(|receipt| !may_differ_again || before.is_none_or(|before| self.receipt(before) == Some(*receipt)))
@@ -319,20 +320,34 @@ impl Write {
             Operation::Create if self.subresource.is_empty() => self.resource.collection_path(&self.id.namespace),
             _ => self.resource.object_path(&self.id, &self.subresource),
         };
-        let force = if self.operation == (Operation::Apply { force: true }) { "&force=true" } else { "" };
+        // An apply with an unknown field fails either way. Validation would only make the server parse it again, to
+        // find repeated names, which this body can't have.
+        let more = match self.operation {
+            Operation::Apply { force: true } => "&fieldValidation=Ignore&force=true",
+            Operation::Apply { force: false } => "&fieldValidation=Ignore",
+            _ => "",
+        };
         let (method, content_type) = self.operation.method_and_type();
         Request {
             method,
-            path: format!("{path}?fieldManager={}{force}", encode(&self.manager)),
+            path: format!("{path}?fieldManager={}{more}", encode(&self.manager)),
             content_type,
-            body: escape_for_yaml(&body.to_string()),
+            body: escape_for_yaml(text(&body)),
         }
     }
 }
 
+/// Quicker than `to_string`, which goes through a formatter. A tree can't fail to serialise.
+fn text(tree: &Value) -> String {
+    serde_json::to_string(tree).unwrap_or_default()
+}
+
 /// The server reads an apply as YAML, which rejects or folds some characters that JSON leaves unescaped.
-fn escape_for_yaml(json: &str) -> String {
+fn escape_for_yaml(json: String) -> String {
     use std::fmt::Write as _;
+    if json.is_ascii() && !json.contains('\u{7f}') {
+        return json;
+    }
     let mut escaped = String::with_capacity(json.len());
     for c in json.chars() {
         match c {

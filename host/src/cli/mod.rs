@@ -82,7 +82,10 @@ pub fn main() -> ExitCode {
 }
 
 fn block_on(command: impl Future<Output = anyhow::Result<()>>) -> anyhow::Result<ExitCode> {
-    let runtime = tokio::runtime::Runtime::new()?;
+    // These threads mostly wait, and each further one is woken for work that another has already taken. What computes
+    // for long moves to the threads for slow reconciles.
+    let threads = std::thread::available_parallelism().map_or(1, usize::from).div_ceil(2);
+    let runtime = tokio::runtime::Builder::new_multi_thread().worker_threads(threads).enable_all().build()?;
     let result = runtime.block_on(command);
     runtime.shutdown_background();
     result.map(|()| ExitCode::SUCCESS)

@@ -104,6 +104,7 @@ impl Run {
             caches: Caches::new(cluster.clone(), tasks.clone(), self.watch_timeout),
             elections: Elections::new(&election_cluster, tasks.clone(), namespace, timings, self.watch_timeout),
             engine: Engine::new(EngineOptions { guest_memory: self.guest_memory, compile }, &tasks)?,
+            demand: Arc::default(),
             cluster,
             tasks: tasks.clone(),
         });

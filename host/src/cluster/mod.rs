@@ -2,6 +2,7 @@
 
 mod event;
 mod read;
+mod twins;
 mod watch;
 
 use std::path::Path;
@@ -12,7 +13,9 @@ use http::header::{ACCEPT, CONTENT_TYPE, USER_AGENT};
 use kube::client::Body;
 use kube::config::{KubeConfigOptions, Kubeconfig};
 use oarlock_core::call::{CallError, Reason};
+use oarlock_core::kind::Resource;
 use oarlock_core::names::Namespace;
+use oarlock_core::object::Id;
 use oarlock_core::write::Request;
 use parking_lot::Mutex;
 use serde_json::{Value, json};
@@ -77,7 +80,7 @@ impl Settings {
         // Every request has a deadline of its own, and a watch may rightly be silent for long.
         config.read_timeout = None;
         let client = kube::Client::try_from(config.clone()).map_err(Box::new)?;
-        Ok(Cluster { client: Arc::new((config, Mutex::new(client))), home: Handle::current() })
+        Ok(Cluster { client: Arc::new((config, Mutex::new(client))), home: Handle::current(), twins: Arc::default() })
     }
 }
 
@@ -85,6 +88,7 @@ impl Settings {
 pub struct Cluster {
     client: Arc<(kube::Config, Mutex<kube::Client>)>,
     home: Handle,
+    pub twins: Arc<twins::Twins>,
 }
 
 impl Cluster {
@@ -115,9 +119,16 @@ impl Cluster {
         }
     }
 
+    /// False too if that can't be told.
+    pub async fn lacks_namespace(&self, name: &str) -> bool {
+        self.find(namespaces().object_path(&Id::new("", name), "")).await == Ok(None)
+    }
+
     /// Succeeds also if it is there already.
     pub async fn create_namespace(&self, name: &Namespace) -> Result<(), CallError> {
-        match self.send(Request::json("POST", "/api/v1/namespaces".into(), &json!({"metadata": {"name": name}}))).await
+        match self
+            .send(Request::json("POST", namespaces().collection_path(""), &json!({"metadata": {"name": name}})))
+            .await
         {
             Err(error) if error.reason != Reason::AlreadyExists => Err(error),
             _ => Ok(()),
@@ -162,6 +173,10 @@ impl Cluster {
         }
         Ok(client.clone())
     }
+}
+
+fn namespaces() -> Resource {
+    Resource::regular("v1", "Namespace", false)
 }
 
 /// The innermost error, which is the one that says what happened to a connection.

@@ -46,7 +46,7 @@ impl Query {
         }
     }
 
-    pub(super) fn parse(&self, json: &RawValue) -> Result<Arc<Object>, CallError> {
+    fn parse(&self, json: &RawValue) -> Result<Arc<Object>, CallError> {
         Object::parse(json.get(), &self.resource.kind, self.extent).map(Arc::new).map_err(|error| malformed(&error))
     }
 }

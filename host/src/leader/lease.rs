@@ -1,5 +1,6 @@
 //! A unit's Lease, as it is stored.
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use oarlock_core::claims::{Claims, Seniority};
@@ -36,7 +37,7 @@ pub struct Lease {
     /// By the holder's clock, so no election goes by it.
     pub renewed: Option<jiff::Timestamp>,
     id: Id,
-    uid: Box<str>,
+    uid: Arc<str>,
     transitions: u64,
 }
 

@@ -46,7 +46,7 @@ pub enum Origin {
 /// One state of a Plugin resource's spec.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Revision {
-    pub uid: Box<str>,
+    pub uid: Arc<str>,
     pub generation: i64,
 }
 

@@ -29,7 +29,7 @@ pub async fn run_resources(services: Arc<Services>, overview: Arc<Overview>, shu
     let start = async {
         // Modules are put there before any Lease is. A host that may not make it has no need to.
         let (cluster, namespace) = (&services.cluster, &services.elections.namespace);
-        if cluster.find(format!("/api/v1/namespaces/{namespace}")).await == Ok(None) {
+        if cluster.lacks_namespace(namespace.as_str()).await {
             _ = cluster.create_namespace(namespace).await;
         }
         resources::follow(&services.caches, &services.tasks).await

@@ -21,7 +21,7 @@ pub async fn warn_of_traps(services: &Services, spec: &Spec) {
     let own = spec.namespaces.iter().flatten().map(Namespace::as_str);
     let granted = spec.grants.iter().flat_map(|rule| rule.namespaces.iter().flatten()).map(String::as_str);
     for name in own.chain(granted).filter(|name| !["*", host.as_str()].contains(name)).collect::<BTreeSet<_>>() {
-        if services.cluster.find(format!("/api/v1/namespaces/{name}")).await == Ok(None) {
+        if services.cluster.lacks_namespace(name).await {
             tracing::warn!("the namespace {name} does not exist; the plugin will work there once it does");
         }
     }

@@ -47,7 +47,7 @@ impl Memory {
 
 pub async fn run(services: Arc<Services>, overview: Arc<Overview>) {
     let (mut plugins, mut entries) = (resources::subscribe(&services.caches), overview.news.subscribe());
-    let (mut leases, mut memories) = (services.elections.board.news(), HashMap::<Box<str>, Memory>::new());
+    let (mut leases, mut memories) = (services.elections.board.news(), HashMap::<Arc<str>, Memory>::new());
     loop {
         let mut earlier = std::mem::take(&mut memories);
         for stored in resources::stored(&plugins) {

@@ -15,6 +15,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use oarlock_core::access::Access;
+use oarlock_core::demand::Demand;
 use oarlock_core::names::UnitId;
 use oarlock_core::stash::Stash;
 use parking_lot::Mutex;
@@ -41,6 +42,7 @@ pub struct Services {
     pub caches: Arc<Caches>,
     pub elections: Arc<Elections>,
     pub engine: Engine,
+    pub demand: Arc<Mutex<Demand>>,
     pub tasks: Tasks,
 }
 
@@ -96,6 +98,7 @@ impl Unit {
         let span = tracing::error_span!(parent: None, "unit", plugin = %id.plugin, class = %id.class_text());
         let candidate = span.in_scope(|| services.elections.candidate(&id));
         let core = Arc::new(Core {
+            throttle: Throttle::new(id.clone(), services.demand.clone()),
             id,
             stats: Stats::default(),
             services: services.clone(),
@@ -108,7 +111,6 @@ impl Unit {
             outbound: Outbound::default(),
             stash: Mutex::default(),
             waiting_for_memory: TaskTracker::new(),
-            throttle: Throttle::default(),
             cpu_share: services.engine.cpu_share(),
         });
         let (stop, stopped) = oneshot::channel();

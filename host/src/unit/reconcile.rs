@@ -46,12 +46,18 @@ enum Failure {
 }
 
 pub async fn reconcile(job: Job, memory: Memory, cause: Cause) {
+    if cause.is_change() {
+        job.core.throttle.woken();
+    }
     let reservation = {
         let _waiting = job.core.waiting_for_memory.token();
         job.core.services.engine.reserve(&job.core.id, job.program.blueprint.limits.memory).await
     };
     job.core.stats.queue_seconds.observe(job.ledger.lock().waited(&job.key, clock::now()).as_secs_f64());
-    let work = job.core.cpu_share.run(run(job.clone(), memory.clone(), cause, reservation).in_current_span());
+    let work = job
+        .core
+        .cpu_share
+        .run(job.core.throttle.is_crowded(), run(job.clone(), memory.clone(), cause, reservation).in_current_span());
     let conflicts = memory.conflicts;
     let (ending, mut memory) = AssertUnwindSafe(work).catch_unwind().await.unwrap_or_else(|_| {
         tracing::error!("the host panicked in this reconcile, which will be retried");

@@ -1,7 +1,10 @@
 //! Keeps one unit from crowding the others out of the API server.
 
+use std::sync::Arc;
 use std::time::Duration;
 
+use oarlock_core::demand::Demand;
+use oarlock_core::names::UnitId;
 use oarlock_core::rate::Rate;
 use parking_lot::Mutex;
 use tokio::sync::{Semaphore, SemaphorePermit};
@@ -12,27 +15,40 @@ use crate::clock;
 const UNPACED_WRITES: u32 = 50;
 
 pub struct Throttle {
+    unit: UnitId,
+    /// Of all units.
+    demand: Arc<Mutex<Demand>>,
     /// For requests that need not queue.
     unhindered: Mutex<Rate>,
     queue: Semaphore,
     pace: Mutex<Rate>,
 }
 
-impl Default for Throttle {
-    fn default() -> Self {
+impl Throttle {
+    pub fn new(unit: UnitId, demand: Arc<Mutex<Demand>>) -> Self {
         Self {
+            unit,
+            demand,
             unhindered: Mutex::new(Rate::new(200, Duration::from_millis(20))),
             queue: Semaphore::new(1),
             pace: Mutex::new(Rate::new(1, Duration::from_millis(20))),
         }
     }
-}
 
-impl Throttle {
-    /// Hold this for the length of a request. Those past the unit's rate go one at a time, which leaves a busy unit
-    /// fast on an idle server, and slows it by as much as it slows that server.
+    /// Asks the other units to leave room for this one.
+    pub fn woken(&self) {
+        self.demand.lock().note(&self.unit, clock::now());
+    }
+
+    /// Whether another unit has asked for room.
+    pub fn is_crowded(&self) -> bool {
+        self.demand.lock().has_busy_neighbour(&self.unit, clock::now())
+    }
+
+    /// Hold this for the length of a request. While another unit is busy, those past the unit's rate go one at a time,
+    /// which slows it by as much as it slows the server.
     pub async fn turn(&self) -> Option<SemaphorePermit<'_>> {
-        let is_unhindered = self.unhindered.lock().admit(clock::now());
+        let is_unhindered = self.unhindered.lock().admit(clock::now()) || !self.is_crowded();
         if is_unhindered { None } else { self.queue.acquire().await.ok() }
     }
 

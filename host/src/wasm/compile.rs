@@ -72,6 +72,8 @@ pub(super) async fn compile(
         .args(["compile-module", "--memory", &limits.memory.to_string()])
         .args((layout == Layout::Compact).then_some("--compact"))
         .env_clear()
+        // Otherwise the allocator takes a gigabyte before the child can set its limit.
+        .env("MIMALLOC_ARENA_RESERVE", "32MiB")
         .env(
             "RAYON_NUM_THREADS",
             std::thread::available_parallelism().map_or(1, usize::from).min(MOST_THREADS).to_string(),

@@ -18,6 +18,8 @@ use crate::clock;
 const QUICK: Duration = Duration::from_millis(5);
 /// So does any reconcile of a unit that has been using more than one part in this many of a processor...
 const SHARE: u32 = 8;
+/// ...or in this many, while no other unit is busy...
+const SHARE_ALONE: u32 = 4;
 /// ...for longer than this.
 const BURST: Duration = Duration::from_millis(200);
 
@@ -78,7 +80,8 @@ impl CpuShare {
     }
 
     /// Runs `work` in the calling task while it is quick, and on the slow threads from then on.
-    pub async fn run<T: Send + 'static>(&self, work: impl Future<Output = T> + Send + 'static) -> T {
+    pub async fn run<T: Send + 'static>(&self, is_crowded: bool, work: impl Future<Output = T> + Send + 'static) -> T {
+        let share = if is_crowded { SHARE } else { SHARE_ALONE };
         let mut work = Box::pin(work);
         let mut used = Duration::ZERO;
         let quick = poll_fn(|context| {
@@ -88,7 +91,7 @@ impl CpuShare {
             let (poll, spent) = timed(&self.used, || work.as_mut().poll(context));
             used += spent;
             let mut paid_at = self.paid_at.lock();
-            *paid_at = (*paid_at).max(clock::now()) + spent * SHARE;
+            *paid_at = (*paid_at).max(clock::now()) + spent * share;
             poll.map(Some)
         });
         if let Some(output) = quick.await {

@@ -9,7 +9,7 @@ use oarlock_core::size::Size;
 use parking_lot::Mutex;
 use tokio::sync::{OnceCell, Semaphore};
 use wasmtime::component::{HasSelf, Linker};
-use wasmtime::{Config, InstanceAllocationStrategy, PoolingAllocationConfig};
+use wasmtime::{Config, Enabled, InstanceAllocationStrategy, PoolingAllocationConfig};
 
 use super::compile::{self, CompileError, CompileLimits};
 use super::cpu::{CpuShare, SlowThreads};
@@ -22,6 +22,9 @@ use crate::tasks::Tasks;
 /// The most instances at once.
 const SLOTS: u32 = 128;
 const COMPILERS: usize = 2;
+/// The most that an idle slot keeps of the pages that its last instance used.
+const KEPT_MEMORY: usize = 128 << 10;
+const KEPT_TABLE: usize = 16 << 10;
 
 #[derive(Clone, Copy, Debug)]
 pub struct EngineOptions {
@@ -69,10 +72,13 @@ impl Layout {
     }
 }
 
-/// An idle slot keeps no pages. That costs microseconds per reconcile, but otherwise the host would stay as large as
-/// its busiest moment made it.
 fn pooled() -> wasmtime::Result<wasmtime::Engine> {
     let mut pool = PoolingAllocationConfig::new();
+    // Wiping a used page is far quicker than faulting it in again. Only Linux 6.7 and later say which were used;
+    // without that, a slot would keep and wipe the bottom of the guest's stack, which is rarely touched.
+    if PoolingAllocationConfig::is_pagemap_scan_available() {
+        pool.pagemap_scan(Enabled::Yes).linear_memory_keep_resident(KEPT_MEMORY).table_keep_resident(KEPT_TABLE);
+    }
     pool.total_component_instances(SLOTS)
         .total_stacks(SLOTS)
         .max_core_instances_per_component(128)

@@ -1,5 +1,6 @@
 //! The tick at which running guests give way.
 
+use std::pin::pin;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::thread::Thread;
@@ -8,41 +9,67 @@ use std::time::Duration;
 use crate::tasks::Tasks;
 
 const TICK: Duration = Duration::from_millis(1);
+/// While all guests wait for answers. To wake every millisecond for them would cost more than they do.
+const LOOK: Duration = Duration::from_millis(4);
 
-/// Ticks from a thread of its own, which no busy guest can keep from running, and only while a guest runs.
+/// Ticks from a thread of its own, which no busy guest can keep from running, and only while a guest computes.
 pub struct Epochs {
-    guests: Arc<AtomicUsize>,
+    guests: Arc<Guests>,
     thread: Thread,
 }
 
-/// Keeps the epochs ticking.
-pub struct Ticking<'a>(&'a Epochs);
+#[derive(Default)]
+struct Guests {
+    alive: AtomicUsize,
+    computing: AtomicUsize,
+}
+
+/// Counts as one while it lives.
+struct Counted<'a>(&'a AtomicUsize);
 
 impl Epochs {
     pub fn start(runtime: &wasmtime::Engine, tasks: &Tasks) -> std::io::Result<Arc<Self>> {
-        let guests = Arc::new(AtomicUsize::new(0));
-        let (runtime, running) = (runtime.weak(), guests.clone());
+        let guests = Arc::new(Guests::default());
+        let (runtime, counts) = (runtime.weak(), guests.clone());
         let thread = tasks.thread("epochs", move || {
-            while runtime.upgrade().map(|runtime| runtime.increment_epoch()).is_some() {
-                if running.load(Ordering::SeqCst) == 0 {
+            while let Some(runtime) = runtime.upgrade() {
+                let is_computing = counts.computing.load(Ordering::SeqCst) > 0;
+                if is_computing {
+                    runtime.increment_epoch();
+                }
+                drop(runtime);
+                if counts.alive.load(Ordering::SeqCst) == 0 {
                     std::thread::park();
                 }
-                std::thread::sleep(TICK);
+                std::thread::sleep(if is_computing { TICK } else { LOOK });
             }
         })?;
         Ok(Arc::new(Self { guests, thread }))
     }
 
-    pub fn tick(&self) -> Ticking<'_> {
-        if self.guests.fetch_add(1, Ordering::SeqCst) == 0 {
+    /// Keeps the epochs ticking for a call to a guest.
+    pub async fn tick_during<T>(&self, call: impl Future<Output = T>) -> T {
+        let (_alive, is_first) = Counted::new(&self.guests.alive);
+        if is_first {
             self.thread.unpark();
         }
-        Ticking(self)
+        let mut call = pin!(call);
+        std::future::poll_fn(|context| {
+            let _computing = Counted::new(&self.guests.computing);
+            call.as_mut().poll(context)
+        })
+        .await
     }
 }
 
-impl Drop for Ticking<'_> {
+impl<'a> Counted<'a> {
+    fn new(count: &'a AtomicUsize) -> (Self, bool) {
+        (Self(count), count.fetch_add(1, Ordering::SeqCst) == 0)
+    }
+}
+
+impl Drop for Counted<'_> {
     fn drop(&mut self) {
-        self.0.guests.fetch_sub(1, Ordering::SeqCst);
+        self.0.fetch_sub(1, Ordering::SeqCst);
     }
 }

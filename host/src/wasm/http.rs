@@ -3,6 +3,8 @@
 use std::sync::Arc;
 
 use http_body_util::{BodyExt as _, Full};
+use oarlock_core::exchange::{Call, HttpError};
+use oarlock_core::payload::Blob;
 use tokio::sync::Semaphore;
 use wasmtime::component::{Linker, Resource};
 use wasmtime_wasi_http::p2::bindings::http::types::{HostOutgoingRequest as _, Method, OutgoingRequest};
@@ -10,7 +12,7 @@ use wasmtime_wasi_http::{Error, RequestOptions, WasiBody, WasiHttpHooks, WasiHtt
 
 use super::Imports;
 use super::sandbox::{MOST_CALL, Sandbox};
-use crate::outbound::{HttpError, read_body};
+use crate::outbound::{plain_headers, read_body};
 
 /// Each is held whole in the host's memory.
 const AT_ONCE: usize = 4;
@@ -65,13 +67,19 @@ impl WasiHttpHooks for Http {
                 HttpError::TooLarge => Error::HttpRequestBodySize(None),
                 _ => Error::HttpProtocolError,
             })?;
-            let sent = tokio::time::timeout(timeout, imports.http(http::Request::from_parts(head, body)));
-            let response = sent.await.map_err(|_| Error::HttpResponseTimeout)?.map_err(|error| match error {
-                HttpError::Denied(_) => Error::HttpRequestDenied,
-                HttpError::TooLarge => Error::HttpResponseBodySize(None),
-                HttpError::Failed(why) => Error::InternalError(Some(why)),
-            })?;
-            let response = response.map(|body| Full::new(body).map_err(|never| match never {}).boxed_unsync());
+            let (method, url, headers) = (head.method.to_string(), head.uri.to_string(), plain_headers(&head.headers));
+            let sent =
+                tokio::time::timeout(timeout, imports.answer(Call::Http { method, url, headers, body: Blob(body) }));
+            let response =
+                sent.await.map_err(|_| Error::HttpResponseTimeout)?.response().map_err(|error| match error {
+                    HttpError::Denied(_) => Error::HttpRequestDenied,
+                    HttpError::TooLarge => Error::HttpResponseBodySize(None),
+                    HttpError::Failed(why) => Error::InternalError(Some(why)),
+                })?;
+            let body = Full::from(response.body.0).map_err(|never| match never {}).boxed_unsync();
+            let head = http::Response::builder().status(response.status);
+            let head = response.headers.into_iter().fold(head, |head, (name, value)| head.header(name, value.0));
+            let response = head.body(body).map_err(|_| Error::HttpProtocolError)?;
             Ok((response, Box::new(async { Ok(()) }) as Completion))
         };
         Box::new(tracing::Instrument::in_current_span(exchange))

@@ -1,83 +1,31 @@
 //! What a module may call, translated from the generated bindings.
 
-use std::time::Duration;
-
-use bytes::Bytes;
 use oarlock_core::call::{CallError, Deletion, Reason, Target};
+use oarlock_core::exchange::{Answer, Call, How, Level};
 use oarlock_core::kind::Kind;
+use oarlock_core::payload::{Blob, Json};
 use oarlock_core::text::{printable, shorten};
-use oarlock_core::write::Operation;
-use tracing::Level;
 
 use super::bindings::oarlock::reconcile::{cluster, report, stash};
 use super::sandbox::Sandbox;
-use crate::outbound::HttpError;
 
-/// The host's side of `wit/reconcile.wit`. Bodies and options are JSON that nobody has checked yet.
+/// The host's side of `wit/reconcile.wit`.
 #[async_trait::async_trait]
 pub trait Imports: Send + Sync {
-    async fn get(&self, target: Target, options: &str) -> Result<Option<String>, CallError>;
-    async fn list(&self, kind: Kind, options: &str) -> Result<Vec<String>, CallError>;
-    async fn write(&self, operation: Operation, target: Target, body: &str, options: &str)
-    -> Result<String, CallError>;
-    async fn delete(&self, target: Target, options: &str) -> Result<Deletion, CallError>;
-    fn keep_child(&self, target: Target, options: &str) -> Result<(), CallError>;
-    async fn http(&self, request: http::Request<Bytes>) -> Result<http::Response<Bytes>, HttpError>;
-    fn recall(&self, key: &str) -> Option<Vec<u8>>;
-    fn stash(&self, key: &str, value: &[u8], lifetime: Duration, options: &str) -> Result<(), CallError>;
-    fn unstash(&self, key: &str);
-    fn log(&self, level: Level, message: &str);
-    fn event(&self, is_warning: bool, reason: &str, note: &str, regarding: Option<Target>, options: &str);
+    async fn answer(&self, call: Call) -> Answer;
 }
 
 /// The imports during `describe`.
 pub struct NoCluster;
 
-fn no_cluster<T>() -> Result<T, CallError> {
-    Err(Reason::Forbidden.error("describe can make no calls"))
-}
-
 #[async_trait::async_trait]
 impl Imports for NoCluster {
-    async fn get(&self, _: Target, _: &str) -> Result<Option<String>, CallError> {
-        no_cluster()
+    async fn answer(&self, call: Call) -> Answer {
+        if let Call::Log { message, .. } = call {
+            tracing::debug!(target: "plugin", "describe: {}", printable(&shorten(&message, 1024)));
+        }
+        Answer::Error(Reason::Forbidden.error("describe can make no calls"))
     }
-
-    async fn list(&self, _: Kind, _: &str) -> Result<Vec<String>, CallError> {
-        no_cluster()
-    }
-
-    async fn write(&self, _: Operation, _: Target, _: &str, _: &str) -> Result<String, CallError> {
-        no_cluster()
-    }
-
-    async fn delete(&self, _: Target, _: &str) -> Result<Deletion, CallError> {
-        no_cluster()
-    }
-
-    fn keep_child(&self, _: Target, _: &str) -> Result<(), CallError> {
-        no_cluster()
-    }
-
-    async fn http(&self, _: http::Request<Bytes>) -> Result<http::Response<Bytes>, HttpError> {
-        Err(HttpError::Denied("describe has no network".into()))
-    }
-
-    fn recall(&self, _: &str) -> Option<Vec<u8>> {
-        None
-    }
-
-    fn stash(&self, _: &str, _: &[u8], _: Duration, _: &str) -> Result<(), CallError> {
-        no_cluster()
-    }
-
-    fn unstash(&self, _: &str) {}
-
-    fn log(&self, _: Level, message: &str) {
-        tracing::debug!(target: "plugin", "describe: {}", printable(&shorten(message, 1024)));
-    }
-
-    fn event(&self, _: bool, _: &str, _: &str, _: Option<Target>, _: &str) {}
 }
 
 impl From<cluster::Kind> for Kind {
@@ -112,25 +60,33 @@ impl From<CallError> for cluster::Error {
 
 type Reply<T> = Result<T, cluster::Error>;
 
+impl Sandbox {
+    // `&mut`, because a sandbox can't be shared between threads.
+    async fn write(&mut self, how: How, target: cluster::Target, body: String, options: String) -> Reply<String> {
+        let call = Call::Write { how, target: target.into(), body: Json(body), options: Json(options) };
+        Ok(self.imports.answer(call).await.object()?)
+    }
+}
+
 impl cluster::Host for Sandbox {
     async fn get(&mut self, target: cluster::Target, options: String) -> Reply<Option<String>> {
-        Ok(self.imports.get(target.into(), &options).await?)
+        Ok(self.imports.answer(Call::Get { target: target.into(), options: Json(options) }).await.found()?)
     }
 
     async fn list(&mut self, kind: cluster::Kind, options: String) -> Reply<Vec<String>> {
-        Ok(self.imports.list(kind.into(), &options).await?)
+        Ok(self.imports.answer(Call::List { kind: kind.into(), options: Json(options) }).await.objects()?)
     }
 
     async fn create(&mut self, target: cluster::Target, body: String, options: String) -> Reply<String> {
-        Ok(self.imports.write(Operation::Create, target.into(), &body, &options).await?)
+        self.write(How::Create, target, body, options).await
     }
 
     async fn update(&mut self, target: cluster::Target, body: String, options: String) -> Reply<String> {
-        Ok(self.imports.write(Operation::Update, target.into(), &body, &options).await?)
+        self.write(How::Update, target, body, options).await
     }
 
     async fn apply(&mut self, target: cluster::Target, body: String, options: String) -> Reply<String> {
-        Ok(self.imports.write(Operation::Apply { force: true }, target.into(), &body, &options).await?)
+        self.write(How::Apply, target, body, options).await
     }
 
     async fn patch(
@@ -140,50 +96,58 @@ impl cluster::Host for Sandbox {
         body: String,
         options: String,
     ) -> Reply<String> {
-        let operation = match how {
-            cluster::PatchType::Merge => Operation::MergePatch,
-            cluster::PatchType::Strategic => Operation::StrategicPatch,
-            cluster::PatchType::Json => Operation::JsonPatch,
+        let how = match how {
+            cluster::PatchType::Merge => How::MergePatch,
+            cluster::PatchType::Strategic => How::StrategicPatch,
+            cluster::PatchType::Json => How::JsonPatch,
         };
-        Ok(self.imports.write(operation, target.into(), &body, &options).await?)
+        self.write(how, target, body, options).await
     }
 
     async fn delete(&mut self, target: cluster::Target, options: String) -> Reply<cluster::Deletion> {
-        Ok(match self.imports.delete(target.into(), &options).await? {
-            Deletion::Gone => cluster::Deletion::Gone,
-            Deletion::Terminating => cluster::Deletion::Terminating,
-        })
+        Ok(
+            match self
+                .imports
+                .answer(Call::Delete { target: target.into(), options: Json(options) })
+                .await
+                .deletion()?
+            {
+                Deletion::Gone => cluster::Deletion::Gone,
+                Deletion::Terminating => cluster::Deletion::Terminating,
+            },
+        )
     }
 
     async fn keep_child(&mut self, target: cluster::Target, options: String) -> Reply<()> {
-        Ok(self.imports.keep_child(target.into(), &options)?)
+        Ok(self.imports.answer(Call::KeepChild { target: target.into(), options: Json(options) }).await.done()?)
     }
 }
 
 impl stash::Host for Sandbox {
     async fn get(&mut self, key: String) -> Option<Vec<u8>> {
-        self.imports.recall(&key)
+        self.imports.answer(Call::StashGet { key }).await.stashed()
     }
 
-    async fn set(&mut self, key: String, value: Vec<u8>, lifetime: u64, options: String) -> Reply<()> {
-        Ok(self.imports.stash(&key, &value, Duration::from_millis(lifetime), &options)?)
+    async fn set(&mut self, key: String, value: Vec<u8>, lifetime_ms: u64, options: String) -> Reply<()> {
+        let call = Call::StashSet { key, value: Blob(value), lifetime_ms, options: Json(options) };
+        Ok(self.imports.answer(call).await.done()?)
     }
 
     async fn delete(&mut self, key: String) {
-        self.imports.unstash(&key);
+        self.imports.answer(Call::StashDelete { key }).await;
     }
 }
 
 impl report::Host for Sandbox {
     async fn log(&mut self, level: report::Level, message: String) {
         let level = match level {
-            report::Level::Trace => Level::TRACE,
-            report::Level::Debug => Level::DEBUG,
-            report::Level::Info => Level::INFO,
-            report::Level::Warn => Level::WARN,
-            report::Level::Error => Level::ERROR,
+            report::Level::Trace => Level::Trace,
+            report::Level::Debug => Level::Debug,
+            report::Level::Info => Level::Info,
+            report::Level::Warn => Level::Warn,
+            report::Level::Error => Level::Error,
         };
-        self.imports.log(level, &message);
+        self.imports.answer(Call::Log { level, message }).await;
     }
 
     async fn event(
@@ -194,6 +158,7 @@ impl report::Host for Sandbox {
         regarding: Option<cluster::Target>,
         options: String,
     ) {
-        self.imports.event(severity == report::Severity::Warning, &reason, &note, regarding.map(Into::into), &options);
+        let (warning, regarding) = (severity == report::Severity::Warning, regarding.map(Into::into));
+        self.imports.answer(Call::Event { warning, reason, note, regarding, options: Json(options) }).await;
     }
 }

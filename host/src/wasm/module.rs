@@ -5,9 +5,9 @@ use std::time::Duration;
 
 use oarlock_core::call::Outcome;
 use oarlock_core::descriptor::WORLD;
+use oarlock_core::exchange::{Call, Level};
 use oarlock_core::names::Digest;
 use oarlock_core::text::shorten;
-use tracing::Level;
 use wasmtime::Store;
 use wasmtime::component::{Component, Linker};
 
@@ -95,31 +95,29 @@ impl Module {
     }
 
     /// None if the time runs out.
-    async fn call<T>(
+    async fn call<T: Send>(
         &self,
         imports: Arc<dyn Imports>,
         memory: &Reservation,
         timeout: Duration,
         call: impl AsyncFnOnce(bindings::Module, &mut Store<Sandbox>) -> wasmtime::Result<T>,
     ) -> Option<Result<T, Fault>> {
-        let _ticking = self.epochs.tick();
-        let mut store = Sandbox::store(self.linked.engine(), imports, memory.limit);
+        let mut store = Sandbox::store(self.linked.engine(), imports.clone(), memory.limit);
         // Epochs make a busy guest give way; this timeout then drops it, and a sleeping one too.
-        let result = tokio::time::timeout(timeout, async {
+        let run = self.epochs.tick_during(async {
             let instance = self.linked.instantiate_async(&mut store).await?;
             call(instance, &mut store).await
-        })
-        .await;
+        });
+        let result = tokio::time::timeout(timeout, run).await;
         let sandbox = store.data();
         memory.note_use(sandbox.memory.used);
-        let stderr = sandbox.stderr.text();
         // A panic's message goes into the fault instead.
-        for output in [sandbox.stdout.text().as_str(), split_panic(&stderr).0] {
-            if !output.is_empty() {
-                sandbox.imports.log(Level::INFO, output);
-            }
+        let outputs = [sandbox.stdout.text(), split_panic(&sandbox.stderr.text()).0.to_owned()];
+        let result = result.ok().map(|result| result.map_err(|error| Fault::trap(&error, sandbox)));
+        for message in outputs.into_iter().filter(|output| !output.is_empty()) {
+            imports.answer(Call::Log { level: Level::Info, message }).await;
         }
-        result.ok().map(|result| result.map_err(|error| Fault::trap(&error, sandbox)))
+        result
     }
 }
 

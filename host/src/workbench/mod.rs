@@ -5,6 +5,7 @@ mod objects;
 use std::io::{BufRead as _, BufReader};
 use std::path::{Path, PathBuf};
 use std::process::Command;
+use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::ensure;
@@ -36,7 +37,7 @@ pub struct Workbench {
     /// The host's namespace, if that was not there before.
     made_namespace: Vec<Made>,
     /// The uids of the Leases that were there before.
-    leases_before: Vec<Box<str>>,
+    leases_before: Vec<Arc<str>>,
 }
 
 impl Workbench {

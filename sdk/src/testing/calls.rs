@@ -1,24 +1,77 @@
 //! A module's calls in the harness, checked by the host's own rules.
 
 use std::sync::Arc;
+use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 use oarlock_core::call::{
-    CallError, DeleteOptions, Deletion, GetOptions, ListOptions, Reason, Source, Target, WriteOptions,
+    CallError, DeleteOptions, Deletion, GetOptions, ListOptions, NoOptions, Reason, Source, Target, WriteOptions,
+    options,
 };
 use oarlock_core::descriptor::KindUse;
+use oarlock_core::exchange::{self, Answer, Call, HttpError};
 use oarlock_core::grants::Verb;
 use oarlock_core::kind::{Kind, Resource};
 use oarlock_core::names::Role;
 use oarlock_core::object::{Id, Object};
+use oarlock_core::payload::Blob;
 use oarlock_core::pin::{Footing, Terms};
-use oarlock_core::write::{Operation, Write};
+use oarlock_core::write::{Operation, Write, parse_body};
 use serde_json::Value;
 
-use super::imports::from_sdk;
+use super::imports::{from_sdk, text_headers};
 use super::server::no_subresource;
 use super::session::Session;
+use crate::http::{Request, Response};
 
 impl Session {
+    pub fn answer(&mut self, call: Call) -> Result<Answer, CallError> {
+        let now = SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default();
+        match call {
+            Call::Get { target, options: json } => return Ok(self.get(&target, &options(&json.0)?)?.into()),
+            Call::List { kind, options: json } => return Ok(self.list(&kind, &options(&json.0)?)?.into()),
+            Call::Write { how, target, body, options: json } => {
+                return Ok(Some(self.write(how.operation(), &target, parse_body(&body.0)?, &options(&json.0)?)?).into());
+            }
+            Call::Delete { target, options: json } => {
+                return self.delete(&target, &options(&json.0)?).map(Answer::Deleted);
+            }
+            Call::Http { method, url, headers, body } => {
+                return Ok(self.http(&Request { method, url, headers: text_headers(headers), body: body.0 }));
+            }
+            Call::StashGet { key } => {
+                let value = self.shared.borrow().stash.get(&key, now).map(|value| Blob(value.into()));
+                return Ok(value.map_or(Answer::Nothing, Answer::Stashed));
+            }
+            Call::StashSet { key, value, lifetime_ms, .. } => {
+                self.shared.borrow_mut().stash.set(&key, value.0, Duration::from_millis(lifetime_ms), now)?;
+            }
+            Call::StashDelete { key } => self.shared.borrow_mut().stash.delete(&key),
+            Call::KeepChild { target, options: json } => {
+                options::<NoOptions>(&json.0).and_then(|_| self.keep_child(&target))?;
+            }
+            Call::Log { message, .. } => self.run.logs.push(message),
+            Call::Event { reason, note, regarding: None, .. } if self.primary().is_none() => {
+                self.run.logs.push(format!("{reason}: {note}"));
+            }
+            Call::Event { warning, reason, note, .. } => self.run.events.push(super::event(warning, &reason, &note)),
+        }
+        Ok(Answer::Nothing)
+    }
+
+    fn http(&mut self, request: &Request) -> Answer {
+        self.run.requests.push(format!("{} {}", request.method, request.url));
+        let shared = &mut *self.shared.borrow_mut();
+        if let Some(left) = shared.http_failures.checked_sub(1) {
+            shared.http_failures = left;
+            return Answer::NoResponse(HttpError::Failed("the test broke the connection".into()));
+        }
+        let Some(Response { status, headers, body }) = shared.http.as_mut().map(|answer| answer(request)) else {
+            return Answer::NoResponse(HttpError::Denied(String::new()));
+        };
+        let headers = headers.into_iter().map(|(name, value)| (name, Blob(value.into()))).collect();
+        Answer::Response(exchange::Response { status, headers, body: Blob(body) })
+    }
+
     fn resource(&self, kind: &Kind) -> Resource {
         Resource {
             kind: kind.clone(),
@@ -48,7 +101,7 @@ impl Session {
         self.duty.controller.is_for(kind) && *id == self.key
     }
 
-    pub fn get(&mut self, target: &Target, options: &GetOptions) -> Result<Option<String>, CallError> {
+    fn get(&mut self, target: &Target, options: &GetOptions) -> Result<Option<String>, CallError> {
         let (usage, id) = self.subject(target, Verb::Get, &options.subresource)?;
         self.injected(&target.kind, Verb::Get)?;
         if !["", "status"].contains(&options.subresource.as_str()) {
@@ -61,7 +114,7 @@ impl Session {
         Ok(object.map(|object| text(&object, &usage, options.from, options.managed_fields)))
     }
 
-    pub fn list(&mut self, kind: &Kind, options: &ListOptions) -> Result<Vec<String>, CallError> {
+    fn list(&mut self, kind: &Kind, options: &ListOptions) -> Result<Vec<String>, CallError> {
         let usage = self.blueprint.declared(kind, Verb::List, "")?;
         let filter = options.filter(usage, &self.resource(kind), &self.key)?;
         self.injected(kind, Verb::List)?;
@@ -75,7 +128,7 @@ impl Session {
         Ok(objects.iter().map(|object| text(object, usage, options.from, options.managed_fields)).collect())
     }
 
-    pub fn write(
+    fn write(
         &mut self,
         operation: Operation,
         target: &Target,
@@ -117,7 +170,7 @@ impl Session {
         Ok(self.send(&write)?.json().to_owned())
     }
 
-    pub fn delete(&mut self, target: &Target, options: &DeleteOptions) -> Result<Deletion, CallError> {
+    fn delete(&mut self, target: &Target, options: &DeleteOptions) -> Result<Deletion, CallError> {
         let ((usage, id), kind) = (self.subject(target, Verb::Delete, "")?, &target.kind);
         match self.current(kind, &id) {
             None => Ok(Deletion::Gone),
@@ -132,7 +185,7 @@ impl Session {
         }
     }
 
-    pub fn keep_child(&mut self, target: &Target) -> Result<(), CallError> {
+    fn keep_child(&mut self, target: &Target) -> Result<(), CallError> {
         let (usage, id) = self.subject(target, Verb::Get, "")?;
         usage.check_children(self.phase)?;
         self.kept.insert((target.kind.unversioned(), id));

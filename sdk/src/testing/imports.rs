@@ -1,11 +1,37 @@
-//! Stands in for the generated bindings, with the same signatures.
+//! Stands in for the generated bindings, with the same signatures, and hands each call to whoever plays the host.
+
+use std::cell::RefCell;
+use std::rc::Rc;
 
 use oarlock_core::call::{self, CallError};
+use oarlock_core::exchange::{Answer, Call, HttpError};
+use oarlock_core::payload::Blob;
 
-use super::session::with;
 use crate::Reason;
 use crate::host::bindings::oarlock::reconcile as generated;
 use crate::http::{DENIED, Request, Response};
+
+type Host = Rc<dyn Fn(Call) -> Answer>;
+
+thread_local! {
+    static HOST: RefCell<Option<Host>> = const { RefCell::new(None) };
+}
+
+/// Runs `reconcile` with `host` answering its calls.
+pub fn hosted<T>(host: Host, reconcile: impl FnOnce() -> T) -> T {
+    HOST.set(Some(host));
+    let output = reconcile();
+    HOST.set(None);
+    output
+}
+
+fn try_ask(call: Call) -> Option<Answer> {
+    HOST.with_borrow(Clone::clone).map(|host| host(call))
+}
+
+fn ask(call: Call) -> Answer {
+    try_ask(call).expect("in a native build, the host can only be called within a reconcile that `testing` runs")
+}
 
 const REASONS: [(Reason, call::Reason); 10] = [
     (Reason::NotFound, call::Reason::NotFound),
@@ -26,114 +52,114 @@ pub fn from_sdk(reason: Reason) -> call::Reason {
 
 fn to_sdk(error: CallError) -> generated::cluster::Error {
     let reason = REASONS.into_iter().find(|(_, core)| *core == error.reason).map_or(Reason::Other, |(own, _)| own);
-    generated::cluster::Error { reason, code: error.code, message: error.message, details: "null".into() }
+    let details = error.details.map_or("null".into(), Into::into);
+    generated::cluster::Error { reason, code: error.code, message: error.message, details }
 }
 
 pub fn send_http(request: &Request) -> Result<Response, String> {
-    with(|session| {
-        session.run.requests.push(format!("{} {}", request.method, request.url));
-        let shared = &mut *session.shared.borrow_mut();
-        if let Some(left) = shared.http_failures.checked_sub(1) {
-            shared.http_failures = left;
-            return Err("the test broke the connection".into());
+    let Request { method, url, headers, body } = request.clone();
+    let headers = headers.into_iter().map(|(name, value)| (name, Blob(value.into()))).collect();
+    match ask(Call::Http { method, url, headers, body: Blob(body) }).response() {
+        Ok(response) => {
+            Ok(Response { status: response.status, headers: text_headers(response.headers), body: response.body.0 })
         }
-        shared.http.as_mut().map(|answer| answer(request)).ok_or(DENIED.into())
-    })
+        Err(HttpError::Denied(_)) => Err(DENIED.into()),
+        Err(error) => Err(error.to_string()),
+    }
+}
+
+pub fn text_headers(headers: oarlock_core::exchange::Headers) -> Vec<(String, String)> {
+    headers.into_iter().map(|(name, value)| (name, String::from_utf8_lossy(&value.0).into_owned())).collect()
+}
+
+fn core_kind(kind: &cluster::Kind) -> oarlock_core::kind::Kind {
+    oarlock_core::kind::Kind::new(&kind.api_version, &kind.kind)
+}
+
+fn core_target(target: &cluster::Target) -> call::Target {
+    call::Target { kind: core_kind(&target.kind), namespace: target.namespace.clone(), name: target.name.clone() }
 }
 
 pub mod cluster {
-    use oarlock_core::call::{self, options};
-    use oarlock_core::write::{Operation, parse_body};
+    use oarlock_core::exchange::How;
 
     pub use super::generated::cluster::{Deletion, Error, Kind, PatchType, Target};
-    use super::{to_sdk, with};
+    use super::{Call, ask, call, core_kind, core_target, to_sdk};
 
-    fn core_kind(kind: &Kind) -> oarlock_core::kind::Kind {
-        oarlock_core::kind::Kind::new(&kind.api_version, &kind.kind)
-    }
-
-    fn core_target(target: &Target) -> call::Target {
-        call::Target { kind: core_kind(&target.kind), namespace: target.namespace.clone(), name: target.name.clone() }
-    }
-
-    fn write(operation: Operation, target: &Target, body: &str, json: &str) -> Result<String, Error> {
-        with(|session| session.write(operation, &core_target(target), parse_body(body)?, &options(json)?))
+    fn write(how: How, target: &Target, body: &str, json: &str) -> Result<String, Error> {
+        ask(Call::Write { how, target: core_target(target), body: body.into(), options: json.into() })
+            .object()
             .map_err(to_sdk)
     }
 
     pub fn get(target: &Target, json: &str) -> Result<Option<String>, Error> {
-        with(|session| session.get(&core_target(target), &options(json)?)).map_err(to_sdk)
+        ask(Call::Get { target: core_target(target), options: json.into() }).found().map_err(to_sdk)
     }
 
     pub fn list(kind: &Kind, json: &str) -> Result<Vec<String>, Error> {
-        with(|session| session.list(&core_kind(kind), &options(json)?)).map_err(to_sdk)
+        ask(Call::List { kind: core_kind(kind), options: json.into() }).objects().map_err(to_sdk)
     }
 
     pub fn create(target: &Target, body: &str, json: &str) -> Result<String, Error> {
-        write(Operation::Create, target, body, json)
+        write(How::Create, target, body, json)
     }
 
     pub fn update(target: &Target, body: &str, json: &str) -> Result<String, Error> {
-        write(Operation::Update, target, body, json)
+        write(How::Update, target, body, json)
     }
 
     pub fn apply(target: &Target, body: &str, json: &str) -> Result<String, Error> {
-        write(Operation::Apply { force: true }, target, body, json)
+        write(How::Apply, target, body, json)
     }
 
     pub fn patch(target: &Target, how: PatchType, body: &str, json: &str) -> Result<String, Error> {
-        write(if how == PatchType::Json { Operation::JsonPatch } else { Operation::MergePatch }, target, body, json)
+        write([How::MergePatch, How::StrategicPatch, How::JsonPatch][how as usize], target, body, json)
     }
 
     pub fn delete(target: &Target, json: &str) -> Result<Deletion, Error> {
-        let deletion = with(|session| session.delete(&core_target(target), &options(json)?)).map_err(to_sdk)?;
+        let deletion =
+            ask(Call::Delete { target: core_target(target), options: json.into() }).deletion().map_err(to_sdk)?;
         Ok(if deletion == call::Deletion::Gone { Deletion::Gone } else { Deletion::Terminating })
     }
 
     pub fn keep_child(target: &Target, json: &str) -> Result<(), Error> {
-        with(|session| options::<call::NoOptions>(json).and_then(|_| session.keep_child(&core_target(target))))
-            .map_err(to_sdk)
+        ask(Call::KeepChild { target: core_target(target), options: json.into() }).done().map_err(to_sdk)
     }
 }
 
 pub mod report {
+    use oarlock_core::exchange::Level as Own;
+
     pub use super::generated::report::{Level, Severity};
-    use crate::testing::session::{try_with, with};
+    use super::{Call, ask, core_target, try_ask};
 
     pub fn log(level: Level, message: &str) {
+        let level = [Own::Trace, Own::Debug, Own::Info, Own::Warn, Own::Error][level as usize];
         // The test harness shows this if the test fails.
-        eprintln!("{}: {message}", format!("{level:?}").trim_start_matches("Level::"));
-        try_with(|session| session.run.logs.push(message.into()));
+        eprintln!("{level:?}: {message}");
+        try_ask(Call::Log { level, message: message.into() });
     }
 
-    pub fn event(severity: Severity, reason: &str, note: &str, regarding: Option<&super::cluster::Target>, _: &str) {
-        if regarding.is_none() && with(|session| session.primary().is_none()) {
-            return log(Level::Info, &format!("{reason}: {note}"));
-        }
-        let severity = if severity == Severity::Warning { "Warning" } else { "Normal" };
-        with(|session| session.run.events.push(format!("{severity} {reason}: {note}")));
+    pub fn event(severity: Severity, reason: &str, note: &str, regarding: Option<&super::cluster::Target>, json: &str) {
+        let (warning, regarding) = (severity == Severity::Warning, regarding.map(core_target));
+        ask(Call::Event { warning, reason: reason.into(), note: note.into(), regarding, options: json.into() });
     }
 }
 
 pub mod stash {
-    use std::time::{Duration, SystemTime, UNIX_EPOCH};
-
-    use super::{to_sdk, with};
-
-    fn now() -> Duration {
-        SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default()
-    }
+    use super::{Blob, Call, ask, to_sdk};
 
     pub fn get(key: &str) -> Option<Vec<u8>> {
-        with(|session| session.shared.borrow().stash.get(key, now()).map(<[u8]>::to_vec))
+        ask(Call::StashGet { key: key.into() }).stashed()
     }
 
-    pub fn set(key: &str, value: &[u8], lifetime: u64, _: &str) -> Result<(), super::cluster::Error> {
-        with(|session| session.shared.borrow_mut().stash.set(key, value.into(), Duration::from_millis(lifetime), now()))
+    pub fn set(key: &str, value: &[u8], lifetime_ms: u64, json: &str) -> Result<(), super::cluster::Error> {
+        ask(Call::StashSet { key: key.into(), value: Blob(value.into()), lifetime_ms, options: json.into() })
+            .done()
             .map_err(to_sdk)
     }
 
     pub fn delete(key: &str) {
-        with(|session| session.shared.borrow_mut().stash.delete(key));
+        ask(Call::StashDelete { key: key.into() });
     }
 }

@@ -51,6 +51,7 @@ use serde_json::{Value, json};
 
 use self::session::{Exports, Session, Shared};
 use crate::entry::{self, Description};
+use crate::host::bindings::exports::oarlock::reconcile::controllers as exported;
 use crate::http::{Request, Response};
 use crate::{Kind, Outcome, Reason, Resource, Verb};
 
@@ -237,6 +238,19 @@ impl Cluster {
         let (namespace, name) = name.split_once('/').unwrap_or(("default", name));
         Id::new(if self.shared.borrow().server.is_namespaced(&kind.kind) { namespace } else { "" }, name)
     }
+}
+
+fn ending(outcome: exported::Outcome) -> Result<Outcome, Failure> {
+    match outcome {
+        exported::Outcome::Done => Ok(Outcome::Done),
+        exported::Outcome::Again(millis) => Ok(Outcome::Again(std::time::Duration::from_millis(millis))),
+        exported::Outcome::Retry(message) => Err(Failure::Retry(message)),
+        exported::Outcome::Stalled(message) => Err(Failure::Stalled(message)),
+    }
+}
+
+fn event(is_warning: bool, reason: &str, note: &str) -> String {
+    format!("{} {reason}: {note}", if is_warning { "Warning" } else { "Normal" })
 }
 
 fn core_kind(kind: &Kind) -> oarlock_core::kind::Kind {

@@ -4,11 +4,11 @@ use std::cell::RefCell;
 use std::collections::{HashMap, HashSet};
 use std::rc::Rc;
 use std::sync::Arc;
-use std::time::Duration;
 
 use oarlock_core::blueprint::{Blueprint, Duty};
 use oarlock_core::call::CallError;
 use oarlock_core::child::Leftover;
+use oarlock_core::exchange::Answer;
 use oarlock_core::kind::Kind;
 use oarlock_core::names::{Key, Role};
 use oarlock_core::object::{Id, Object};
@@ -18,6 +18,7 @@ use oarlock_core::stash::Stash;
 use oarlock_core::write::Operation;
 use serde_json::{Value, json};
 
+use super::imports::hosted;
 use super::server::Server;
 use super::{Failure, Run};
 use crate::host::bindings::exports::oarlock::reconcile::controllers as exported;
@@ -36,7 +37,7 @@ pub struct Shared {
     pub http: Option<Service>,
     pub http_failures: u32,
     pub stash: Stash,
-    held: HashMap<Key, Box<str>>,
+    held: HashMap<Key, Arc<str>>,
 }
 
 pub struct Session {
@@ -49,19 +50,6 @@ pub struct Session {
     /// The children to spare from pruning, by their kind at any version.
     pub kept: HashSet<(String, Id)>,
     pub run: Run,
-}
-
-thread_local! {
-    static CURRENT: RefCell<Option<Session>> = const { RefCell::new(None) };
-}
-
-/// None outside a reconcile.
-pub fn try_with<T>(call: impl FnOnce(&mut Session) -> T) -> Option<T> {
-    CURRENT.with(|current| current.try_borrow_mut().ok()?.as_mut().map(call))
-}
-
-pub fn with<T>(call: impl FnOnce(&mut Session) -> T) -> T {
-    try_with(call).expect("in a native build, the host can only be called within testing::Cluster::reconcile")
 }
 
 impl Session {
@@ -81,8 +69,7 @@ impl Session {
         if let Some(kind) = session.duty.controller.primary_kind() {
             session.seen.replace(&kind, &key.id, shared.borrow().server.get(&kind, &key.id));
         }
-        let stamped =
-            session.leftovers().iter().find_map(|(_, child, _)| Some(child.stamp.as_ref()?.primary_uid().into()));
+        let stamped = session.leftovers().iter().find_map(|(_, child, _)| Some(child.stamp.as_ref()?.primary_uid()));
         let (held, primary) = (shared.borrow().held.get(&key).cloned().or(stamped), session.primary());
         let uid = primary.as_ref().map(|primary| primary.uid.clone());
         let work = session.duty.work(primary.as_deref(), held.as_deref());
@@ -118,15 +105,12 @@ impl Session {
         }
         let request = ReconcileRequest::text(&self.blueprint, &self.duty.key(self.key.clone()), uid, self.phase);
         let object = self.primary().filter(|_| with_primary).map(|primary| primary.json().to_owned());
-        CURRENT.set(Some(self));
-        let outcome = exports(&request, object);
-        let mut session = CURRENT.take().expect("reconciles are not nested");
-        session.run.outcome = match outcome {
-            exported::Outcome::Done => Ok(Outcome::Done),
-            exported::Outcome::Again(millis) => Ok(Outcome::Again(Duration::from_millis(millis))),
-            exported::Outcome::Retry(message) => Err(Failure::Retry(message)),
-            exported::Outcome::Stalled(message) => Err(Failure::Stalled(message)),
-        };
+        let session = Rc::new(RefCell::new(self));
+        let host = session.clone();
+        let answer = move |call| host.borrow_mut().answer(call).unwrap_or_else(Answer::Error);
+        let outcome = hosted(Rc::new(answer), || exports(&request, object));
+        let mut session = Rc::into_inner(session).expect("the reconcile has ended").into_inner();
+        session.run.outcome = super::ending(outcome);
         session
     }
 

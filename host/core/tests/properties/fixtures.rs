@@ -4,6 +4,9 @@ use std::time::Duration;
 use oarlock_core::kind::Kind;
 use oarlock_core::manifest::Manifest;
 use oarlock_core::object::{Extent, Object};
+use oarlock_core::selector::Selector;
+use proptest::prelude::Strategy;
+use proptest::sample::subsequence;
 use proptest::test_runner::{Config, RngSeed};
 use serde_json::{Value, json};
 
@@ -28,10 +31,16 @@ pub fn object(number: u8, version: usize, colour: u8) -> Arc<Object> {
     parse(&json!({
         "metadata": {
             "namespace": format!("ns{}", number % 2), "name": format!("o{number}"), "uid": format!("u{number}"),
-            "resourceVersion": version.to_string(), "labels": {"colour": colour.to_string()},
+            "resourceVersion": version.to_string(), "labels": {"colour": colour.to_string(), "half": (number / 2).to_string()},
         },
         "data": {"colour": colour.to_string()},
     }))
+}
+
+/// Over the labels of those objects.
+pub fn selector() -> impl Strategy<Value = Selector> {
+    let requirements = ["colour=0", "colour=1", "colour!=1", "colour in (0,2)", "half=1", "half", "other=1"];
+    subsequence(requirements.to_vec(), 0..3).prop_map(|chosen| chosen.join(",").parse().unwrap())
 }
 
 pub fn manifest(name: &str, mut spec: Value) -> Manifest {

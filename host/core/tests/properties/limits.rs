@@ -1,4 +1,5 @@
 use oarlock_core::budget::Budget;
+use oarlock_core::demand::Demand;
 use oarlock_core::names::UnitId;
 use oarlock_core::rate::Rate;
 use oarlock_core::stash::{MOST_BYTES, MOST_ENTRY, Stash};
@@ -66,6 +67,25 @@ proptest! {
             }
             prop_assert!(stash.bytes() <= MOST_BYTES);
             prop_assert!(model.iter().all(|(key, (size, expiry))| stash.get(key, ms(now)).is_none_or(|it| it.len() == *size && now < *expiry)));
+        }
+    }
+}
+
+proptest! {
+    #![proptest_config(seeded())]
+
+    #[test]
+    fn a_unit_is_crowded_for_a_minute_after_a_change_woke_any_other(wakes in prop::collection::vec((0..3_u8, 0..50_000_u64), 0..12)) {
+        let unit = |number: u8| UnitId { plugin: format!("p{number}").parse().unwrap(), class: None };
+        let (mut demand, mut now, mut past) = (Demand::default(), 0, Vec::new());
+        for (woken, gap) in wakes {
+            demand.note(&unit(woken), ms(now));
+            past.push((woken, now));
+            now += gap;
+            for asker in 0..3 {
+                let expected = past.iter().any(|(other, at)| *other != asker && now < at + 60_000);
+                prop_assert_eq!(demand.has_busy_neighbour(&unit(asker), ms(now)), expected);
+            }
         }
     }
 }

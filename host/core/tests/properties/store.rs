@@ -6,8 +6,9 @@ use oarlock_core::object::{Id, Object, Version};
 use oarlock_core::store::{Change, Fact, Store};
 use proptest::prelude::*;
 use proptest::sample;
+use serde_json::json;
 
-use crate::fixtures::{object, seeded};
+use crate::fixtures::{object, seeded, selector};
 
 type State = BTreeMap<Id, Arc<Object>>;
 
@@ -52,12 +53,13 @@ proptest! {
     #![proptest_config(seeded())]
 
     #[test]
-    fn a_store_never_goes_back_and_its_changes_tell_all(steps in prop::collection::vec(step(), 0..120)) {
+    fn a_store_never_goes_back_and_its_changes_tell_all(steps in prop::collection::vec(step(), 0..120), selector in selector(), namespace in prop::option::of("ns[01]")) {
         let (mut store, mut history, mut told) = (Store::default(), Vec::<Fact>::new(), State::new());
         let (mut watched, mut listing) = (0, None);
         // For each object, the place in the history before which the store must never show it again.
         let mut floors = BTreeMap::<Id, usize>::new();
         let by_colour = Filter { index: Some((Index::Field("data.colour".to_owned().try_into().unwrap()), "1".into())), ..Filter::default() };
+        let by_labels = Filter { namespace: namespace.map(Into::into), selector, index: None };
         let drain = [Step::FinishList].into_iter().chain(std::iter::repeat_n(Step::Event, steps.len()));
         for step in steps.iter().cloned().chain(drain) {
             let changes: Vec<Change> = match (step, listing) {
@@ -90,7 +92,9 @@ proptest! {
             }
             let all = store.list(&Filter::default());
             prop_assert_eq!(versions(&all), versions(told.values()));
-            prop_assert_eq!(versions(&store.list(&by_colour)), versions(all.iter().filter(|it| by_colour.matches(it))));
+            for filter in [&by_colour, &by_labels] {
+                prop_assert_eq!(versions(&store.list(filter)), versions(all.iter().filter(|it| filter.matches(it))));
+            }
             for (id, floor) in &mut floors {
                 let shown = versions(&store.get(id));
                 let place = (watched.max(*floor)..=history.len()).find(|at| versions(state_after(&history[..*at]).get(id)) == shown);
@@ -116,4 +120,13 @@ fn a_list_from_a_restored_server_overrules_higher_versions() {
     let restored = vec![object(0, 5, 0), object(1, 7, 1)];
     assert_eq!(store.finish_list(version(9), restored.clone()).len(), 3);
     assert_eq!(versions(&store.list(&Filter::default())), versions(&restored));
+}
+
+#[test]
+fn an_object_gives_back_its_managed_fields_and_odd_names_as_they_came() {
+    let fields = json!({"f:metadata": {"f:ownerReferences": {r#"k:{"uid":"u"}"#: {}}}, "f:data": {"f:time": {}, r#""time":""#: {}}});
+    let entry = json!({"manager": "m", "time": "2026-01-01T00:00:00Z", "fieldsV1": fields});
+    let metadata = json!({"name": "a", "managedFields": [entry, entry]});
+    let value = json!({"apiVersion": "v1", "kind": "ConfigMap", "metadata": metadata, "a \"b\"\n": {"c": null}});
+    assert_eq!(crate::fixtures::parse(&value).json_with_managed_fields(), value.to_string());
 }

@@ -11,12 +11,12 @@ use oarlock_core::store::Change;
 use proptest::option::of;
 use proptest::prelude::*;
 
-use crate::fixtures::{kind, ms, object, seeded};
+use crate::fixtures::{kind, ms, object, seeded, selector};
 
 fn read() -> impl Strategy<Value = Read> {
-    let list = (of(0..2_u8), of(0..3_u8), of(0..3_u8)).prop_map(|(namespace, label, field)| Filter {
+    let list = (of(0..2_u8), selector(), of(0..3_u8)).prop_map(|(namespace, selector, field)| Filter {
         namespace: namespace.map(|number| format!("ns{number}").into()),
-        selector: label.map(|colour| format!("colour!={colour}")).unwrap_or_default().parse().unwrap(),
+        selector,
         index: field.map(|colour| (Index::Field("data.colour".to_owned().try_into().unwrap()), colour.to_string())),
     });
     prop_oneof![

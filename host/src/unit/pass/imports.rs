@@ -2,15 +2,13 @@
 
 use std::time::Duration;
 
-use bytes::Bytes;
-use oarlock_core::call::{CallError, Deletion, NoOptions, Reason, Target, options};
+use oarlock_core::call::{CallError, NoOptions, Reason, options};
+use oarlock_core::exchange::{self, Answer, Call};
 use oarlock_core::grants::Verb;
-use oarlock_core::kind::Kind;
-use oarlock_core::write::Operation;
+use oarlock_core::payload::Blob;
 use tracing::Level;
 
 use super::Pass;
-use crate::outbound::HttpError;
 use crate::wasm::Imports;
 
 /// Bounds what the host remembers for one reconcile.
@@ -26,71 +24,70 @@ impl Pass {
         Ok(())
     }
 
-    async fn call<T>(&self, call: impl Future<Output = Result<T, CallError>>) -> Result<T, CallError> {
-        self.count_call()?;
-        let result = call.await;
-        let conflict = &mut self.notes.lock().conflict;
-        *conflict = match &result {
-            Err(error) if error.reason == Reason::Conflict => Some((error.message.clone(), true)),
-            _ => conflict.take().map(|(message, _)| (message, false)),
-        };
-        result
+    async fn dispatch(&self, call: Call) -> Result<Answer, CallError> {
+        if !matches!(call, Call::Log { .. } | Call::Event { .. } | Call::StashGet { .. } | Call::StashDelete { .. }) {
+            self.count_call()?;
+        }
+        Ok(match call {
+            Call::Get { target, options: json } => self.get_object(&target, &options(&json.0)?).await?.into(),
+            Call::List { kind, options: json } => self.list_objects(&kind, &options(&json.0)?).await?.into(),
+            Call::Write { how, target, body, options: json } => {
+                Some(self.write_object(how.operation(), &target, &body.0, &options(&json.0)?).await?).into()
+            }
+            Call::Delete { target, options: json } => {
+                let subject = self.subject(&target, Verb::Delete, "")?;
+                Answer::Deleted(self.delete_object(&subject, &options(&json.0)?).await?)
+            }
+            Call::KeepChild { target, options: json } => {
+                options::<NoOptions>(&json.0)?;
+                let subject = self.subject(&target, Verb::Get, "")?;
+                self.watch_object(&subject);
+                self.keep(&subject).map(|()| Answer::Nothing)?
+            }
+            Call::Http { method, url, headers, body } => {
+                self.send_http(&method, &url, &headers, body.0).await.map_or_else(Answer::NoResponse, Answer::Response)
+            }
+            Call::StashGet { key } => self.stash_get(&key).map(Blob).map_or(Answer::Nothing, Answer::Stashed),
+            Call::StashSet { key, value, lifetime_ms, options: json } => {
+                options::<NoOptions>(&json.0)?;
+                self.stash_set(&key, &value.0, Duration::from_millis(lifetime_ms)).map(|()| Answer::Nothing)?
+            }
+            Call::StashDelete { key } => {
+                self.job.core.stash.lock().delete(&key);
+                Answer::Nothing
+            }
+            Call::Log { level, message } => {
+                self.log_line(tracing_level(level), &message);
+                Answer::Nothing
+            }
+            Call::Event { warning, reason, note, regarding, options: json } => {
+                match options::<NoOptions>(&json.0) {
+                    Ok(_) => self.record_event(warning, &reason, &note, regarding.as_ref()),
+                    Err(error) => self.log_line(Level::WARN, &format!("an Event was dropped: {error}")),
+                }
+                Answer::Nothing
+            }
+        })
     }
+}
+
+fn tracing_level(level: exchange::Level) -> Level {
+    [Level::TRACE, Level::DEBUG, Level::INFO, Level::WARN, Level::ERROR][level as usize]
 }
 
 #[async_trait::async_trait]
 impl Imports for Pass {
-    async fn get(&self, target: Target, json: &str) -> Result<Option<String>, CallError> {
-        self.call(self.get_object(&target, &options(json)?)).await
-    }
-
-    async fn list(&self, kind: Kind, json: &str) -> Result<Vec<String>, CallError> {
-        self.call(self.list_objects(&kind, &options(json)?)).await
-    }
-
-    async fn write(&self, operation: Operation, target: Target, body: &str, json: &str) -> Result<String, CallError> {
-        self.call(self.write_object(operation, &target, body, &options(json)?)).await
-    }
-
-    async fn delete(&self, target: Target, json: &str) -> Result<Deletion, CallError> {
-        self.call(self.delete_object(&self.subject(&target, Verb::Delete, "")?, &options(json)?)).await
-    }
-
-    fn keep_child(&self, target: Target, json: &str) -> Result<(), CallError> {
-        options::<NoOptions>(json)?;
-        self.count_call()?;
-        let subject = self.subject(&target, Verb::Get, "")?;
-        self.watch_object(&subject);
-        self.keep(&subject)
-    }
-
-    async fn http(&self, request: http::Request<Bytes>) -> Result<http::Response<Bytes>, HttpError> {
-        self.count_call().map_err(|error| HttpError::Failed(error.message))?;
-        self.send_http(request).await
-    }
-
-    fn recall(&self, key: &str) -> Option<Vec<u8>> {
-        self.stash_get(key)
-    }
-
-    fn stash(&self, key: &str, value: &[u8], lifetime: Duration, json: &str) -> Result<(), CallError> {
-        self.count_call()?;
-        options::<NoOptions>(json)?;
-        self.stash_set(key, value, lifetime)
-    }
-
-    fn unstash(&self, key: &str) {
-        self.job.core.stash.lock().delete(key);
-    }
-
-    fn log(&self, level: Level, message: &str) {
-        self.log_line(level, message);
-    }
-
-    fn event(&self, is_warning: bool, reason: &str, note: &str, regarding: Option<Target>, json: &str) {
-        match options::<NoOptions>(json) {
-            Ok(_) => self.record_event(is_warning, reason, note, regarding.as_ref()),
-            Err(error) => self.log_line(Level::WARN, &format!("an Event was dropped: {error}")),
+    async fn answer(&self, call: Call) -> Answer {
+        let can_conflict =
+            matches!(call, Call::Get { .. } | Call::List { .. } | Call::Write { .. } | Call::Delete { .. });
+        let result = self.dispatch(call).await;
+        if can_conflict {
+            let conflict = &mut self.notes.lock().conflict;
+            *conflict = match &result {
+                Err(error) if error.reason == Reason::Conflict => Some((error.message.clone(), true)),
+                _ => conflict.take().map(|(message, _)| (message, false)),
+            };
         }
+        result.unwrap_or_else(Answer::Error)
     }
 }

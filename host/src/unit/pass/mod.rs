@@ -82,7 +82,7 @@ impl Pass {
     /// None if the key is not this program's: its controller, kind or namespace has been taken away.
     pub fn begin(job: Job, memory: Memory) -> Option<Self> {
         let duty = job.program.blueprint.duties.iter().position(|duty| duty.controller.name == job.key.controller)?;
-        let pass = Self { job, duty, earlier_receipts: memory.receipts, notes: Mutex::default() };
+        let pass = Self { job, duty, earlier_receipts: memory.receipts.into_iter().collect(), notes: Mutex::default() };
         let id = &pass.job.key.id;
         let Some(Declared { usage, view }) = pass.job.program.primary_kind(pass.duty()) else {
             return id.name.is_empty().then_some(pass);
@@ -118,13 +118,13 @@ impl Pass {
     }
 
     /// What the key's next pass should know. A pass that failed may not have come to every write.
-    pub fn memory(&self, held: Option<Box<str>>, succeeded: bool) -> Memory {
+    pub fn memory(&self, held: Option<Arc<str>>, succeeded: bool) -> Memory {
         let mut notes = self.notes.lock();
         let mut receipts = std::mem::take(&mut notes.receipts);
         if !succeeded {
             receipts.extend(self.earlier_receipts.iter().take(MOST_CARRIED_RECEIPTS));
         }
-        Memory { held, receipts, sent: std::mem::take(&mut notes.sent), conflicts: 0 }
+        Memory { held, receipts: receipts.into_iter().collect(), sent: notes.sent.drain().collect(), conflicts: 0 }
     }
 
     fn is_primary(&self, subject: &Subject) -> bool {

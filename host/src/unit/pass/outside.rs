@@ -4,37 +4,46 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use oarlock_core::call::CallError;
+use oarlock_core::exchange::{Headers, HttpError, Response};
 use oarlock_core::network::Origin;
 use tracing::Level;
 
 use super::Pass;
 use crate::clock;
-use crate::outbound::HttpError;
 
 const MOST_RESPONSE: usize = 8 << 20;
 /// A header, or a parameter of a URL, holds a credential if its name has one of these.
 const SENSITIVE: [&str; 7] = ["auth", "cookie", "key", "password", "secret", "sig", "token"];
 
 impl Pass {
-    pub(super) async fn send_http(&self, request: http::Request<Bytes>) -> Result<http::Response<Bytes>, HttpError> {
+    pub(super) async fn send_http(
+        &self,
+        method: &str,
+        url: &str,
+        fields: &Headers,
+        body: Vec<u8>,
+    ) -> Result<Response, HttpError> {
+        let head = http::Request::builder().method(method).uri(url);
+        let head = fields.iter().fold(head, |head, (name, value)| head.header(name, &*value.0));
+        let request = head.body(Bytes::from(body)).map_err(|_| HttpError::Failed("the request is not valid".into()))?;
         let parameters = request
             .uri()
             .query()
             .into_iter()
             .flat_map(|query| query.split('&'))
             .filter_map(|pair| pair.split_once('='));
-        self.learn_credentials(parameters.chain(headers(request.headers())));
+        self.learn_credentials(parameters.chain(headers(fields)));
         let response = self.exchange(request).await.inspect_err(|error| {
             // `wasi:http` can only tell the module "denied".
             if let HttpError::Denied(why) = error {
                 self.log_line(Level::WARN, why);
             }
         })?;
-        self.learn_credentials(headers(response.headers()));
+        self.learn_credentials(headers(&response.headers));
         Ok(response)
     }
 
-    async fn exchange(&self, request: http::Request<Bytes>) -> Result<http::Response<Bytes>, HttpError> {
+    async fn exchange(&self, request: http::Request<Bytes>) -> Result<Response, HttpError> {
         let (core, program) = (&self.job.core, &self.job.program);
         let origin = Origin::of(request.uri())
             .ok_or_else(|| HttpError::Denied("HTTP needs a plain host, with no user name".into()))?;
@@ -58,8 +67,8 @@ impl Pass {
             .map_err(|_| HttpError::Failed("no answer in time".into()))??;
         // The host holds each response until the module reads it, so together they count against the module's memory.
         let mut notes = self.notes.lock();
-        notes.received += response.body().len()
-            + headers(response.headers()).map(|(name, value)| name.len() + value.len()).sum::<usize>();
+        notes.received += response.body.0.len()
+            + response.headers.iter().map(|(name, value)| name.len() + value.0.len()).sum::<usize>();
         if notes.received > program.blueprint.limits.memory.as_usize() {
             Err(HttpError::TooLarge)
         } else {
@@ -101,8 +110,8 @@ impl Pass {
     }
 }
 
-fn headers(headers: &http::HeaderMap) -> impl Iterator<Item = (&str, &str)> {
-    headers.iter().filter_map(|(name, value)| Some((name.as_str(), value.to_str().ok()?)))
+fn headers(headers: &Headers) -> impl Iterator<Item = (&str, &str)> {
+    headers.iter().filter_map(|(name, value)| Some((name.as_str(), str::from_utf8(&value.0).ok()?)))
 }
 
 fn is_cookie_attribute(name: &str) -> bool {

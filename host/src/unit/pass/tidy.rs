@@ -26,8 +26,8 @@ impl Pass {
     }
 
     /// The uid of the primary for which the key's children were made, if it has any.
-    pub fn stamped_uid(&self) -> Option<Box<str>> {
-        self.leftovers().iter().find_map(|(_, child, _)| Some(child.stamp.as_ref()?.primary_uid().into()))
+    pub fn stamped_uid(&self) -> Option<Arc<str>> {
+        self.leftovers().iter().find_map(|(_, child, _)| Some(child.stamp.as_ref()?.primary_uid()))
     }
 
     /// Before the module runs: reads the whole primary if only its metadata is cached, and adds the finalizer.

@@ -15,7 +15,6 @@ use serde_json::Value;
 
 use super::{Pass, Subject};
 use crate::clock;
-use crate::cluster::malformed;
 
 /// How often a write that depends on nothing that the pass saw is tried on the newest version.
 pub(super) const ATTEMPTS: usize = 3;
@@ -61,7 +60,7 @@ impl Pass {
             }
             return self.subresource_text(&subject, &reply);
         }
-        let stored = parse(&reply, write)?;
+        let stored = self.parse(&reply, write)?;
         // Reviews and the like are answered, not stored.
         if stored.uid.is_empty() {
             return Ok(stored.json().to_owned());
@@ -114,7 +113,7 @@ impl Pass {
             }
             match self.send(write.request(current.as_deref(), terms.is_pinned()), write.fingerprint()).await {
                 Ok(reply) => {
-                    let stored = parse(&reply, write)?;
+                    let stored = self.parse(&reply, write)?;
                     let receipt = write.earned_receipt(current.as_deref(), &stored);
                     self.notes.lock().receipts.extend(receipt);
                     self.landed(subject, write, &stored, terms.is_echo(current.as_deref(), &stored)).await?;
@@ -189,7 +188,12 @@ impl Pass {
         if write.subresource != "scale" {
             return Ok(current.clone());
         }
-        parse(&self.job.core.services.cluster.get(write.resource.object_path(&write.id, "scale")).await?, write)
+        self.parse(&self.job.core.services.cluster.get(write.resource.object_path(&write.id, "scale")).await?, write)
+    }
+
+    fn parse(&self, reply: &str, write: &Write) -> Result<Arc<Object>, CallError> {
+        let kind = write.body_kind().unwrap_or_else(|| write.resource.kind.clone());
+        self.job.core.services.cluster.twins.parse(reply, &kind, Extent::Whole)
     }
 
     fn can_skip(&self, write: &Write, before: &Object) -> bool {
@@ -274,9 +278,4 @@ impl Subject<'_> {
             body,
         }
     }
-}
-
-fn parse(reply: &str, write: &Write) -> Result<Arc<Object>, CallError> {
-    let kind = write.body_kind().unwrap_or_else(|| write.resource.kind.clone());
-    Object::parse(reply, &kind, Extent::Whole).map(Arc::new).map_err(|error| malformed(&error))
 }

@@ -81,9 +81,12 @@ impl<'a> Launch<'a> {
         Self { account: Some(name), groups: Vec::new(), ..self }
     }
 
-    /// Returns once the admin port is open.
-    pub async fn started(self) -> Host {
-        let file = |extension: &str| self.world.folder.path().join(format!("{}.{extension}", self.user));
+    pub fn file(&self, extension: &str) -> PathBuf {
+        self.world.folder.path().join(format!("{}.{extension}", self.user))
+    }
+
+    /// Writes the kubeconfig of its user.
+    pub fn kubeconfig(&self) -> PathBuf {
         let mut kubeconfig: Value =
             serde_json::from_slice(&std::fs::read(self.world.plane().kubeconfig()).unwrap()).unwrap();
         let user = &mut kubeconfig["users"][0]["user"];
@@ -93,14 +96,18 @@ impl<'a> Launch<'a> {
         if let Some(server) = &self.server {
             kubeconfig["clusters"][0]["cluster"] = json!({"server": server});
         }
-        std::fs::write(file("kubeconfig"), kubeconfig.to_string()).unwrap();
+        std::fs::write(self.file("kubeconfig"), kubeconfig.to_string()).unwrap();
+        self.file("kubeconfig")
+    }
 
+    /// Returns once the admin port is open.
+    pub async fn started(self) -> Host {
         let mut command = Command::new("sh");
         command.args(["-c", &format!("{}\nexec \"$@\"", self.prelude), "sh", env!("CARGO_BIN_EXE_oarlock")]);
         command.args(["run", "--log-json", "--admin-address", "127.0.0.1:0", "--namespace", &self.namespace]);
         command.args(self.plugins.iter().flat_map(|folder| ["--plugins".as_ref(), folder.as_os_str()]));
-        command.args(&self.arguments).env("KUBECONFIG", file("kubeconfig"));
-        Host::start(&mut command, &file("log"), self.user.clone()).await
+        command.args(&self.arguments).env("KUBECONFIG", self.kubeconfig());
+        Host::start(&mut command, &self.file("log"), self.user.clone()).await
     }
 
     pub async fn ready(self) -> Host {

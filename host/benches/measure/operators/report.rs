@@ -1,0 +1,92 @@
+//! The tables and the chart of docs/performance.md. A row is left out if its measurement was not run.
+
+use std::fmt::Write as _;
+
+use super::figures::{Figures, number};
+use super::fleet::{HOST, NATIVES};
+use super::stage::Contender::{Host, Plain, Tuned};
+use super::{LARGE, SMALL, USUAL};
+use crate::harness::in_checkout;
+
+const CHARTED: [&str; 5] =
+    ["converge, s", "CPU for that, s", "peak memory, MiB", "edit to write, median, ms", "writes"];
+
+pub fn report(figures: &Figures) {
+    let [host, plain, tuned] = [Host, Plain, Tuned].map(|contender| contender.at(USUAL));
+    let [small, large] = [SMALL, LARGE].map(|size| Host.at(size));
+    table(figures, &[&host, &plain, &tuned]);
+    table(figures, &[&small, &large]);
+    table(figures, &[HOST, NATIVES]);
+
+    let against = |who: &str, peer: &str, what| Some(figures.median(who, what)? / figures.median(peer, what)?);
+    let within = |what, base| Some(figures.median(&host, what)? / figures.median(&host, base)?);
+    let targets = [
+        ("converge, to plain", against(&host, &plain, "converge, s"), 0.65),
+        ("converge, to tuned", against(&host, &tuned, "converge, s"), 1.05),
+        ("CPU for that, to plain", against(&host, &plain, "CPU for that, s"), 1.0),
+        ("peak memory, to plain", against(&host, &plain, "peak memory, MiB"), 0.8),
+        ("edit to write, median, to plain", against(&host, &plain, "edit to write, median, ms"), 1.1),
+        ("edit to write, 99th percentile, to plain", against(&host, &plain, "edit to write, 99th percentile, ms"), 1.5),
+        (
+            "edit to write during a rerun, to quiet",
+            within("edit to write during a rerun, median, ms", "edit to write, median, ms"),
+            3.0,
+        ),
+        ("one reconcile, to native", within("one reconcile that writes nothing, µs", "the same natively, µs"), 3.0),
+        ("ten times the objects: converge", against(&large, &small, "converge, s"), 11.0),
+        ("ten times the objects: peak memory", against(&large, &small, "peak memory, MiB"), 11.0),
+        ("50 modules, proportional memory, to 50 processes", against(HOST, NATIVES, "proportional memory, MiB"), 0.125),
+        ("50 units idle, % of a core", figures.median(HOST, "idle, % of a core"), 2.0),
+    ];
+    let rows = targets.into_iter().filter_map(|(what, value, most)| {
+        Some(format!("| {what} | {:.2} | {most} | {} |\n", value?, if value? <= most { "met" } else { "**missed**" }))
+    });
+    let rows: String = rows.collect();
+    if !rows.is_empty() {
+        println!("\n| | measured | at most | |\n| --- | --- | --- | --- |\n{rows}");
+    }
+    if let Some(chart) = chart(figures) {
+        std::fs::write(in_checkout("target/performance.svg"), chart).unwrap();
+        println!("The chart is in target/performance.svg.");
+    }
+}
+
+fn table(figures: &Figures, columns: &[&str]) {
+    let rows = figures.measures(columns[0]);
+    if !rows.is_empty() {
+        println!("\n| | {} |\n|{}", columns.join(" | "), " --- |".repeat(columns.len() + 1));
+    }
+    for what in rows {
+        let cells: Vec<String> = columns.iter().map(|who| figures.show(who, what).unwrap_or_default()).collect();
+        println!("| {what} | {} |", cells.join(" | "));
+    }
+}
+
+/// For each measure, a bar per contender.
+fn chart(figures: &Figures) -> Option<String> {
+    let mut svg = format!(
+        r#"<svg xmlns="http://www.w3.org/2000/svg" viewBox="0 0 640 {}" font-family="sans-serif" font-size="13">
+<rect width="100%" height="100%" fill="white"/>
+<text x="12" y="22" font-weight="bold">{USUAL} Ingresses: oarlock, and kube-rs plain and tuned. Shorter is better.</text>
+"#,
+        36 + 82 * CHARTED.len(),
+    );
+    for (group, what) in CHARTED.into_iter().enumerate() {
+        let bars = [(Host, "#0b6e99"), (Plain, "#8a8f98"), (Tuned, "#c3c7cd")];
+        let values = bars.iter().map(|(who, _)| figures.median(&who.at(USUAL), what)).collect::<Option<Vec<_>>>()?;
+        let (top, longest) = (50 + 82 * group, values.iter().copied().fold(0.0, f64::max));
+        _ = writeln!(svg, r#"<text x="12" y="{top}" font-weight="bold">{what}</text>"#);
+        for (row, ((who, colour), value)) in bars.into_iter().zip(values).enumerate() {
+            let (y, width) = (top + 7 + 18 * row, 490.0 * value / longest);
+            _ = writeln!(
+                svg,
+                r#"<text x="12" y="{line}">{}</text><rect x="80" y="{y}" width="{width:.0}" height="14" fill="{colour}"/><text x="{:.0}" y="{line}">{}</text>"#,
+                who.name(),
+                86.0 + width,
+                number(value),
+                line = y + 12,
+            );
+        }
+    }
+    Some(svg + "</svg>\n")
+}

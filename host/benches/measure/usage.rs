@@ -1,0 +1,69 @@
+//! What a process uses, as Linux tells it.
+
+use std::time::Duration;
+
+#[derive(Clone, Copy)]
+pub struct Usage(pub u32);
+
+impl Usage {
+    fn read(self, file: &str) -> String {
+        std::fs::read_to_string(format!("/proc/{}/{file}", self.0)).unwrap()
+    }
+
+    fn field(self, file: &str, name: &str) -> u32 {
+        let text = self.read(file);
+        text.lines().find_map(|line| line.strip_prefix(name)?.split_whitespace().next()?.parse().ok()).unwrap()
+    }
+
+    pub fn resident_kib(self) -> u32 {
+        self.field("status", "VmRSS:")
+    }
+
+    pub fn peak_mib(self) -> f64 {
+        f64::from(self.field("status", "VmHWM:")) / 1024.0
+    }
+
+    /// Pages that processes share count in equal parts for each.
+    pub fn proportional_mib(self) -> f64 {
+        f64::from(self.field("smaps_rollup", "Pss:")) / 1024.0
+    }
+
+    pub fn threads(self) -> u32 {
+        self.field("status", "Threads:")
+    }
+
+    pub fn descriptors(self) -> u32 {
+        std::fs::read_dir(format!("/proc/{}/fd", self.0)).unwrap().count().try_into().unwrap()
+    }
+
+    pub fn mappings(self) -> u32 {
+        self.read("maps").lines().count().try_into().unwrap()
+    }
+
+    /// The processor time of the process and of its children that have ended, in steps of 10 ms.
+    pub fn whole_cpu(self) -> Duration {
+        let stat = self.read("stat");
+        let ticks = stat.rsplit(") ").next().unwrap().split(' ').skip(11).take(4);
+        Duration::from_millis(10 * ticks.map(|ticks| ticks.parse::<u64>().unwrap()).sum::<u64>())
+    }
+
+    /// The exact processor time of its living threads.
+    pub fn cpu(self) -> Duration {
+        let threads = std::fs::read_dir(format!("/proc/{}/task", self.0)).unwrap();
+        let nanos = threads.filter_map(|thread| {
+            std::fs::read_to_string(thread.ok()?.path().join("schedstat")).ok()?.split(' ').next()?.parse().ok()
+        });
+        nanos.map(Duration::from_nanos).sum()
+    }
+
+    /// Waits until the process has been all but idle for half a second.
+    pub async fn until_idle(self) {
+        loop {
+            let before = self.cpu();
+            tokio::time::sleep(Duration::from_millis(500)).await;
+            if self.cpu().abs_diff(before) < Duration::from_millis(15) {
+                return;
+            }
+        }
+    }
+}

@@ -1,0 +1,42 @@
+//! A write's reply and its watch event hold the same text. Whichever comes second need not be parsed.
+
+use std::collections::VecDeque;
+use std::sync::Arc;
+
+use oarlock_core::call::CallError;
+use oarlock_core::kind::Kind;
+use oarlock_core::object::{Extent, Object};
+use parking_lot::Mutex;
+
+use super::malformed;
+
+const MOST_WAITING: usize = 64;
+const LONGEST: usize = 16 << 10;
+
+/// Texts that have come once, oldest first.
+#[derive(Default)]
+pub struct Twins(Mutex<VecDeque<(Box<str>, Arc<Object>)>>);
+
+impl Twins {
+    /// A text from a reply or a watch names its own kind, so equal texts are equal objects.
+    pub fn parse(&self, json: &str, kind: &Kind, extent: Extent) -> Result<Arc<Object>, CallError> {
+        let json = json.trim_end();
+        let parse = || Object::parse(json, kind, extent).map(Arc::new).map_err(|error| malformed(&error));
+        if extent != Extent::Whole || json.len() > LONGEST || kind.is_secret() {
+            return parse();
+        }
+        let twin = {
+            let mut waiting = self.0.lock();
+            waiting.iter().rposition(|(text, _)| **text == *json).and_then(|place| waiting.remove(place))
+        };
+        if let Some((_, object)) = twin {
+            return Ok(object);
+        }
+        let (object, mut waiting) = (parse()?, self.0.lock());
+        if waiting.len() == MOST_WAITING {
+            waiting.pop_front();
+        }
+        waiting.push_back((json.into(), object.clone()));
+        Ok(object)
+    }
+}
