@@ -1,6 +1,8 @@
 //! `make demo`: one host and two ingress classes, on a throwaway control plane. It fails if it doesn't see each step.
 
+use std::io::IsTerminal as _;
 use std::path::{Path, PathBuf};
+use std::process::{Command, Stdio};
 use std::time::{Duration, Instant};
 
 use anyhow::{Context as _, bail, ensure};
@@ -14,7 +16,8 @@ const INGRESSES: &str = "/apis/networking.k8s.io/v1/namespaces/default/ingresses
 const CONFIG_MAPS: &str = "/api/v1/namespaces/default/configmaps";
 const LEASES: &str = "/apis/coordination.k8s.io/v1/namespaces/oarlock-system/leases";
 
-struct Demo(Workbench);
+/// With the address of the admin port.
+struct Demo(Workbench, String);
 
 #[tokio::main]
 async fn main() -> anyhow::Result<()> {
@@ -24,7 +27,7 @@ async fn main() -> anyhow::Result<()> {
         let mut demo = Demo::start().await?;
         demo.run().await.with_context(|| format!("the host's log:\n{}", demo.0.host.log()))?;
         if keep {
-            demo.print_how_to_use()?;
+            demo.print_how_to_use();
             std::future::pending::<()>().await;
         }
         println!("\nDone. Stopping the control plane; `make demo KEEP=1` leaves it up to explore.");
@@ -48,13 +51,19 @@ fn text(value: &Value) -> &str {
 impl Demo {
     async fn start() -> anyhow::Result<Self> {
         println!("\nStarting etcd, kube-apiserver and one oarlock host, all on loopback.");
-        let bench = Workbench::start(&in_checkout("target/debug/oarlock"), None).await?;
+        let mut bench = Workbench::start(&in_checkout("target/debug/oarlock"), None).await?;
         bench.install("ingress-routes.wasm", &std::fs::read(in_checkout("target/plugins/ingress-routes.wasm"))?)?;
         bench.install(
             "ingress-routes.yaml",
             &std::fs::read(in_checkout("examples/ingress-routes/ingress-routes.yaml"))?,
         )?;
-        Ok(Self(bench))
+        loop {
+            bench.host.check_running()?;
+            if let Some(admin) = bench.new_lines().iter().find_map(|line| line["fields"]["admin"].as_str()) {
+                return Ok(Self(bench, admin.into()));
+            }
+            tokio::time::sleep(Duration::from_millis(50)).await;
+        }
     }
 
     async fn run(&mut self) -> anyhow::Result<()> {
@@ -109,7 +118,46 @@ impl Demo {
                 .collect()
         };
         ensure!(holds(&after) == holds(&leases), "a Lease changed hands during the swap");
+        self.explain().await
+    }
+
+    async fn explain(&mut self) -> anyhow::Result<()> {
+        println!("\n5. The host says why an Ingress has no route yet.");
+        let backend = json!({"service": {"name": "docs", "port": {"name": "http"}}});
+        let rule = json!({"http": {"paths": [{"path": "/", "pathType": "Prefix", "backend": backend}]}});
+        let ingress = json!({
+            "apiVersion": "networking.k8s.io/v1", "kind": "Ingress", "metadata": {"name": "docs"}, "spec": {"rules": [rule]},
+        });
+        self.0.apply(&ingress).await?;
+        let why = format!("why ingress/docs --admin-address {}", self.1);
+        let began = Instant::now();
+        while !self.oarlock(&why)?.contains("waits for Service default/docs") {
+            ensure!(began.elapsed() < Duration::from_mins(1), "why did not name the missing Service");
+            tokio::time::sleep(Duration::from_millis(50)).await;
+        }
+        self.show(&why)?;
+
+        println!("\n6. What would another address for the class internal change? Nothing is stored.");
+        let manifest = std::fs::read_to_string(self.0.plugins().join("ingress-routes.yaml"))?;
+        let manifest = manifest.replace("192.0.2.20", "192.0.2.21").replace("path: ", "path: plugins/");
+        std::fs::write(self.0.folder.path().join("next.yaml"), manifest)?;
+        ensure!(self.show("diff next.yaml")?.ends_with("0 to create, 1 to change, 0 to delete\n"), "diff is wrong");
         Ok(())
+    }
+
+    fn oarlock(&self, arguments: &str) -> anyhow::Result<String> {
+        let mut command = Command::new(in_checkout("target/debug/oarlock"));
+        command.args(arguments.split(' ')).current_dir(self.0.folder.path()).stderr(Stdio::inherit());
+        command.env("KUBECONFIG", self.0.plane.as_ref().context("there is no control plane")?.kubeconfig());
+        command.envs(std::io::stdout().is_terminal().then_some(("CLICOLOR_FORCE", "1")));
+        Ok(String::from_utf8(command.output()?.stdout)?)
+    }
+
+    fn show(&self, arguments: &str) -> anyhow::Result<String> {
+        println!("   $ oarlock {arguments}");
+        let output = self.oarlock(arguments)?;
+        output.lines().for_each(|line| println!("   {line}"));
+        Ok(output)
     }
 
     async fn wait_for(&mut self, path: &str, is_done: impl Fn(&Value) -> bool) -> anyhow::Result<Value> {
@@ -126,19 +174,15 @@ impl Demo {
         bail!("{path} did not reach the expected state within a minute")
     }
 
-    fn print_how_to_use(&mut self) -> anyhow::Result<()> {
-        let lines = self.0.new_lines();
-        let admin = lines
-            .iter()
-            .find_map(|line| line["fields"]["admin"].as_str())
-            .context("the host logged no admin address")?;
+    fn print_how_to_use(&self) {
+        let admin = &self.1;
         println!("\nIt all stays up until Ctrl-C. In another terminal:\n\n  {}", self.0.kubectl().unwrap_or_default());
         println!(
-            "  kubectl get ingresses,configmaps\n  curl {admin}/status\n  tail -f {}/host.log",
+            "  kubectl get ingresses,configmaps\n  curl {admin}/status\n  {} why ingress/shop --admin-address {admin}\n  tail -f {}/host.log",
+            in_checkout("target/debug/oarlock").display(),
             self.0.folder.path().display()
         );
         println!("\nThe host follows the plugin folder {}", self.0.plugins().display());
-        Ok(())
     }
 }
 

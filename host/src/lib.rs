@@ -15,6 +15,7 @@ mod leader;
 mod loader;
 mod outbound;
 mod project;
+mod recordings;
 mod source;
 mod supervisor;
 mod tasks;

@@ -134,10 +134,14 @@ impl Duty {
 
     /// Whether an object of the primary kind is in this unit's class, and has the labels and annotations that the controller asks for.
     pub fn takes(&self, object: &Object) -> bool {
-        let in_class = |rule: &ClassRule| self.classes.contains(&rule.class_of(object).unwrap_or_default());
         let annotated = &self.controller.annotated;
         self.controller.selector.matches(object)
             && (annotated.is_empty() || object.has_any_annotation(annotated))
-            && self.controller.per_class.as_ref().is_none_or(in_class)
+            && self.has_class_of(object)
+    }
+
+    pub(crate) fn has_class_of(&self, object: &Object) -> bool {
+        let in_class = |rule: &ClassRule| self.classes.contains(&rule.class_of(object).unwrap_or_default());
+        self.controller.per_class.as_ref().is_none_or(in_class)
     }
 }

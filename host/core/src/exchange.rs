@@ -2,10 +2,13 @@
 //!
 //! Recordings store these, so a name here may not change.
 
+use std::fmt;
+
 use serde::{Deserialize, Serialize};
 
 use crate::call::{CallError, Deletion, Reason, Target};
 use crate::kind::Kind;
+use crate::network::Origin;
 use crate::payload::{Blob, Json};
 use crate::write::Operation;
 
@@ -23,6 +26,67 @@ pub enum Call {
     StashDelete { key: String },
     Log { level: Level, message: String },
     Event { warning: bool, reason: String, note: String, regarding: Option<Target>, options: Json },
+}
+
+impl Call {
+    /// Whether the call gives the module something confidential, or shows that it has some.
+    pub fn exposure(&self) -> Option<Exposure> {
+        let (why, only_if_found) = match self {
+            Self::Get { target: Target { kind, .. }, .. } | Self::List { kind, .. } if kind.is_secret() => {
+                ("read a Secret", true)
+            }
+            Self::Write { target, .. } if target.kind.is_secret() => ("wrote a Secret", false),
+            Self::Write { target, options, .. }
+                if target.kind.kind == "TokenReview"
+                    || (target.kind.kind == "ServiceAccount" && options.value()["subresource"] == "token") =>
+            {
+                ("handled a token", false)
+            }
+            Self::StashGet { .. } => ("read the stash", true),
+            Self::StashSet { .. } => ("wrote the stash", false),
+            Self::Http { .. } => ("sent HTTP", false),
+            _ => return None,
+        };
+        Some(Exposure { why, only_if_found })
+    }
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct Exposure {
+    why: &'static str,
+    only_if_found: bool,
+}
+
+impl Exposure {
+    /// What the reconcile did, if that was confidential.
+    pub fn given(self, answer: &Answer) -> Option<&'static str> {
+        let is_empty = matches!(answer, Answer::Nothing | Answer::Error(_))
+            || matches!(answer, Answer::Objects(all) if all.is_empty());
+        (!(self.only_if_found && is_empty)).then_some(self.why)
+    }
+}
+
+/// Its names, and no payload.
+impl fmt::Display for Call {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let (verb, Target { kind, namespace, name }, options) = match self {
+            Self::Get { target, options } => ("get", target, options),
+            Self::Write { how, target, options, .. } => (how.operation().name(), target, options),
+            Self::Delete { target, options } => ("delete", target, options),
+            Self::KeepChild { target, options } => ("keep", target, options),
+            Self::List { kind, .. } => return write!(f, "list {}", kind.kind),
+            Self::Http { method, url, .. } => {
+                let origin = url.parse().ok().and_then(|url| Origin::of(&url));
+                return write!(f, "{method} {}", origin.map(|origin| origin.to_string()).unwrap_or_default());
+            }
+            Self::StashGet { .. } => return f.write_str("read the stash"),
+            Self::StashSet { .. } | Self::StashDelete { .. } => return f.write_str("write the stash"),
+            Self::Log { .. } => return f.write_str("log"),
+            Self::Event { .. } => return f.write_str("record an Event"),
+        };
+        write!(f, "{verb} {} {}{name}", kind.kind, namespace.as_ref().map(|it| format!("{it}/")).unwrap_or_default())?;
+        options.value()["subresource"].as_str().map_or(Ok(()), |subresource| write!(f, " {subresource}"))
+    }
 }
 
 pub type Headers = Vec<(String, Blob)>;

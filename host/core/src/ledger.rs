@@ -9,7 +9,7 @@ use crate::Moment;
 use crate::kind::Kind;
 use crate::names::{Fingerprint, Key};
 use crate::object::{Id, Version};
-use crate::queue::{Ending, Lane, Queue};
+use crate::queue::{Ending, Lane, Pending, Queue};
 use crate::reads::{Read, ReadSets};
 use crate::settling::Wrote;
 use crate::shared::shared;
@@ -190,6 +190,14 @@ impl Ledger {
     /// See [`Queue::waited`].
     pub fn waited(&self, key: &Key, now: Moment) -> Duration {
         self.queue.waited(key, now)
+    }
+
+    pub fn pending(&self, key: &Key) -> Option<Pending> {
+        self.queue.pending(key)
+    }
+
+    pub fn reads(&self) -> &ReadSets<Key> {
+        &self.reads
     }
 
     pub fn next_due(&self) -> Option<Moment> {

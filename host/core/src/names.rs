@@ -227,6 +227,11 @@ impl Marks {
         }
     }
 
+    /// Whether `manager` is this controller's at all.
+    pub fn has_manager(&self, manager: &str) -> bool {
+        manager.starts_with(&self.base)
+    }
+
     /// Whether `manager` is this controller's in that role, with any suffix.
     pub fn is_manager(&self, role: Role, manager: &str) -> bool {
         let suffix = manager.strip_prefix(&self.base).and_then(|rest| rest.strip_prefix(role.tag()));
@@ -254,7 +259,7 @@ pub fn slug(text: &str, most: usize) -> String {
 }
 
 /// A readable slug of each part, then a hash of the whole parts that keeps similar ones apart.
-fn slug_and_hash(parts: &[(&str, usize)]) -> String {
+pub fn slug_and_hash(parts: &[(&str, usize)]) -> String {
     let mut words: Vec<String> = parts.iter().map(|(text, most)| slug(text, *most)).filter(|s| !s.is_empty()).collect();
     let hash = Fingerprint::of(parts.iter().map(|(text, _)| *text));
     words.push(hex::encode(&hash.0[..8]));

@@ -237,12 +237,14 @@ pub fn merge_changes_nothing(live: &Value, patch: &Value) -> bool {
 
 /// Whether a JSON patch would succeed and leave `live` as it is.
 pub fn json_patch_changes_nothing(live: &Value, patch: &Value) -> bool {
-    // A few `copy` operations can double a document again and again, so only the server gets to run them.
-    let is_copy = |operation: &json_patch::PatchOperation| {
-        matches!(operation, json_patch::PatchOperation::Copy(_) | json_patch::PatchOperation::Move(_))
-    };
     let mut patched = live.clone();
-    serde_json::from_value::<json_patch::Patch>(patch.clone()).is_ok_and(|patch| {
-        patch.len() <= 64 && !patch.iter().any(is_copy) && json_patch::patch(&mut patched, &patch).is_ok()
-    }) && patched == *live
+    serde_json::from_value::<json_patch::Patch>(patch.clone())
+        .is_ok_and(|patch| is_tame(&patch) && json_patch::patch(&mut patched, &patch).is_ok())
+        && patched == *live
+}
+
+/// A few `copy` operations can double a document again and again, so only the server gets to run them.
+pub(crate) fn is_tame(patch: &json_patch::Patch) -> bool {
+    use json_patch::PatchOperation::{Copy, Move};
+    patch.len() <= 64 && !patch.iter().any(|operation| matches!(operation, Copy(_) | Move(_)))
 }

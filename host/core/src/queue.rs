@@ -38,6 +38,16 @@ pub enum Ending {
     Gone,
 }
 
+/// Where a key stands, with the moment at which a wait ends.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Pending {
+    Running,
+    Ready,
+    Timer(Moment),
+    Backoff(Moment),
+    Held(Moment),
+}
+
 #[derive(Clone, Copy, Debug, Default)]
 enum Slot {
     #[default]
@@ -152,6 +162,19 @@ impl<K: Clone + Eq + Hash> Queue<K> {
     /// How long a key that has just started had to wait for a worker.
     pub fn waited(&self, key: &K, now: Moment) -> Duration {
         now.saturating_sub(self.entries.get(key).and_then(|entry| entry.ready_at).unwrap_or(now))
+    }
+
+    /// What keeps a key from having run, unless it has nothing to do.
+    pub fn pending(&self, key: &K) -> Option<Pending> {
+        let entry = self.entries.get(key)?;
+        match entry.slot {
+            Slot::Idle => None,
+            Slot::Running { .. } => Some(Pending::Running),
+            Slot::Ready(..) => Some(Pending::Ready),
+            Slot::Waiting(at, ..) if at == entry.settling.free_at() => Some(Pending::Held(at)),
+            Slot::Waiting(at, ..) if entry.failures > 0 || entry.conflicts > 0 => Some(Pending::Backoff(at)),
+            Slot::Waiting(at, ..) => Some(Pending::Timer(at)),
+        }
     }
 
     /// When the next waiting key comes due.

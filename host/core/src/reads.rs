@@ -165,6 +165,14 @@ impl<K: Clone + Eq + Hash> ReadSets<K> {
         woken
     }
 
+    /// The single objects in a key's read set.
+    pub fn objects_of(&self, key: &K) -> impl Iterator<Item = (&Kind, &Id)> {
+        let reads = self.kinds.iter().filter_map(move |(kind, readers)| Some((kind, &readers.by_key.get(key)?.0)));
+        reads.flat_map(|(kind, reads)| {
+            reads.iter().filter_map(move |read| if let Read::Object(id) = read { Some((kind, id)) } else { None })
+        })
+    }
+
     /// Whether nothing at all is remembered.
     pub fn is_empty(&self) -> bool {
         self.kinds.values().all(|readers| {

@@ -87,6 +87,18 @@ impl Request {
         Self { method, path, content_type: "application/json", body: body.to_string() }
     }
 
+    /// The same, except that the server stores nothing.
+    pub fn dry_run(mut self) -> Self {
+        self.path = format!("{}{}dryRun=All", self.path, if self.path.contains('?') { '&' } else { '?' });
+        if self.method == "DELETE" {
+            // The server reads a delete's options from its body if it has one, and then ignores the query.
+            let mut options: Map<String, Value> = serde_json::from_str(&self.body).unwrap_or_default();
+            options.insert("dryRun".into(), json!(["All"]));
+            self.body = Value::Object(options).to_string();
+        }
+        self
+    }
+
     /// Deletes `current` and no other object of its name; if pinned, only at that version.
     pub fn delete(resource: &Resource, current: &Object, pinned: bool, options: &DeleteOptions) -> Self {
         let body = json!({
@@ -233,6 +245,12 @@ impl Write {
         owners.filter_map(|owner| owner["uid"].as_str()).collect()
     }
 
+    /// `object` after this write, worked out with no server: nothing is defaulted, an apply removes nothing, and a
+    /// list is replaced whole.
+    pub fn estimate(&self, object: Value) -> Result<Value, CallError> {
+        estimate(self.operation, object, &self.body)
+    }
+
     /// Whether sending this would leave `current` as it is.
     pub fn changes_nothing(&self, current: &Object) -> bool {
         let check = match self.operation {
@@ -335,6 +353,25 @@ impl Write {
             body: escape_for_yaml(text(&body)),
         }
     }
+}
+
+/// See [`Write::estimate`].
+pub(crate) fn estimate(operation: Operation, mut object: Value, body: &Value) -> Result<Value, CallError> {
+    let invalid = |error: &dyn std::error::Error| Reason::Invalid.error(error.to_string());
+    match operation {
+        Operation::Create | Operation::Update => object = body.clone(),
+        Operation::JsonPatch => {
+            let patch: json_patch::Patch = serde_json::from_value(body.clone()).map_err(|error| invalid(&error))?;
+            if !noop::is_tame(&patch) {
+                return Err(
+                    Reason::Invalid.error("only the API server runs a JSON patch that copies, moves or is long")
+                );
+            }
+            json_patch::patch(&mut object, &patch).map_err(|error| invalid(&error))?;
+        }
+        _ => json_patch::merge(&mut object, body),
+    }
+    Ok(object)
 }
 
 /// Quicker than `to_string`, which goes through a formatter. A tree can't fail to serialise.

@@ -1,6 +1,7 @@
-//! The admin port: health, readiness, metrics and status.
+//! The admin port: health, readiness, metrics, status and why.
 
 mod metrics;
+pub mod why;
 
 use std::sync::Arc;
 

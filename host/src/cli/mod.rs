@@ -1,17 +1,23 @@
 //! The command line: a file per command.
 
 mod add;
+mod admin_port;
 mod build;
+mod colour;
 mod dev;
+mod diff;
 mod inspect;
 mod new;
 mod push;
 mod rbac;
+mod recording;
 mod release;
+mod replay;
 mod run;
 mod status;
+mod why;
 
-use std::process::ExitCode;
+use std::process::{ExitCode, Termination};
 
 use clap::{CommandFactory as _, Parser, Subcommand};
 use oarlock_core::size::Size;
@@ -21,6 +27,9 @@ use oarlock_core::text::printable;
 pub(crate) const DEFAULT_NAMESPACE: &str = "oarlock-system";
 
 const ADMIN_ADDRESS: &str = "127.0.0.1:9780";
+
+/// The exit code for an error, of the commands for which 1 is an answer.
+const TROUBLE: u8 = 2;
 
 /// Runs Kubernetes controllers that are shipped as .wasm files.
 #[derive(Parser)]
@@ -41,6 +50,9 @@ enum Command {
     Push(push::Push),
     Rbac(rbac::Rbac),
     Status(status::Status),
+    Why(why::Why),
+    Diff(diff::Diff),
+    Replay(replay::Replay),
     Release(release::Release),
     /// Print a script that completes oarlock's commands in a shell.
     Completions {
@@ -57,7 +69,9 @@ enum Command {
 }
 
 pub fn main() -> ExitCode {
-    let result = match Cli::parse().command {
+    let command = Cli::parse().command;
+    let on_error = if matches!(command, Command::Diff(_) | Command::Replay(_)) { TROUBLE } else { 1 };
+    let result = match command {
         Command::New(new) => new.run().map(|()| ExitCode::SUCCESS),
         Command::Build(build) => block_on(build.run()),
         Command::Dev(dev) => block_on(dev.run()),
@@ -72,23 +86,26 @@ pub fn main() -> ExitCode {
         Command::Push(push) => block_on(push.run()),
         Command::Rbac(rbac) => rbac.run().map(|()| ExitCode::SUCCESS),
         Command::Status(status) => status.run().map(|()| ExitCode::SUCCESS),
+        Command::Why(why) => why.run().map(|()| ExitCode::SUCCESS),
+        Command::Diff(diff) => block_on(diff.run()),
+        Command::Replay(replay) => block_on(replay.run()),
         Command::Release(release) => block_on(release.run()),
         Command::CompileModule { memory, compact } => crate::wasm::compile_in_this_process(memory, compact),
     };
     result.unwrap_or_else(|error| {
         eprintln!("error: {}", printable(&format!("{error:#}")));
-        ExitCode::FAILURE
+        on_error.into()
     })
 }
 
-fn block_on(command: impl Future<Output = anyhow::Result<()>>) -> anyhow::Result<ExitCode> {
+fn block_on(command: impl Future<Output = anyhow::Result<impl Termination>>) -> anyhow::Result<ExitCode> {
     // These threads mostly wait, and each further one is woken for work that another has already taken. What computes
     // for long moves to the threads for slow reconciles.
     let threads = std::thread::available_parallelism().map_or(1, usize::from).div_ceil(2);
     let runtime = tokio::runtime::Builder::new_multi_thread().worker_threads(threads).enable_all().build()?;
     let result = runtime.block_on(command);
     runtime.shutdown_background();
-    result.map(|()| ExitCode::SUCCESS)
+    result.map(Termination::report)
 }
 
 /// Prints lines that hold text from modules, files or the cluster. A reader that has left, like `head`, is no error.
@@ -97,6 +114,10 @@ fn show(text: &str) {
     for line in text.lines() {
         _ = writeln!(std::io::stdout(), "{}", printable(line));
     }
+}
+
+fn unit_name(plugin: &str, class: &str) -> String {
+    if class.is_empty() { plugin.into() } else { format!("{plugin} [{class}]") }
 }
 
 /// A remark beside a command's output, which may be going into a file.

@@ -8,7 +8,7 @@ use oarlock_core::names::{Namespace, ObjectName, PLUGIN_LABEL};
 use oarlock_core::rights::{ClusterScoped, for_plugin, rules_by_namespace};
 use serde_json::{Value, json};
 
-use crate::source::{read_objects, read_objects_text};
+use crate::source::{plugins_among, read_listed_objects};
 
 pub const RBAC: &str = "rbac.authorization.k8s.io";
 
@@ -41,45 +41,30 @@ pub struct Account {
 
 impl Rbac {
     pub fn run(self) -> anyhow::Result<()> {
-        let files =
-            self.manifests.iter().map(|path| Ok((path, read(path).map_err(|problem| in_file(path, &problem))?)));
+        let files = self
+            .manifests
+            .iter()
+            .map(|path| Ok((path, read_listed_objects(path).map_err(|problem| in_file(path, &problem))?)));
         let files = files.collect::<anyhow::Result<Vec<_>>>()?;
         let cluster_scoped = ClusterScoped::known(files.iter().flat_map(|(_, objects)| objects));
         let mut roles = Vec::new();
         for (path, objects) in &files {
-            for plugin in objects.iter().filter(|object| is_meant_as_plugin(object)) {
-                let is_plugin = plugin["kind"] == "Plugin" && plugin["apiVersion"] == API_VERSION;
-                let problem = format!(
-                    "it has the kind {} of {}, where Plugin of {API_VERSION} is meant",
-                    plugin["kind"], plugin["apiVersion"]
+            let plugins = plugins_among(objects).map_err(|problem| in_file(path, &problem))?;
+            for manifest in &plugins {
+                roles.push(
+                    self.account.roles(manifest, cluster_scoped.clone()).map_err(|problem| in_file(path, &problem))?,
                 );
-                ensure!(is_plugin, in_file(path, &problem));
-                let manifest =
-                    Manifest::from_parts(plugin["metadata"]["name"].as_str().unwrap_or_default(), &plugin["spec"]);
-                let own = manifest.and_then(|manifest| self.account.roles(&manifest, cluster_scoped.clone()));
-                roles.push(own.map_err(|problem| in_file(path, &problem))?);
             }
-            let is_known = |object: &Value| is_meant_as_plugin(object) || object["kind"] == "CustomResourceDefinition";
-            ensure!(objects.iter().any(is_known), in_file(path, &format!("it holds no Plugin of {API_VERSION}")));
+            let has_crds = objects.iter().any(|object| object["kind"] == "CustomResourceDefinition");
+            ensure!(has_crds || !plugins.is_empty(), in_file(path, &format!("it holds no Plugin of {API_VERSION}")));
         }
         ensure!(!roles.is_empty(), "those files hold no Plugin");
         super::show_objects(roles.iter().flatten())
     }
 }
 
-fn is_meant_as_plugin(object: &Value) -> bool {
-    object["apiVersion"].as_str().is_some_and(|text| text.starts_with("oarlock.dev"))
-        || object["spec"]["grants"].is_array()
-}
-
 fn in_file(path: &Path, problem: &str) -> anyhow::Error {
     anyhow!("{}: {problem}", path.display())
-}
-
-/// The objects in a file, with those in any list that `kubectl get` made.
-fn read(path: &Path) -> Result<Vec<Value>, String> {
-    let objects = read_objects(&read_objects_text(path)?)?.into_iter();
-    Ok(objects.flat_map(|object| object["items"].as_array().cloned().unwrap_or_else(|| vec![object])).collect())
 }
 
 impl Account {

@@ -1,6 +1,7 @@
 //! `oarlock run`
 
 use std::io::IsTerminal as _;
+use std::net::SocketAddr;
 use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
@@ -15,9 +16,11 @@ use tokio_util::sync::CancellationToken;
 use tracing_subscriber::EnvFilter;
 use tracing_subscriber::filter::LevelFilter;
 
+use super::recording::RecordingFlags;
 use crate::cache::Caches;
 use crate::cluster::Settings;
 use crate::leader::Elections;
+use crate::recordings::Keep;
 use crate::supervisor::Overview;
 use crate::tasks::Tasks;
 use crate::unit::Services;
@@ -39,7 +42,7 @@ pub struct Run {
     /// The kubeconfig's context to use [default: the current one]
     #[arg(long, value_name = "NAME")]
     context: Option<String>,
-    /// Where to serve /healthz, /readyz, /metrics and /status
+    /// Where to serve /healthz, /readyz, /metrics, /status and /why
     #[arg(long, value_name = "HOST:PORT", default_value = super::ADMIN_ADDRESS)]
     admin_address: String,
     /// Log one JSON object per line
@@ -68,6 +71,9 @@ pub struct Run {
     /// The most time for compiling one module
     #[arg(long, value_name = "TIME", default_value_t = CompileLimits::default().timeout.into(), help_heading = "Limits")]
     compile_timeout: humantime::Duration,
+
+    #[command(flatten)]
+    recording: RecordingFlags,
 }
 
 impl Run {
@@ -78,6 +84,7 @@ impl Run {
         let watch_timeouts = Duration::from_secs(2)..=Duration::from_hours(1);
         ensure!(watch_timeouts.contains(&self.watch_timeout), "--watch-timeout must be from 2s to 1h");
         ensure!(self.guest_memory >= Size::mebibytes(4), "--guest-memory must be at least 4Mi");
+        let recordings = self.recording.open(Keep::Failures)?;
         start_logging(self.log_json);
         let (mut terminate, mut interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
 
@@ -100,25 +107,33 @@ impl Run {
             settings.connect()?
         };
         let compile = CompileLimits { timeout: self.compile_timeout.into(), memory: self.compile_memory };
+        let options = EngineOptions { guest_memory: self.guest_memory, compile, keeps_files: recordings.is_some() };
+        let elections =
+            Elections::new(&election_cluster, tasks.clone(), namespace.clone(), timings, self.watch_timeout);
         let services = Arc::new(Services {
             caches: Caches::new(cluster.clone(), tasks.clone(), self.watch_timeout),
-            elections: Elections::new(&election_cluster, tasks.clone(), namespace, timings, self.watch_timeout),
-            engine: Engine::new(EngineOptions { guest_memory: self.guest_memory, compile }, &tasks)?,
+            engine: Engine::new(options, &tasks)?,
             demand: Arc::default(),
+            history: parking_lot::Mutex::default(),
+            identity: elections.identity.clone(),
+            recordings,
+            namespace,
             cluster,
             tasks: tasks.clone(),
         });
 
-        tracing::info!(
-            identity = services.elections.identity,
-            "each unit stands by until this identity holds its Lease"
-        );
+        tracing::info!(identity = services.identity, "each unit stands by until this identity holds its Lease");
         let (overview, shutdown) = (Arc::new(Overview::default()), CancellationToken::new());
-        let admin = axum::serve(listener, admin::router(&overview, &tasks));
+        let admin = admin::router(&overview, &tasks).merge(admin::why::router(&overview, &services, &elections.board));
+        let admin = axum::serve(listener, admin.into_make_service_with_connect_info::<SocketAddr>());
         let _admin = tasks.spawn("admin", async { _ = admin.await });
         let supervisor = match folder {
-            Some(plugins) => tasks.spawn("supervisor", supervisor::run(services, plugins, overview, shutdown.clone())),
-            None => tasks.spawn("supervisor", supervisor::run_resources(services, overview, shutdown.clone())),
+            Some(plugins) => {
+                tasks.spawn("supervisor", supervisor::run(services, elections, plugins, overview, shutdown.clone()))
+            }
+            None => {
+                tasks.spawn("supervisor", supervisor::run_resources(services, elections, overview, shutdown.clone()))
+            }
         };
         tokio::select! {
             _ = terminate.recv() => {}

@@ -1,20 +1,17 @@
 //! `oarlock status`
 
 use std::fmt::Write as _;
-use std::time::Duration;
 
-use anyhow::Context as _;
 use oarlock_core::names::Digest;
 use serde::Deserialize;
 
-const PATIENCE: Duration = Duration::from_secs(10);
+use super::admin_port::AdminPort;
 
 /// Show the plugins and units of a running host.
 #[derive(clap::Args)]
 pub struct Status {
-    /// The host's admin port
-    #[arg(long, value_name = "HOST:PORT", default_value = super::ADMIN_ADDRESS)]
-    admin_address: String,
+    #[command(flatten)]
+    port: AdminPort,
     /// Print JSON, as /status has it
     #[arg(long)]
     json: bool,
@@ -45,18 +42,7 @@ struct Unit {
 
 impl Status {
     pub fn run(self) -> anyhow::Result<()> {
-        let agent = ureq::Agent::config_builder().proxy(None).timeout_global(Some(PATIENCE)).build().new_agent();
-        let ask = || -> anyhow::Result<(serde_json::Value, Host)> {
-            let text =
-                agent.get(format!("http://{}/status", self.admin_address)).call()?.body_mut().read_to_string()?;
-            Ok((serde_json::from_str(&text)?, serde_json::from_str(&text)?))
-        };
-        let (json, host) = ask().with_context(|| {
-            format!(
-                "no host answers at {}; name its --admin-address, or for a pod, run this by `kubectl exec`",
-                self.admin_address
-            )
-        })?;
+        let (json, host): (_, Host) = self.port.ask("/status")?;
         super::show(&if self.json { format!("{json:#}") } else { table(&host.plugins) + &problems(&host.plugins) });
         Ok(())
     }

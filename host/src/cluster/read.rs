@@ -77,6 +77,8 @@ struct ListedResource {
     namespaced: bool,
     #[serde(default)]
     verbs: Vec<String>,
+    #[serde(default, rename = "shortNames")]
+    short_names: Vec<String>,
 }
 
 impl Cluster {
@@ -91,12 +93,22 @@ impl Cluster {
 
     /// The resources of one group and version, each with its verbs.
     pub async fn resources(&self, api_version: &str) -> Result<Vec<(Resource, Vec<String>)>, CallError> {
-        let body = self.get(Kind::new(api_version, "").discovery_path()).await?;
-        let list: ResourceList = serde_json::from_str(&body).map_err(|error| malformed(&error))?;
-        let resource = |ListedResource { name, kind, namespaced, verbs }| {
+        let list = self.resource_list(api_version).await?;
+        let resource = |ListedResource { name, kind, namespaced, verbs, .. }| {
             (Resource { kind: Kind::new(api_version, &kind), plural: name, namespaced }, verbs)
         };
         Ok(list.resources.into_iter().filter(|listed| !listed.name.contains('/')).map(resource).collect())
+    }
+
+    /// What kubectl also calls a resource.
+    pub async fn short_names(&self, resource: &Resource) -> Result<Vec<String>, CallError> {
+        let mut all = self.resource_list(&resource.kind.api_version).await?.resources.into_iter();
+        Ok(all.find(|listed| listed.name == resource.plural).map(|listed| listed.short_names).unwrap_or_default())
+    }
+
+    async fn resource_list(&self, api_version: &str) -> Result<ResourceList, CallError> {
+        let body = self.get(Kind::new(api_version, "").discovery_path()).await?;
+        serde_json::from_str(&body).map_err(|error| malformed(&error))
     }
 
     /// The current objects, read in pages, and the version of that state. `keep` may replace or drop each

@@ -4,10 +4,11 @@ use std::fs::File;
 use std::io::{self, Read};
 use std::path::{Path, PathBuf};
 
-use oarlock_core::manifest::Manifest;
+use oarlock_core::manifest::{API_VERSION, Manifest};
 use oarlock_core::names::PluginName;
 use oarlock_core::size::Size;
 use oarlock_core::text::shorten;
+use serde_json::Value;
 
 use super::MOST_MODULE;
 
@@ -58,7 +59,7 @@ fn as_text(read: io::Result<Vec<u8>>) -> Result<String, String> {
 }
 
 /// The Kubernetes objects in a YAML or JSON text.
-pub fn read_objects(text: &str) -> Result<Vec<serde_json::Value>, String> {
+pub fn read_objects(text: &str) -> Result<Vec<Value>, String> {
     read_documents(text)
 }
 
@@ -66,6 +67,37 @@ fn read_documents<T: serde::de::DeserializeOwned>(text: &str) -> Result<Vec<T>, 
     // As for kubectl, a string in quotes stays a string. Unlike there, so does `no`.
     let options = serde_saphyr::options! { strict_booleans: true, with_snippet: false };
     serde_saphyr::from_str_multiple_with_options(text, options).map_err(|error| explain(&error, text))
+}
+
+/// The objects in a file, with those in any list that `kubectl get` made.
+pub fn read_listed_objects(path: &Path) -> Result<Vec<Value>, String> {
+    let objects = read_objects(&read_objects_text(path)?)?.into_iter();
+    Ok(objects.flat_map(|object| object["items"].as_array().cloned().unwrap_or_else(|| vec![object])).collect())
+}
+
+/// The Plugins among some objects. What looks like one and has another kind is an error.
+pub fn plugins_among(objects: &[Value]) -> Result<Vec<Manifest>, String> {
+    let is_meant = |object: &&Value| {
+        object["apiVersion"].as_str().is_some_and(|text| text.starts_with("oarlock.dev"))
+            || object["spec"]["grants"].is_array()
+    };
+    let read = |plugin: &Value| {
+        let (kind, api_version) = (&plugin["kind"], &plugin["apiVersion"]);
+        if kind != "Plugin" || api_version != API_VERSION {
+            return Err(format!("it has the kind {kind} of {api_version}, where Plugin of {API_VERSION} is meant"));
+        }
+        Manifest::from_parts(plugin["metadata"]["name"].as_str().unwrap_or_default(), &plugin["spec"])
+    };
+    objects.iter().filter(is_meant).map(read).collect()
+}
+
+/// The one Plugin in a file of any objects.
+pub fn read_plugin(path: &Path) -> Result<Manifest, String> {
+    match <[Manifest; 1]>::try_from(plugins_among(&read_listed_objects(path)?)?) {
+        Ok([manifest]) => Ok(manifest),
+        Err(none) if none.is_empty() => Err(format!("it holds no Plugin of {API_VERSION}")),
+        Err(many) => Err(format!("it holds {} plugins; give each a file of its own", many.len())),
+    }
 }
 
 /// Reads the manifest of the file at `path`. An error names the place in the file, but not the file.

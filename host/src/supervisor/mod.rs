@@ -2,12 +2,13 @@
 
 mod entry;
 mod namespaces;
-mod obtain;
+pub mod obtain;
 mod plugin;
 mod publisher;
 mod rights;
 mod status;
 mod units;
+mod why;
 
 use std::collections::HashMap;
 use std::sync::Arc;
@@ -20,24 +21,35 @@ use tokio_util::sync::CancellationToken;
 use tracing::Instrument as _;
 
 pub use status::{Overview, Status, UnitStatus};
+pub use why::Question;
 
+use crate::leader::Elections;
 use crate::source::{Found, Plugins, resources};
 use crate::unit::Services;
 
 /// Like [`run`], for the cluster's Plugin resources, whose status it keeps.
-pub async fn run_resources(services: Arc<Services>, overview: Arc<Overview>, shutdown: CancellationToken) {
+pub async fn run_resources(
+    services: Arc<Services>,
+    elections: Arc<Elections>,
+    overview: Arc<Overview>,
+    shutdown: CancellationToken,
+) {
     let start = async {
         // Modules are put there before any Lease is. A host that may not make it has no need to.
-        let (cluster, namespace) = (&services.cluster, &services.elections.namespace);
+        let (cluster, namespace) = (&services.cluster, &services.namespace);
         if cluster.lacks_namespace(namespace.as_str()).await {
             _ = cluster.create_namespace(namespace).await;
         }
         resources::follow(&services.caches, &services.tasks).await
     };
     let Some((plugins, _following)) = shutdown.run_until_cancelled(start).await else { return };
-    let publish = shutdown.clone().run_until_cancelled_owned(publisher::run(services.clone(), overview.clone()));
+    let publish = shutdown.clone().run_until_cancelled_owned(publisher::run(
+        services.clone(),
+        elections.board.clone(),
+        overview.clone(),
+    ));
     let _publishing = services.tasks.spawn("status", async { _ = publish.await });
-    run(services, plugins, overview, shutdown).await;
+    run(services, elections, plugins, overview, shutdown).await;
 }
 
 /// Runs until `shutdown`, and returns once every unit has stopped.
@@ -46,6 +58,7 @@ pub async fn run_resources(services: Arc<Services>, overview: Arc<Overview>, shu
 /// Leases are released; only then can a plugin of that name start again.
 pub async fn run(
     services: Arc<Services>,
+    elections: Arc<Elections>,
     mut source: watch::Receiver<Plugins>,
     overview: Arc<Overview>,
     shutdown: CancellationToken,
@@ -56,7 +69,7 @@ pub async fn run(
         let plugins = source.borrow_and_update().clone();
         // Before any plugin starts, so that the quickest to load can't take a class that is another's.
         for name in plugins.iter().filter(|(_, found)| found.has_manifest).filter_map(|(name, _)| name.parse().ok()) {
-            services.elections.board.expect(&name);
+            elections.board.expect(&name);
         }
         wanted.retain(|name, plugin| {
             let found = plugins.get(name).cloned();
@@ -66,7 +79,8 @@ pub async fn run(
         for (name, found) in plugins {
             wanted.entry(name).or_insert_with_key(|name| {
                 let (sender, receiver) = watch::channel(Some(found));
-                let work = plugin::run(services.clone(), overview.add(name), receiver, shutdown.clone());
+                let work =
+                    plugin::run(services.clone(), elections.clone(), overview.add(name), receiver, shutdown.clone());
                 tasks.push(
                     services
                         .tasks

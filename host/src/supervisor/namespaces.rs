@@ -10,7 +10,7 @@ use oarlock_core::names::Namespace;
 use crate::unit::Services;
 
 pub async fn warn_of_traps(services: &Services, spec: &Spec) {
-    let host = &services.elections.namespace;
+    let host = &services.namespace;
     let need = Need { group: "", plural: "configmaps", subresource: "", verb: Verb::Patch };
     if Access::new(spec, host).allows_in(need, host.as_str()) {
         tracing::warn!(

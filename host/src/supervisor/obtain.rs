@@ -32,14 +32,10 @@ pub async fn module(
             let problem = "spec.module.path: that works only in a plugin folder; use oci or configMap";
             return Err(Refusal::lasting(Obstacle::InvalidSpec, problem.into()));
         }
-        (Place::ConfigMap(source), _) => {
-            match config_map::read(&services.cluster, &services.elections.namespace, source).await {
-                Ok(stored) => {
-                    config_map::unzip(stored).await.map_err(|why| Refusal::lasting(Obstacle::InvalidModule, why))
-                }
-                Err(why) => Err(unavailable(why)),
-            }
-        }
+        (Place::ConfigMap(source), _) => match config_map::read(&services.cluster, &services.namespace, source).await {
+            Ok(stored) => config_map::unzip(stored).await.map_err(|why| Refusal::lasting(Obstacle::InvalidModule, why)),
+            Err(why) => Err(unavailable(why)),
+        },
         (Place::Oci(oci), _) => {
             let digest = match digest {
                 Some(digest) => digest.clone(),
@@ -78,7 +74,7 @@ async fn ask<T>(
     request: impl AsyncFnOnce(Artifact) -> Result<T, String>,
 ) -> Result<T, Refusal> {
     let address = oci.reference.parse().map_err(|problem| Refusal::lasting(Obstacle::InvalidSpec, problem))?;
-    let secret = |name| Credentials::PullSecret(&services.cluster, &services.elections.namespace, name);
+    let secret = |name| Credentials::PullSecret(&services.cluster, &services.namespace, name);
     let credentials = oci.pull_secret.as_ref().map_or(Credentials::Docker, secret);
     let exchange = async { request(Artifact::at(address, oci.plain_http, credentials).await?).await };
     let timely = tokio::time::timeout(MOST_REGISTRY_TIME, exchange).await;

@@ -18,7 +18,7 @@ use super::entry::{Entry, Running};
 use super::units::Units;
 use super::{namespaces, obtain, rights};
 use crate::clock;
-use crate::leader::Leaving;
+use crate::leader::{Elections, Leaving};
 use crate::loader::{self, Refusal};
 use crate::source::config_map::Edits;
 use crate::source::{Found, Origin};
@@ -39,11 +39,12 @@ struct Plugin {
 
 pub async fn run(
     services: Arc<Services>,
+    elections: Arc<Elections>,
     entry: Arc<Entry>,
     mut wanted: watch::Receiver<Option<Found>>,
     shutdown: CancellationToken,
 ) {
-    let mut plugin = Plugin { units: Units::new(services.clone()), services, entry, candidate: None };
+    let mut plugin = Plugin { units: Units::new(services.clone(), elections), services, entry, candidate: None };
     let mut uid = None;
     loop {
         let Some(found) = wanted.borrow_and_update().clone() else { break };
@@ -70,10 +71,10 @@ pub async fn run(
 impl Plugin {
     /// Does all that one state of the manifest calls for. It may be dropped at any point for a newer one.
     async fn follow(&mut self, found: &Found) {
-        let namespace = self.services.elections.namespace.clone();
+        let namespace = self.services.namespace.clone();
         let spec = found.manifest.as_ref().ok().map(|manifest| &manifest.spec);
         if let Some(bounds) = &found.bounds {
-            self.services.elections.board.expect(&bounds.metadata.name);
+            self.units.elections.board.expect(&bounds.metadata.name);
             self.units.narrow_to(Arc::new(Access::new(&bounds.spec, &namespace)));
         }
         let Some(source) = spec.and_then(|spec| spec.module.config_map.as_ref()) else {
@@ -198,7 +199,7 @@ impl Plugin {
     }
 
     fn programs(&self, manifest: &Manifest, module: &LoadedModule, units: &[Blueprint]) -> Vec<Arc<Program>> {
-        let access = Arc::new(Access::new(&manifest.spec, &self.services.elections.namespace));
+        let access = Arc::new(Access::new(&manifest.spec, &self.services.namespace));
         let program =
             |blueprint| Arc::new(Program::new(module.clone(), blueprint, access.clone(), &self.services.caches));
         units.iter().cloned().map(program).collect()
@@ -208,7 +209,7 @@ impl Plugin {
     ///
     /// Fails at once if they can't, and it is a last good version, not yet started, that they would displace.
     async fn until_ready(&self, found: &Found, programs: &[Arc<Program>]) -> Result<(), Refusal> {
-        let board = &self.services.elections.board;
+        let board = &self.units.elections.board;
         let (mut progress, mut news) = (self.services.caches.progress(), board.news());
         let may_fall_back = self
             .fallback(found)
@@ -233,7 +234,7 @@ impl Plugin {
                 _ = progress.changed() => {}
                 () = news.next() => {}
                 // A rival's Lease running out makes no news.
-                () = sleep(self.services.elections.timings.retry) => {}
+                () = sleep(self.units.elections.timings.retry) => {}
             }
         }
     }
@@ -283,7 +284,7 @@ impl Plugin {
         self.units.stop(Leaving::ForGood);
         self.entry.removed();
         if let Ok(name) = self.entry.name.parse() {
-            self.services.elections.board.forget(&name);
+            self.units.elections.board.forget(&name);
         }
     }
 

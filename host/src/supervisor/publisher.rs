@@ -17,6 +17,7 @@ use super::Overview;
 use super::entry::Entry;
 use crate::clock;
 use crate::cluster::{Notice, malformed};
+use crate::leader::Board;
 use crate::source::resources::{self, Stored};
 use crate::unit::Services;
 
@@ -45,9 +46,9 @@ impl Memory {
     }
 }
 
-pub async fn run(services: Arc<Services>, overview: Arc<Overview>) {
+pub async fn run(services: Arc<Services>, board: Arc<Board>, overview: Arc<Overview>) {
     let (mut plugins, mut entries) = (resources::subscribe(&services.caches), overview.news.subscribe());
-    let (mut leases, mut memories) = (services.elections.board.news(), HashMap::<Arc<str>, Memory>::new());
+    let (mut leases, mut memories) = (board.news(), HashMap::<Arc<str>, Memory>::new());
     loop {
         let mut earlier = std::mem::take(&mut memories);
         for stored in resources::stored(&plugins) {
@@ -55,7 +56,7 @@ pub async fn run(services: Arc<Services>, overview: Arc<Overview>) {
                 .entry(stored.object.uid.clone())
                 .or_insert_with_key(|uid| earlier.remove(uid).unwrap_or_default());
             let Some(entry) = overview.entry(&stored.object.id.name) else { continue };
-            let failure = publish(&services, &stored, &entry, memory).await.err();
+            let failure = publish(&services, &board, &stored, &entry, memory).await.err();
             let complaint = failure
                 .filter(|error| ![Reason::Conflict, Reason::NotFound].contains(&error.reason))
                 .map(|error| error.message);
@@ -73,16 +74,22 @@ pub async fn run(services: Arc<Services>, overview: Arc<Overview>) {
     }
 }
 
-async fn publish(services: &Services, stored: &Stored, entry: &Entry, memory: &mut Memory) -> Result<(), CallError> {
+async fn publish(
+    services: &Services,
+    board: &Board,
+    stored: &Stored,
+    entry: &Entry,
+    memory: &mut Memory,
+) -> Result<(), CallError> {
     let Stored { object, revision, status, .. } = stored;
     // Any replica may pin a reference, and none ever changes a pin.
     if let (None, Some(digest)) = (stored.pin(), entry.proposal(revision)) {
         let resolved = Some(Resolved { generation: revision.generation, reference: stored.reference().into(), digest });
         return write(services, object, &Status { resolved, ..status.clone() }).await;
     }
-    let Some(leaders) = services.elections.board.leaders(&entry.name) else { return Ok(()) };
+    let Some(leaders) = board.leaders(&entry.name) else { return Ok(()) };
     let speaker = match leaders.values().next() {
-        Some(first) if *first == services.elections.identity => Speaker::ThisReplica,
+        Some(first) if *first == services.identity => Speaker::ThisReplica,
         Some(first) if !memory.is_silent(first, status.observed_generation == revision.generation) => Speaker::Another,
         _ => Speaker::Nobody,
     };
@@ -93,7 +100,7 @@ async fn publish(services: &Services, stored: &Stored, entry: &Entry, memory: &m
     // Only one write can follow a version, so only one replica comes here.
     for Milestone { is_warning, reason, note } in status.milestones(&next) {
         let notice = Notice { is_warning, reason, note: &note, kind: &resources::resource().kind, regarding: object };
-        services.cluster.send(notice.request("host", "Load", &services.elections.identity)).await?;
+        services.cluster.send(notice.request("host", "Load", &services.identity)).await?;
     }
     Ok(())
 }

@@ -70,7 +70,7 @@ async fn missing(services: &Services, spec: &Spec, units: &[Blueprint]) -> Right
     };
     let rights = essential(
         &Spec { grants: regrant(&spec.grants, &needs), ..spec.clone() },
-        &services.elections.namespace,
+        &services.namespace,
         &cluster_scoped,
     );
     let reviews: Vec<_> = rights.into_iter().map(review).collect();

@@ -7,12 +7,13 @@ use oarlock_core::access::Access;
 use oarlock_core::names::{PluginName, UnitId};
 use tokio::sync::{Notify, watch};
 
-use crate::leader::Leaving;
+use crate::leader::{Elections, Leaving};
 use crate::tasks::Task;
 use crate::unit::{Core, Hindrance, Program, Services, Unit};
 
 pub struct Units {
     services: Arc<Services>,
+    pub elections: Arc<Elections>,
     running: BTreeMap<UnitId, Unit>,
     /// Those that are releasing their Leases.
     stopping: Vec<Task>,
@@ -23,8 +24,15 @@ pub struct Units {
 }
 
 impl Units {
-    pub fn new(services: Arc<Services>) -> Self {
-        Self { services, running: BTreeMap::new(), stopping: Vec::new(), newest: None, may_lack_rights: Arc::default() }
+    pub fn new(services: Arc<Services>, elections: Arc<Elections>) -> Self {
+        Self {
+            services,
+            elections,
+            running: BTreeMap::new(),
+            stopping: Vec::new(),
+            newest: None,
+            may_lack_rights: Arc::default(),
+        }
     }
 
     pub fn is_empty(&self) -> bool {
@@ -54,7 +62,7 @@ impl Units {
     pub async fn take_over(&mut self, name: &PluginName, programs: Vec<Arc<Program>>) {
         self.stopped().await;
         let claims = programs.iter().map(|program| (program.blueprint.id.clone(), program.claims.clone())).collect();
-        self.services.elections.board.loaded(name, claims);
+        self.elections.board.loaded(name, claims);
         let mut old = std::mem::take(&mut self.running);
         for program in programs {
             let id = program.blueprint.id.clone();
@@ -64,7 +72,7 @@ impl Units {
                 unit
             } else {
                 let newest = self.newest.get_or_insert_with(|| watch::Sender::new(program.access.clone())).subscribe();
-                Unit::start(&self.services, program, newest, self.may_lack_rights.clone())
+                Unit::start(&self.services, &self.elections, program, newest, self.may_lack_rights.clone())
             };
             self.running.insert(id, unit);
         }

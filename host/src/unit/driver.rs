@@ -1,6 +1,7 @@
 //! Decides when a unit may work, and then starts its reconciles.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use oarlock_core::access::Access;
 use oarlock_core::stash::Stash;
@@ -11,7 +12,7 @@ use tracing::Instrument as _;
 
 use super::gate::Gate;
 use super::ledger::SharedLedger;
-use super::reconcile::{Job, reconcile};
+use super::reconcile::{Job, Outlet, reconcile};
 use super::waker::Waker;
 use super::{Core, Hindrance, Program};
 use crate::clock;
@@ -34,7 +35,7 @@ struct Shift {
     _waker: Arc<Waker>,
 }
 
-pub async fn run(core: Arc<Core>, mut candidate: Candidate, mut stop: oneshot::Receiver<Leaving>) {
+pub async fn run(core: Arc<Core>, mut candidate: Candidate, lease: Duration, mut stop: oneshot::Receiver<Leaving>) {
     let (mut programs, mut manifests) = (core.program.subscribe(), core.newest.clone());
     let mut progress = core.services.caches.progress();
     let mut leading: Option<Leading> = None;
@@ -55,7 +56,7 @@ pub async fn run(core: Arc<Core>, mut candidate: Candidate, mut stop: oneshot::R
         // A host that can't work leaves the Lease to one that can. A leader gets a while to recover first.
         let is_caught_up = standing.term.as_ref().is_some_and(|term| program.catch_up_to(term.fresh_from));
         let is_stuck = hindrance.is_some() || (!is_caught_up && program.lag().is_some());
-        give_up_at = is_stuck.then(|| give_up_at.unwrap_or(clock::now() + core.services.elections.timings.lease));
+        give_up_at = is_stuck.then(|| give_up_at.unwrap_or(clock::now() + lease));
         let stands = give_up_at.is_none_or(|moment| standing.term.is_some() && clock::now() < moment);
         candidate.stand(stands.then_some(&program.claims));
         if leading.as_ref().map(|leading| &leading.gate.term) != standing.term.as_ref() {
@@ -121,8 +122,13 @@ async fn dispatch(core: &Arc<Core>, leading: Option<&mut Leading>) {
                 break;
             };
             let span = tracing::error_span!("reconcile", key = %printable(&key.to_string()));
-            let job =
-                Job { core: core.clone(), program: program.clone(), ledger: ledger.clone(), gate: gate.clone(), key };
+            let job = Job {
+                core: core.clone(),
+                program: program.clone(),
+                ledger: ledger.clone(),
+                outlet: Outlet::Gate(gate.clone()),
+                key,
+            };
             reconciles.spawn(reconcile(job, memory, cause).instrument(span));
         }
         tokio::select! {

@@ -1,14 +1,18 @@
 //! A unit at work: its queue, workers, read sets and write gate.
 
 mod driver;
+mod explain;
 mod gate;
 mod ledger;
 mod pass;
 mod program;
 mod reconcile;
+mod recorder;
+mod rehearsal;
 mod reporter;
 mod stats;
 mod throttle;
+mod trial;
 mod waker;
 
 use std::sync::Arc;
@@ -16,7 +20,8 @@ use std::time::Duration;
 
 use oarlock_core::access::Access;
 use oarlock_core::demand::Demand;
-use oarlock_core::names::UnitId;
+use oarlock_core::history::History;
+use oarlock_core::names::{Namespace, UnitId};
 use oarlock_core::stash::Stash;
 use parking_lot::Mutex;
 use tokio::sync::{Notify, oneshot, watch};
@@ -24,6 +29,7 @@ use tokio_util::task::TaskTracker;
 use tracing::Instrument as _;
 
 pub use program::{Hindrance, Program};
+pub use rehearsal::{Change, Judgement, Rehearsal, Verdict};
 pub use stats::Stats;
 
 use self::ledger::SharedLedger;
@@ -33,6 +39,7 @@ use crate::cache::Caches;
 use crate::cluster::Cluster;
 use crate::leader::{Elections, Leaving, Standing};
 use crate::outbound::Outbound;
+use crate::recordings::Recordings;
 use crate::tasks::{Task, Tasks};
 use crate::wasm::{CpuShare, Engine};
 
@@ -40,10 +47,14 @@ use crate::wasm::{CpuShare, Engine};
 pub struct Services {
     pub cluster: Cluster,
     pub caches: Arc<Caches>,
-    pub elections: Arc<Elections>,
     pub engine: Engine,
     pub demand: Arc<Mutex<Demand>>,
+    pub history: Mutex<History>,
+    pub recordings: Option<Arc<Recordings>>,
     pub tasks: Tasks,
+    /// The host's own.
+    pub namespace: Namespace,
+    pub identity: String,
 }
 
 pub struct Unit {
@@ -90,31 +101,19 @@ pub struct Report {
 impl Unit {
     pub fn start(
         services: &Arc<Services>,
+        elections: &Arc<Elections>,
         program: Arc<Program>,
         newest: watch::Receiver<Arc<Access>>,
         may_lack_rights: Arc<Notify>,
     ) -> Self {
         let id = program.blueprint.id.clone();
         let span = tracing::error_span!(parent: None, "unit", plugin = %id.plugin, class = %id.class_text());
-        let candidate = span.in_scope(|| services.elections.candidate(&id));
-        let core = Arc::new(Core {
-            throttle: Throttle::new(id.clone(), services.demand.clone()),
-            id,
-            stats: Stats::default(),
-            services: services.clone(),
-            program: watch::Sender::new(program),
-            newest,
-            standing: candidate.standing.clone(),
-            may_lack_rights,
-            ledger: Mutex::default(),
-            reporter: Reporter::default(),
-            outbound: Outbound::default(),
-            stash: Mutex::default(),
-            waiting_for_memory: TaskTracker::new(),
-            cpu_share: services.engine.cpu_share(),
-        });
+        let candidate = span.in_scope(|| elections.candidate(&id));
+        let core = Core::new(services, program, newest, candidate.standing.clone(), may_lack_rights);
         let (stop, stopped) = oneshot::channel();
-        let driver = services.tasks.spawn("unit", driver::run(core.clone(), candidate, stopped).instrument(span));
+        let driver = services
+            .tasks
+            .spawn("unit", driver::run(core.clone(), candidate, elections.timings.lease, stopped).instrument(span));
         Self { core, stop, driver }
     }
 
@@ -149,6 +148,32 @@ impl Unit {
 }
 
 impl Core {
+    fn new(
+        services: &Arc<Services>,
+        program: Arc<Program>,
+        newest: watch::Receiver<Arc<Access>>,
+        standing: watch::Receiver<Standing>,
+        may_lack_rights: Arc<Notify>,
+    ) -> Arc<Self> {
+        let id = program.blueprint.id.clone();
+        Arc::new(Self {
+            throttle: Throttle::new(id.clone(), services.demand.clone()),
+            id,
+            stats: Stats::default(),
+            services: services.clone(),
+            program: watch::Sender::new(program),
+            newest,
+            standing,
+            may_lack_rights,
+            ledger: Mutex::default(),
+            reporter: Reporter::default(),
+            outbound: Outbound::default(),
+            stash: Mutex::default(),
+            waiting_for_memory: TaskTracker::new(),
+            cpu_share: services.engine.cpu_share(),
+        })
+    }
+
     pub fn program(&self) -> Arc<Program> {
         self.program.borrow().clone()
     }

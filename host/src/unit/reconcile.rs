@@ -6,19 +6,22 @@ use std::time::Duration;
 
 use futures::FutureExt as _;
 use oarlock_core::call::{CallError, Outcome, Reason};
+use oarlock_core::history::{Action, Fate, Run};
 use oarlock_core::ledger::{Cause, Memory};
 use oarlock_core::names::Key;
 use oarlock_core::phase::{Phase, ReconcileRequest, Work};
 use oarlock_core::queue::{Ending, Lane};
-use oarlock_core::text::printable;
+use oarlock_core::text::{printable, shorten};
 use tracing::Instrument as _;
 
 use super::gate::Gate;
 use super::ledger::SharedLedger;
 use super::pass::Pass;
+use super::recorder::Recorder;
+use super::trial::Trial;
 use super::{Core, Program};
 use crate::clock;
-use crate::wasm::{Fault, Reservation};
+use crate::wasm::{Fault, Imports, Reservation};
 
 /// More conflicts in a row than this are no race, but most likely a write that names the wrong uid or version.
 const ROUTINE_CONFLICTS: u32 = 10;
@@ -26,14 +29,46 @@ const ROUTINE_CONFLICTS: u32 = 10;
 /// Many keys can each have something to report at once, as when a plugin is installed.
 const EVENTS_AGAIN_AFTER: Duration = Duration::from_secs(30);
 
+const MOST_MESSAGE: usize = 500;
+
 /// A started key, and all that it runs with. It keeps its program to the end, whatever is swapped in meanwhile.
 #[derive(Clone)]
 pub struct Job {
     pub core: Arc<Core>,
     pub program: Arc<Program>,
     pub ledger: Arc<SharedLedger>,
-    pub gate: Gate,
+    pub outlet: Outlet,
     pub key: Key,
+}
+
+/// Where a reconcile's writes go.
+#[derive(Clone)]
+pub enum Outlet {
+    Gate(Gate),
+    Trial(Arc<Trial>),
+}
+
+impl Outlet {
+    /// Whether they are real, and can still be sent.
+    pub fn is_open(&self) -> bool {
+        matches!(self, Self::Gate(gate) if gate.term.is_open())
+    }
+}
+
+/// What came of running a key.
+pub struct Ran {
+    pub ending: Ending,
+    pub memory: Memory,
+    /// None if the key had no work.
+    pub run: Option<Run>,
+    /// Whether the module has handled a Secret or the like.
+    pub is_confidential: bool,
+}
+
+impl Ran {
+    fn idle(ending: Ending, memory: Memory) -> Self {
+        Self { ending, memory, run: None, is_confidential: false }
+    }
 }
 
 enum Failure {
@@ -59,10 +94,13 @@ pub async fn reconcile(job: Job, memory: Memory, cause: Cause) {
         .cpu_share
         .run(job.core.throttle.is_crowded(), run(job.clone(), memory.clone(), cause, reservation).in_current_span());
     let conflicts = memory.conflicts;
-    let (ending, mut memory) = AssertUnwindSafe(work).catch_unwind().await.unwrap_or_else(|_| {
+    let Ran { ending, mut memory, run, .. } = AssertUnwindSafe(work).catch_unwind().await.unwrap_or_else(|_| {
         tracing::error!("the host panicked in this reconcile, which will be retried");
-        (Ending::Retry, memory)
+        Ran::idle(Ending::Retry, memory)
     });
+    if let Some(run) = run {
+        job.core.services.history.lock().add(&job.core.id, &job.key, run);
+    }
     memory.conflicts = if ending == Ending::Conflict { conflicts.saturating_add(1) } else { 0 };
     let hold = job.ledger.lock().finish(&job.key, ending, memory, fastrand::u8(..), clock::now());
     if let Some(hold) = hold {
@@ -75,26 +113,29 @@ pub async fn reconcile(job: Job, memory: Memory, cause: Cause) {
     }
 }
 
-async fn run(job: Job, memory: Memory, cause: Cause, reservation: Reservation) -> (Ending, Memory) {
+pub async fn run(job: Job, memory: Memory, cause: Cause, reservation: Reservation) -> Ran {
     let (earlier, conflicts, began) = (memory.held.clone(), memory.conflicts, clock::now());
-    let Some(pass) = Pass::begin(job, memory) else { return (Ending::Gone, Memory::default()) };
+    let Some(pass) = Pass::begin(job, memory) else { return Ran::idle(Ending::Gone, Memory::default()) };
     let pass = Arc::new(pass);
     let held = earlier.or_else(|| pass.stamped_uid());
     let primary = pass.primary();
     let uid = primary.as_ref().map(|primary| primary.uid.clone());
     let work = pass.duty().work(primary.as_deref(), held.as_deref());
     let result = match work {
-        Work::Nothing => return (Ending::Gone, Memory::default()),
+        Work::Nothing => return Ran::idle(Ending::Gone, Memory::default()),
         // A finalizer that is already off means that the key has had its last word.
         Work::Wait => {
-            return (Ending::Done, pass.memory(held.or(uid).filter(|_| !pass.duty().controller.finalizer), true));
+            return Ran::idle(
+                Ending::Done,
+                pass.memory(held.or(uid).filter(|_| !pass.duty().controller.finalizer), true),
+            );
         }
         Work::Run(phase) => run_phase(&pass, phase, uid.as_deref().or(held.as_deref()), &reservation).await,
         Work::LetGoOfPredecessor => call_module(&pass, Phase::LetGo, held.as_deref(), None, &reservation).await,
     };
-    let (ending, label) = match result {
-        Ok(None) => (Ending::Done, "done"),
-        Ok(Some(delay)) => (Ending::Again(delay), "again"),
+    let (ending, label, message) = match result {
+        Ok(None) => (Ending::Done, "done", None),
+        Ok(Some(delay)) => (Ending::Again(delay), "again", None),
         // The first failure has shown its backtrace.
         Err(Failure::Fault(fault)) if cause == Cause::After(Ending::Retry) => {
             report(&pass, Failure::Fault(Fault { backtrace: Vec::new(), ..fault }), conflicts)
@@ -102,13 +143,16 @@ async fn run(job: Job, memory: Memory, cause: Cause, reservation: Reservation) -
         Err(failure) => report(&pass, failure, conflicts),
     };
     let took = clock::now().saturating_sub(began);
+    let Job { core, program, key, ledger, .. } = &pass.job;
+    let phase = if let Work::Run(phase) = work { phase } else { Phase::LetGo };
+    let digest = program.module.digest.clone();
+    let run = Run { began, took, cause, digest, phase, result: label, message, steps: pass.take_steps() };
     tracing::debug!(
         target: "reconciled",
-        phase = if let Work::Run(phase) = work { phase.name() } else { Phase::LetGo.name() },
-        why = printable(&cause.to_string()), result = label, wrote = pass.written(), took = format!("{took:.1?}"),
+        phase = phase.name(), why = printable(&run.cause.to_string()), result = label, wrote = written(&run),
+        took = format!("{took:.1?}"),
         "reconciled",
     );
-    let Job { core, key, ledger, .. } = &pass.job;
     core.stats.reconciles.lock().entry((key.controller.clone(), label)).or_default().inc();
     core.stats.seconds.observe(took.as_secs_f64());
     core.stats.guest_bytes.observe(u32::try_from(reservation.peak()).unwrap_or(u32::MAX).into());
@@ -126,7 +170,15 @@ async fn run(job: Job, memory: Memory, cause: Cause, reservation: Reservation) -
         }
         _ => ending,
     };
-    (ending, pass.memory(held, succeeded))
+    Ran { ending, memory: pass.memory(held, succeeded), run: Some(run), is_confidential: pass.is_confidential() }
+}
+
+fn written(run: &Run) -> String {
+    let sent = run.steps.kept.iter().filter(|step| step.fate == Fate::Sent);
+    let words = sent
+        .map(|step| if step.action == Action::Delete { format!("the deletion of {step}") } else { step.to_string() });
+    let words = words.collect::<Vec<_>>().join(" + ");
+    if words.is_empty() { "nothing".into() } else { printable(&words) }
 }
 
 /// Returns the delay after which the module wants to run again, if it does.
@@ -156,7 +208,15 @@ async fn call_module(
     let Program { module, blueprint, .. } = &**program;
     let request = ReconcileRequest::text(blueprint, key, uid, phase);
     pass.enter(phase);
-    match module.reconcile(request, object, pass.clone(), reservation, blueprint.limits.timeout).await {
+    let recorder = Recorder::start(pass, &request, object.as_deref());
+    let imports = recorder.clone().map_or(pass.clone() as Arc<dyn Imports>, |recorder| recorder);
+    let result = module.reconcile(request, object, imports, reservation, blueprint.limits.timeout).await;
+    if let Some(recorder) = recorder
+        && let Err(error) = recorder.finish(result.clone().map_or_else(Into::into, Into::into)).await
+    {
+        pass.report_lost_recording(&error);
+    }
+    match result {
         Ok(Outcome::Done) => Ok(None),
         Ok(Outcome::Again(delay)) => Ok(Some(delay)),
         Ok(Outcome::Retry(message)) => Err(Failure::Retry(message)),
@@ -165,8 +225,8 @@ async fn call_module(
     }
 }
 
-/// Tells people of a failure that is not routine. Returns the ending, and its name in metrics.
-fn report(pass: &Pass, failure: Failure, earlier_conflicts: u32) -> (Ending, &'static str) {
+/// Tells people of a failure that is not routine. Returns the ending, its name in metrics, and its message for the history.
+fn report(pass: &Pass, failure: Failure, earlier_conflicts: u32) -> (Ending, &'static str, Option<Box<str>>) {
     let (ending, label, message, backtrace) = match failure {
         Failure::Call(error) if error.reason == Reason::Conflict => {
             (Ending::Conflict, "conflict", error.message, Vec::new())
@@ -180,8 +240,8 @@ fn report(pass: &Pass, failure: Failure, earlier_conflicts: u32) -> (Ending, &'s
         Failure::Fault(fault) => (Ending::Retry, "fault", fault.summary, fault.backtrace),
     };
     let is_routine = ending == Ending::Conflict && earlier_conflicts < ROUTINE_CONFLICTS;
-    if !is_routine && pass.job.gate.term.is_open() {
+    if !is_routine && pass.job.outlet.is_open() {
         pass.report_failure(&message, &backtrace);
     }
-    (ending, label)
+    (ending, label, Some(shorten(&pass.redact(&message), MOST_MESSAGE).into()))
 }

@@ -31,11 +31,13 @@ pub struct EngineOptions {
     /// The most memory for all running reconciles together.
     pub guest_memory: Size,
     pub compile: CompileLimits,
+    /// Whether a loaded module keeps its file, to be put beside recordings.
+    pub keeps_files: bool,
 }
 
 impl Default for EngineOptions {
     fn default() -> Self {
-        Self { guest_memory: Size::mebibytes(2048), compile: CompileLimits::default() }
+        Self { guest_memory: Size::mebibytes(2048), compile: CompileLimits::default(), keeps_files: false }
     }
 }
 
@@ -140,8 +142,11 @@ impl Engine {
         };
         let load = || async {
             let _turn = self.compilers.acquire().await;
+            let file = self.options.keeps_files.then(|| bytes.as_slice().into());
             let component = compile::compile(&self.runtime, self.layout, self.options.compile, bytes).await?;
-            Module::link(&self.linker, &component, digest.clone(), self.epochs.clone()).map(Arc::new)
+            let mut module = Module::link(&self.linker, &component, digest.clone(), self.epochs.clone())?;
+            module.file = file;
+            Ok::<_, CompileError>(Arc::new(module))
         };
         let module = cell.get_or_try_init(load).await?.clone();
         Ok(LoadedModule { module, _cell: cell })

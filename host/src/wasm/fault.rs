@@ -1,5 +1,6 @@
 //! Explains a call that did not return.
 
+use oarlock_core::recording::Ending;
 use wasmtime::{Trap, WasmBacktrace};
 
 use super::sandbox::{MOST_CALL, Sandbox};
@@ -11,6 +12,12 @@ pub struct Fault {
     pub summary: String,
     /// Function names, innermost first.
     pub backtrace: Vec<String>,
+}
+
+impl From<Fault> for Ending {
+    fn from(Fault { summary, backtrace }: Fault) -> Self {
+        Self::Fault { message: summary, backtrace }
+    }
 }
 
 impl Fault {

@@ -4,6 +4,7 @@ use oarlock_core::call::{CallError, Deletion, Reason, Target};
 use oarlock_core::exchange::{Answer, Call, How, Level};
 use oarlock_core::kind::Kind;
 use oarlock_core::payload::{Blob, Json};
+use oarlock_core::recording::{Clock, Random};
 use oarlock_core::text::{printable, shorten};
 
 use super::bindings::oarlock::reconcile::{cluster, report, stash};
@@ -13,6 +14,14 @@ use super::sandbox::Sandbox;
 #[async_trait::async_trait]
 pub trait Imports: Send + Sync {
     async fn answer(&self, call: Call) -> Answer;
+
+    /// What the module reads from a clock that shows `nanos`.
+    fn clock(&self, _: Clock, nanos: u64) -> u64 {
+        nanos
+    }
+
+    /// May replace random bytes before the module gets them.
+    fn random(&self, _: Random, _: &mut [u8]) {}
 }
 
 /// The imports during `describe`.

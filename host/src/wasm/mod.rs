@@ -1,5 +1,6 @@
 //! Compiles and runs modules. This is the only code that imports `wasmtime`.
 
+mod ambient;
 mod compile;
 mod cpu;
 mod engine;

@@ -28,6 +28,8 @@ pub struct Module {
     pub world: String,
     pub imports: Vec<String>,
     pub exports: Vec<String>,
+    /// The `.wasm` file, if the engine keeps those.
+    pub file: Option<Arc<[u8]>>,
     linked: ModulePre<Sandbox>,
     epochs: Arc<Epochs>,
 }
@@ -62,7 +64,7 @@ impl Module {
         let linked = linker.instantiate_pre(component).and_then(ModulePre::new);
         let linked = linked.map_err(|error| unfit(format!(" ({})", shorten(&format!("{error:#}"), 500))))?;
         let imports = signature.imports(linker.engine()).map(|(name, _)| name.into()).collect();
-        Ok(Self { digest, world: world.into(), imports, exports, linked, epochs })
+        Ok(Self { digest, world: world.into(), imports, exports, file: None, linked, epochs })
     }
 
     /// Returns the descriptor, or the module's objection to the config.

@@ -41,7 +41,9 @@ pub struct MemoryLimit {
 impl Sandbox {
     pub fn store(runtime: &wasmtime::Engine, imports: Arc<dyn Imports>, limit: Size) -> Store<Self> {
         let (stdout, stderr) = (Output::default(), Output::default());
-        let wasi = (WasiCtx::builder().stdout(stdout.clone()).stderr(stderr.clone()))
+        let mut wasi = WasiCtx::builder();
+        super::ambient::connect(&mut wasi, &imports);
+        let wasi = (wasi.stdout(stdout.clone()).stderr(stderr.clone()))
             .allow_tcp(false)
             .allow_udp(false)
             .allow_ip_name_lookup(false)

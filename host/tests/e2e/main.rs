@@ -6,6 +6,8 @@ mod calls;
 mod chaos;
 mod commands;
 mod conformance;
+mod counts;
+mod debugging;
 mod deploy;
 mod examples;
 mod faults;

@@ -32,9 +32,12 @@
 //! it validates and defaults nothing, an apply or a strategic patch replaces a list whole, `status` is the only
 //! subresource, every kind has a `generation`, HTTP headers are not checked, and nothing is garbage-collected.
 //! It has no manifest, so all that is declared is granted.
+//!
+//! [`replay`] runs a reconcile that a host has recorded.
 
 mod calls;
 pub(crate) mod imports;
+mod replay;
 mod server;
 mod session;
 
@@ -49,6 +52,7 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 
+pub use self::replay::{Replay, replay};
 use self::session::{Exports, Session, Shared};
 use crate::entry::{self, Description};
 use crate::host::bindings::exports::oarlock::reconcile::controllers as exported;

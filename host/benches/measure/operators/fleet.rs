@@ -21,7 +21,7 @@ pub async fn natives(figures: &mut Figures) {
 async fn run(who: &str, contender: Contender, processes: usize, figures: &mut Figures) {
     let mut stage = Stage::new(SMALL, OPERATORS).await;
     (0..OPERATORS).for_each(|class| stage.install(class));
-    let (watches, began, mut operators) = (stage.watches().await, Instant::now(), Vec::new());
+    let (watches, began, mut operators) = (stage.world.watches("cluster").await, Instant::now(), Vec::new());
     for class in 0..processes {
         operators.push(stage.start(contender, class).await);
     }
@@ -37,5 +37,5 @@ async fn run(who: &str, contender: Contender, processes: usize, figures: &mut Fi
     figures.add(who, "idle, % of a core", (cpu() - before) / IDLE.as_secs_f64() * 100.0);
     figures.add(who, "proportional memory, MiB", usages().map(crate::usage::Usage::proportional_mib).sum());
     figures.add(who, "writes", stage.writes() as f64);
-    figures.add(who, "watches", stage.watches().await - watches);
+    figures.add(who, "watches", (stage.world.watches("cluster").await - watches).into());
 }

@@ -17,7 +17,7 @@ pub async fn run(contender: Contender, ingresses: usize, figures: &mut Figures) 
     let mut stage = Stage::new(ingresses, 1).await;
     let note = &mut |what, value| figures.add(&contender.at(ingresses), what, value);
     stage.install(0);
-    let (watches, began) = (stage.watches().await, Instant::now());
+    let (watches, began) = (stage.world.watches("cluster").await, Instant::now());
     let operator = stage.start(contender, 0).await;
     stage.converged().await;
     note("all objects right, s", began.elapsed().as_secs_f64());
@@ -26,7 +26,7 @@ pub async fn run(contender: Contender, ingresses: usize, figures: &mut Figures) 
     note("CPU for that, s", usage.whole_cpu().as_secs_f64());
     note("peak memory, MiB", usage.peak_mib());
     note("writes", stage.writes() as f64);
-    note("watches", stage.watches().await - watches);
+    note("watches", (stage.world.watches("cluster").await - watches).into());
     stage.check().await;
 
     let cpu = usage.cpu();

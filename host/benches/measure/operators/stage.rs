@@ -145,14 +145,4 @@ impl Stage {
         let routes = format!("{name}.example.com / web:80\n{name}.example.com /api web:8080\n");
         assert_eq!([self.world.routes(&name).await, self.world.address(&name).await], [routes.as_str(), ADDRESS]);
     }
-
-    /// The open watches of Ingresses, ConfigMaps and Services, as the API server counts them.
-    pub async fn watches(&self) -> f64 {
-        let metrics = self.world.cluster.get("/metrics".into()).await.unwrap();
-        let is_ours = |line: &&str| {
-            line.starts_with("apiserver_longrunning_requests{")
-                && ["ingresses", "configmaps", "services"].iter().any(|it| line.contains(&format!("resource=\"{it}\"")))
-        };
-        metrics.lines().filter(is_ours).map(|line| line.rsplit(' ').next().unwrap().parse::<f64>().unwrap()).sum()
-    }
 }

@@ -1,7 +1,7 @@
 //! Deletes.
 
 use oarlock_core::call::{CallError, DeleteOptions, Deletion};
-use oarlock_core::names::Fingerprint;
+use oarlock_core::history::{Action, Fate};
 use oarlock_core::object::Extent;
 use oarlock_core::pin::Footing;
 use oarlock_core::write::Request;
@@ -27,6 +27,7 @@ impl Pass {
                 Some(object) if !object.terminating || options.grace_period_seconds.is_some() => object,
                 rest => {
                     self.job.core.stats.writes_skipped.inc();
+                    self.note(subject.step(Action::Delete, "", Fate::Skipped));
                     return Ok(rest.map_or(Deletion::Gone, |_| Deletion::Terminating));
                 }
             };
@@ -34,12 +35,11 @@ impl Pass {
                 break;
             }
             let request = Request::delete(&subject.resource, &object, terms.is_pinned(), options);
-            let fingerprint = Fingerprint::of([request.method, &request.path]);
-            if let Err(error) = self.send(request, fingerprint).await {
+            if let Err(error) = self.send_delete(subject, &object, request).await {
                 current = self.moved_on(subject, Some(&object), error).await?;
                 continue;
             }
-            self.note_write(|| format!("the deletion of {} {}", subject.kind().kind, subject.id));
+            self.note(subject.step(Action::Delete, "", Fate::Sent));
             // The reply may be a Status with no version, or an object that is already gone.
             let remains = self.look_after_write(subject).await?.filter(|now| now.uid == object.uid);
             self.saw(subject.kind(), &subject.id, remains.clone());

@@ -2,9 +2,12 @@
 
 use std::time::Duration;
 
-use oarlock_core::call::{CallError, NoOptions, Reason, options};
+use oarlock_core::call::{CallError, NoOptions, Reason, Target, options};
 use oarlock_core::exchange::{self, Answer, Call};
 use oarlock_core::grants::Verb;
+use oarlock_core::history::{Action, Fate, Step};
+use oarlock_core::kind::Kind;
+use oarlock_core::object::Id;
 use oarlock_core::payload::Blob;
 use tracing::Level;
 
@@ -22,6 +25,20 @@ impl Pass {
             return Err(Reason::Invalid.error(format!("one reconcile may make at most {MOST_CALLS} calls")));
         }
         Ok(())
+    }
+
+    /// What a call to the cluster is for, as far as that can be told before it is checked.
+    fn attempt(&self, call: &Call) -> Option<(Action, Kind, Id)> {
+        let (action, Target { kind, namespace, name }) = match call {
+            Call::Get { target, .. } => (Action::Get, target),
+            Call::Write { how, target, .. } => (how.operation().into(), target),
+            Call::Delete { target, .. } => (Action::Delete, target),
+            Call::List { kind, .. } => return Some((Action::List, kind.clone(), Id::default())),
+            _ => return None,
+        };
+        let is_global = self.job.program.kind(kind).is_some_and(|it| it.view.resource().is_ok_and(|it| !it.namespaced));
+        let namespace = if is_global { "" } else { namespace.as_deref().unwrap_or(&self.job.key.id.namespace) };
+        Some((action, kind.clone(), Id::new(namespace, name)))
     }
 
     async fn dispatch(&self, call: Call) -> Result<Answer, CallError> {
@@ -78,16 +95,20 @@ fn tracing_level(level: exchange::Level) -> Level {
 #[async_trait::async_trait]
 impl Imports for Pass {
     async fn answer(&self, call: Call) -> Answer {
-        let can_conflict =
-            matches!(call, Call::Get { .. } | Call::List { .. } | Call::Write { .. } | Call::Delete { .. });
+        let (exposure, attempt) = (call.exposure(), self.attempt(&call));
         let result = self.dispatch(call).await;
-        if can_conflict {
-            let conflict = &mut self.notes.lock().conflict;
-            *conflict = match &result {
+        let mut notes = self.notes.lock();
+        if let Some((action, kind, id)) = attempt {
+            notes.conflict = match &result {
                 Err(error) if error.reason == Reason::Conflict => Some((error.message.clone(), true)),
-                _ => conflict.take().map(|(message, _)| (message, false)),
+                _ => notes.conflict.take().map(|(message, _)| (message, false)),
             };
+            if let Err(error) = &result {
+                notes.steps.push(Step::new(action, &kind, &id, "", Fate::Failed(error.reason)));
+            }
         }
-        result.unwrap_or_else(Answer::Error)
+        let answer = result.unwrap_or_else(Answer::Error);
+        notes.is_confidential |= exposure.is_some_and(|exposure| exposure.given(&answer).is_some());
+        answer
     }
 }

@@ -3,6 +3,7 @@
 mod child;
 mod delete;
 mod imports;
+mod outlet;
 mod outside;
 mod permit;
 mod read;
@@ -16,6 +17,7 @@ use std::sync::Arc;
 use oarlock_core::Moment;
 use oarlock_core::blueprint::Duty;
 use oarlock_core::grants::Verb;
+use oarlock_core::history::{Action, Fate, Step, Steps};
 use oarlock_core::kind::{Kind, Resource};
 use oarlock_core::ledger::Memory;
 use oarlock_core::names::Fingerprint;
@@ -51,8 +53,9 @@ struct Notes {
     receipts: HashSet<Fingerprint>,
     sent: HashSet<Fingerprint>,
     writes: u32,
-    /// The first few writes, in words, if anyone will read them.
-    written: Vec<String>,
+    steps: Steps,
+    /// The module has had a Secret or the like in its hands.
+    is_confidential: bool,
     /// The bytes of all HTTP responses.
     received: usize,
     calls: u32,
@@ -76,6 +79,10 @@ impl Subject<'_> {
     fn kind(&self) -> &Kind {
         &self.resource.kind
     }
+
+    fn step(&self, action: Action, subresource: &str, fate: Fate) -> Step {
+        Step::new(action, self.kind(), &self.id, subresource, fate)
+    }
 }
 
 impl Pass {
@@ -90,7 +97,7 @@ impl Pass {
         let in_scope = pass
             .granted(|access| access.has_primaries_in(&id.namespace) && access.allows(usage.need(Verb::Get, ""), id));
         // The primary is read first: a cache that can't be read would show it as gone, and its children would be pruned.
-        let primary = view.get(id);
+        let primary = pass.overlaid(&usage.kind(), id, view.get(id));
         if !in_scope || id.name.is_empty() || view.resource().is_err() {
             return None;
         }
@@ -125,6 +132,31 @@ impl Pass {
             receipts.extend(self.earlier_receipts.iter().take(MOST_CARRIED_RECEIPTS));
         }
         Memory { held, receipts: receipts.into_iter().collect(), sent: notes.sent.drain().collect(), conflicts: 0 }
+    }
+
+    pub fn is_for_secrets(&self) -> bool {
+        self.duty().controller.primary_kind().is_some_and(|kind| kind.is_secret())
+    }
+
+    pub fn is_confidential(&self) -> bool {
+        self.notes.lock().is_confidential || self.is_for_secrets()
+    }
+
+    fn note(&self, step: Step) {
+        self.notes.lock().steps.push(step);
+    }
+
+    /// What the pass did, with no name that spells a Secret's value.
+    pub fn take_steps(&self) -> Steps {
+        let mut steps = std::mem::take(&mut self.notes.lock().steps);
+        if self.is_confidential() {
+            for step in &mut steps.kept {
+                for text in [&mut step.id.namespace, &mut step.id.name, &mut step.part] {
+                    *text = self.redact(text).into();
+                }
+            }
+        }
+        steps
     }
 
     fn is_primary(&self, subject: &Subject) -> bool {

@@ -5,11 +5,15 @@ use std::time::Duration;
 use bytes::Bytes;
 use oarlock_core::call::CallError;
 use oarlock_core::exchange::{Headers, HttpError, Response};
+use oarlock_core::history::{Action, Fate, Step};
+use oarlock_core::kind::Kind;
 use oarlock_core::network::Origin;
+use oarlock_core::object::Id;
 use tracing::Level;
 
 use super::Pass;
 use crate::clock;
+use crate::unit::reconcile::Outlet;
 
 const MOST_RESPONSE: usize = 8 << 20;
 /// A header, or a parameter of a URL, holds a credential if its name has one of these.
@@ -56,12 +60,18 @@ impl Pass {
                 "the manifest does not allow HTTP to {origin}; add to spec.network: {{origin: \"{origin}\"}}"
             ))
         })?;
-        let sender =
-            core.outbound.client(destination, &core.services.cluster, &core.services.elections.namespace).await?;
-        self.note_write(|| format!("{} {origin}", request.method()));
+        let gate = match &self.job.outlet {
+            Outlet::Gate(gate) => gate,
+            Outlet::Trial(trial) => {
+                return Err(HttpError::Failed(trial.give_up(format!("it sends HTTP to {origin}")).message));
+            }
+        };
+        let sender = core.outbound.client(destination, &core.services.cluster, &core.services.namespace).await?;
+        let part = format!("{} {origin}", request.method());
+        self.note(Step::new(Action::Http, &Kind::new("", ""), &Id::default(), &part, Fate::Sent));
         let time_left = self.notes.lock().deadline.saturating_sub(clock::now());
         let exchange = async move { tokio::time::timeout(time_left, sender.send(request, MOST_RESPONSE)).await };
-        let response = self.job.gate.pass(exchange, |reply| !matches!(reply, Ok(Ok(_)))).await;
+        let response = gate.pass(exchange, |reply| !matches!(reply, Ok(Ok(_)))).await;
         let response = response
             .map_err(|error| HttpError::Failed(error.message))?
             .map_err(|_| HttpError::Failed("no answer in time".into()))??;

@@ -5,8 +5,9 @@ use std::sync::Arc;
 use oarlock_core::call::{CallError, GetOptions, ListOptions, Reason, Source, Target};
 use oarlock_core::filter::Filter;
 use oarlock_core::grants::Verb;
+use oarlock_core::history::{Action, Fate, Step};
 use oarlock_core::kind::Kind;
-use oarlock_core::object::{Extent, Object};
+use oarlock_core::object::{Extent, Id, Object};
 use oarlock_core::reads::Read;
 use oarlock_core::store::Fact;
 
@@ -26,7 +27,8 @@ impl Pass {
     /// The object as the API server has it now.
     pub(super) async fn refresh(&self, subject: &Subject<'_>) -> Result<Option<Arc<Object>>, CallError> {
         let _turn = self.job.core.throttle.turn().await;
-        Ok(self.job.core.services.caches.refresh(&subject.resource, &subject.id).await?.object)
+        let live = self.job.core.services.caches.refresh(&subject.resource, &subject.id).await?.object;
+        Ok(self.overlaid(subject.kind(), &subject.id, live))
     }
 
     pub(super) async fn get_object(&self, target: &Target, options: &GetOptions) -> Result<Option<String>, CallError> {
@@ -36,7 +38,9 @@ impl Pass {
             let _turn = self.job.core.throttle.turn().await;
             let reply =
                 self.job.core.services.cluster.get(subject.resource.object_path(&subject.id, &options.subresource));
-            return match reply.await {
+            let reply = reply.await;
+            self.note(subject.step(Action::Get, &options.subresource, Fate::Found(reply.is_ok().into())));
+            return match reply {
                 Err(error) if error.reason == Reason::NotFound => Ok(None),
                 reply => reply.and_then(|reply| self.subresource_text(&subject, &reply)).map(Some),
             };
@@ -45,8 +49,9 @@ impl Pass {
             // An object outside the selector is not watched, so showing it would make a read that never wakes.
             self.refresh(&subject).await?.filter(|object| subject.declared.usage.selector.matches(object))
         } else {
-            subject.declared.view.get(&subject.id)
+            self.cached(&subject)
         };
+        self.note(subject.step(Action::Get, "", Fate::Found(object.is_some().into())));
         if self.is_primary(&subject) {
             // The phase was chosen for the primary as it was. Writing to a newer one could undo a class move.
             self.notes.lock().handled(subject.kind(), object.iter());
@@ -83,16 +88,16 @@ impl Pass {
         self.job.ledger.lock().read(&self.job.key, kind, Read::List(filter.clone()));
 
         let taker = self.job.program.blueprint.taker(kind, options)?;
-        let (limit, mut bytes) = (self.job.program.blueprint.limits.memory, 0);
-        let mut admit = |object: Arc<Object>| {
+        let limit = self.job.program.blueprint.limits.memory;
+        let admit = |bytes: &mut usize, object: Arc<Object>| {
             if taker.is_some_and(|duty| {
                 !duty.takes(&object) || !self.granted(|it| it.has_primaries_in(&object.id.namespace))
             }) {
                 return Ok(None);
             }
             let is_granted = self.granted(|access| access.allows(need, &object.id));
-            bytes += if is_granted { object.json().len() } else { 0 };
-            if bytes > limit.as_usize() {
+            *bytes += if is_granted { object.json().len() } else { 0 };
+            if *bytes > limit.as_usize() {
                 let cure = "narrow it, or raise spec.limits.memory";
                 return Err(
                     Reason::Invalid.error(format!("the list of {kind} is larger than the module's {limit}; {cure}"))
@@ -100,16 +105,27 @@ impl Pass {
             }
             Ok(is_granted.then_some(object))
         };
-        let objects = if is_live(options.from, declared) {
-            self.list_live(declared, &filter, admit).await?
-        } else {
-            declared
-                .view
-                .list(&filter)
-                .into_iter()
-                .filter_map(|object| admit(object).transpose())
-                .collect::<Result<_, _>>()?
+        let admission = || {
+            let mut bytes = 0;
+            move |object| admit(&mut bytes, object)
         };
+        let objects = if is_live(options.from, declared) {
+            // Admitting them as they come ends a list that is too large early.
+            self.list_live(declared, &filter, admission()).await?
+        } else {
+            declared.view.list(&filter)
+        };
+        let mut admit = admission();
+        let objects = self.overlaid_list(declared, &filter, objects).into_iter().filter_map(|it| admit(it).transpose());
+        let objects: Vec<_> = objects.collect::<Result<_, _>>()?;
+        let (place, count) = (Id::new(filter.namespace.as_deref().unwrap_or_default(), ""), objects.len().try_into());
+        self.note(Step::new(
+            Action::List,
+            kind,
+            &place,
+            &filter.selector.to_string(),
+            Fate::Found(count.unwrap_or(u32::MAX)),
+        ));
         let mut notes = self.notes.lock();
         notes.handled(kind, objects.iter());
         for object in &objects {

@@ -1,6 +1,7 @@
 //! Logs and Events. All text that a module had a hand in leaves through [`Pass::redact`].
 
 use std::fmt::Write as _;
+use std::path::Path;
 
 use oarlock_core::call::Target;
 use oarlock_core::phase::Phase;
@@ -10,9 +11,9 @@ use tracing::Level;
 use super::Pass;
 use crate::clock;
 use crate::cluster::Notice;
+use crate::unit::reconcile::Outlet;
 
 const MOST_LINE: usize = 4096;
-const MOST_WRITES_SHOWN: usize = 8;
 const MOST_FRAME: usize = 200;
 
 /// `tracing` needs each level at compile time.
@@ -30,7 +31,7 @@ macro_rules! at_level {
 
 impl Pass {
     /// Call this before shortening: half a value would not be recognised.
-    fn redact(&self, text: &str) -> String {
+    pub fn redact(&self, text: &str) -> String {
         let notes = &mut *self.notes.lock();
         notes.learn_secrets();
         notes.redactor.redact(text)
@@ -40,22 +41,26 @@ impl Pass {
         line(&self.redact(text), MOST_LINE)
     }
 
-    pub(super) fn note_write(&self, words: impl FnOnce() -> String) {
-        let written = &mut self.notes.lock().written;
-        if tracing::enabled!(target: "reconciled", Level::DEBUG) && written.len() <= MOST_WRITES_SHOWN {
-            written.push(if written.len() < MOST_WRITES_SHOWN { words() } else { "…".into() });
-        }
-    }
-
     /// Whether an Event was dropped because the unit had sent too many.
     pub fn owes_events(&self) -> bool {
         self.notes.lock().owes_events
     }
 
-    /// What the pass wrote, in words.
-    pub fn written(&self) -> String {
-        let written = self.notes.lock().written.join(" + ");
-        self.line(if written.is_empty() { "nothing" } else { &written })
+    pub fn report_recording(&self, path: &Path) {
+        if self.job.core.reporter.failures.lock().admit(clock::now()) {
+            tracing::info!("recorded in {}", printable(&path.to_string_lossy()));
+        }
+    }
+
+    pub fn report_lost_recording(&self, error: &std::io::Error) {
+        let message = format!("can't save the recording: {error}");
+        match &self.job.outlet {
+            Outlet::Trial(trial) => trial.fail(message),
+            Outlet::Gate(_) if self.job.core.reporter.failures.lock().admit(clock::now()) => {
+                tracing::warn!("{message}");
+            }
+            Outlet::Gate(_) => {}
+        }
     }
 
     pub(super) fn log_line(&self, level: Level, message: &str) {
@@ -94,7 +99,7 @@ impl Pass {
         if regarding.is_none() && self.primary().is_none() {
             return self.log_line(if is_warning { Level::WARN } else { Level::INFO }, &format!("{reason}: {note}"));
         }
-        let core = &self.job.core;
+        let (core, Outlet::Gate(gate)) = (&self.job.core, &self.job.outlet) else { return };
         let request = || {
             let (kind, id) = match regarding {
                 None => (self.duty().controller.primary_kind()?, self.job.key.id.clone()),
@@ -111,7 +116,7 @@ impl Pass {
                 kind: &kind,
                 regarding: &object,
             };
-            let (action, instance) = (self.job.key.controller.as_str(), &core.services.elections.identity);
+            let (action, instance) = (self.job.key.controller.as_str(), &core.services.identity);
             core.reporter.admit_event(&event).then(|| event.request(core.id.plugin.as_str(), action, instance))
         };
         let has_room = core.reporter.has_room_for_event();
@@ -120,7 +125,7 @@ impl Pass {
             core.stats.events_dropped.inc();
             return;
         };
-        let (gate, core) = (self.job.gate.clone(), core.clone());
+        let (gate, core) = (gate.clone(), core.clone());
         self.job.core.services.cluster.home().spawn(tracing::Instrument::in_current_span(async move {
             if let Err(error) = gate.send(request).await {
                 core.stats.events_dropped.inc();

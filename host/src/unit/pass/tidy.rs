@@ -61,7 +61,7 @@ impl Pass {
         let filter = Filter { index: Some((Index::Stamp, self.job.key.id.to_string())), ..Filter::default() };
         let mut found = Vec::new();
         for declared in self.job.program.child_kinds() {
-            for child in declared.view.list(&filter) {
+            for child in self.overlaid_list(declared, &filter, declared.view.list(&filter)) {
                 let leftover = self.duty().leftover(&child);
                 let need = declared.usage.need(Verb::Delete, "");
                 found.extend(

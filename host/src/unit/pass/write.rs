@@ -5,12 +5,14 @@ use std::sync::Arc;
 use oarlock_core::call::{CallError, ChildMode, Target, WriteOptions};
 use oarlock_core::child::Proviso;
 use oarlock_core::grants::Verb;
-use oarlock_core::names::{Fingerprint, Role};
+use oarlock_core::history::{Action, Fate, Step};
+use oarlock_core::names::Role;
 use oarlock_core::object::{Extent, Object};
 use oarlock_core::pin::{Footing, Terms};
 use oarlock_core::queue::Lane;
 use oarlock_core::store::Fact;
-use oarlock_core::write::{Operation, Request, Write, parse_body};
+use oarlock_core::takeover::Takeover;
+use oarlock_core::write::{Operation, Write, parse_body};
 use serde_json::Value;
 
 use super::{Pass, Subject};
@@ -52,8 +54,9 @@ impl Pass {
         if !is_generated && subject.declared.usage.is_watched() {
             self.watch_object(&subject);
         }
-        let reply = self.send(write.request(None, false), write.fingerprint()).await?;
+        let reply = self.send_write(write, None, false).await?;
         if !write.subresource.is_empty() {
+            self.note(subject.step(Action::Create, &write.subresource, Fate::Sent));
             // An eviction or a binding changes the object.
             if subject.declared.usage.is_watched() {
                 self.look_after_write(&subject).await?;
@@ -61,15 +64,16 @@ impl Pass {
             return self.subresource_text(&subject, &reply);
         }
         let stored = self.parse(&reply, write)?;
+        subject.id = stored.id.clone();
+        self.note(subject.step(Action::Create, "", Fate::Sent));
         // Reviews and the like are answered, not stored.
         if stored.uid.is_empty() {
             return Ok(stored.json().to_owned());
         }
-        subject.id = stored.id.clone();
         self.landed(&subject, write, &stored, true).await?;
         if is_generated && subject.declared.usage.is_watched() {
             self.watch_object(&subject);
-            let has_changed = subject.declared.view.get(&subject.id).is_none_or(|now| now.version != stored.version);
+            let has_changed = self.cached(&subject).is_none_or(|now| now.version != stored.version);
             if has_changed && subject.declared.usage.selector.matches(&stored) {
                 self.job.ledger.lock().push(&self.job.key, Lane::Fresh, clock::now());
             }
@@ -99,6 +103,7 @@ impl Pass {
                 let before = self.as_written(write, current).await?;
                 if self.can_skip(write, &before) {
                     self.job.core.stats.writes_skipped.inc();
+                    self.note(subject.step(write.operation.into(), &write.subresource, Fate::Skipped));
                     let mut notes = self.notes.lock();
                     notes.handled(subject.kind(), [current].into_iter());
                     notes.seen.add(subject.kind(), &subject.id, Some(current.clone()));
@@ -111,9 +116,15 @@ impl Pass {
                 (Footing::Stale, _) => break,
                 (Footing::Wrong, _) => return Err(CallError::other_object(subject.kind(), &subject.id)),
             }
-            match self.send(write.request(current.as_deref(), terms.is_pinned()), write.fingerprint()).await {
+            match self.send_write(write, current.as_ref(), terms.is_pinned()).await {
                 Ok(reply) => {
                     let stored = self.parse(&reply, write)?;
+                    let takeover = (current.as_ref().filter(|_| write.subresource != "scale"))
+                        .and_then(|before| Takeover::between(before, &stored, &write.manager).map(Box::new));
+                    self.note(Step {
+                        takeover,
+                        ..subject.step(write.operation.into(), &write.subresource, Fate::Sent)
+                    });
                     let receipt = write.earned_receipt(current.as_deref(), &stored);
                     self.notes.lock().receipts.extend(receipt);
                     self.landed(subject, write, &stored, terms.is_echo(current.as_deref(), &stored)).await?;
@@ -140,7 +151,7 @@ impl Pass {
         if !self.is_primary(subject) {
             self.watch_object(subject);
         }
-        match subject.declared.view.get(&subject.id) {
+        match self.cached(subject) {
             Some(cached) if cached.extent == Extent::Whole || extent == Extent::Metadata => Ok(Some(cached)),
             Some(cached) => match self.seen(subject.kind(), &subject.id).object() {
                 Some(seen) if seen.extent == Extent::Whole && seen.version == cached.version => Ok(Some(seen)),
@@ -211,24 +222,6 @@ impl Pass {
         known.is_some()
     }
 
-    pub(super) async fn send(&self, request: Request, fingerprint: Fingerprint) -> Result<String, CallError> {
-        let writes = {
-            let mut notes = self.notes.lock();
-            notes.writes += 1;
-            notes.writes
-        };
-        self.job.core.throttle.pace(writes).await;
-        let _turn = self.job.core.throttle.turn().await;
-        self.job.core.stats.writes_sent.inc_by(self.job.gate.term.is_open().into());
-        let reply = self.job.gate.send(request).await;
-        if reply.as_ref().is_err_and(|error| error.code == 403) {
-            self.job.core.may_lack_rights.notify_one();
-        }
-        let reply = reply?;
-        self.notes.lock().sent.insert(fingerprint);
-        Ok(reply)
-    }
-
     /// Tells the caches, the ledger and the pass of a write's reply.
     async fn landed(
         &self,
@@ -237,12 +230,11 @@ impl Pass {
         stored: &Arc<Object>,
         is_echo: bool,
     ) -> Result<(), CallError> {
-        self.note_write(|| format!("{} {} {}", subject.kind().kind, subject.id, write.subresource).trim_end().into());
         // Removing the last finalizer returns an object that may be gone, and a Scale is not the object at all.
         let now = if (stored.terminating && stored.finalizers.is_empty()) || write.subresource == "scale" {
             self.look_after_write(subject).await?
         } else {
-            self.job.core.services.caches.record_write(&subject.resource, &Fact::present(stored.clone())).await;
+            self.publish(subject, &Fact::present(stored.clone())).await;
             Some(stored.clone())
         };
         if is_echo {
@@ -256,14 +248,6 @@ impl Pass {
             self.notes.lock().learn_secrets();
         }
         Ok(())
-    }
-
-    /// Finds what became of an object whose write's reply does not say, and tells the caches.
-    pub(super) async fn look_after_write(&self, subject: &Subject<'_>) -> Result<Option<Arc<Object>>, CallError> {
-        let services = &self.job.core.services;
-        let fact = services.cluster.look_up(&subject.resource, &subject.id).await?;
-        services.caches.record_write(&subject.resource, &fact).await;
-        Ok(fact.object)
     }
 }
 

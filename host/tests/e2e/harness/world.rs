@@ -246,6 +246,18 @@ impl World {
         self.audit().iter().filter(is_own).map(describe).collect()
     }
 
+    /// The open watches of Ingresses, ConfigMaps and Services, as the API server counts them. `scope` is
+    /// `namespace` or `cluster`.
+    pub async fn watches(&self, scope: &str) -> u32 {
+        let metrics = self.cluster.get("/metrics".into()).await.unwrap();
+        let is_ours = |line: &&str| {
+            line.starts_with("apiserver_longrunning_requests{")
+                && line.contains(&format!("scope=\"{scope}\""))
+                && ["ingresses", "configmaps", "services"].iter().any(|it| line.contains(&format!("resource=\"{it}\"")))
+        };
+        metrics.lines().filter(is_ours).map(|line| line.rsplit(' ').next().unwrap().parse::<u32>().unwrap()).sum()
+    }
+
     /// Each Lease's class, holder and time of acquisition.
     pub async fn holds(&self) -> Vec<[Value; 3]> {
         let hold = |lease: &Value| {

@@ -1,5 +1,6 @@
 //! The steps of a plugin that misbehaves.
 
+use std::hash::{BuildHasher as _, RandomState};
 use std::hint::black_box;
 use std::sync::atomic::{AtomicU32, Ordering};
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
@@ -28,6 +29,10 @@ pub fn run(action: &str, step: &Value, cx: &Context<Config>) -> Option<Result<Va
         },
         "sleep" => std::thread::sleep(Duration::from_millis(step["ms"].as_u64().unwrap_or(u64::from(u32::MAX)))),
         "panic" => give_up(words),
+        // A test mends the module by editing this constant in it.
+        "flaw" if words == black_box("a flaw in the module") => give_up(words),
+        "flaw" => {}
+        "ambient" => return Some(Ok(json!([nanos().to_string(), RandomState::new().hash_one(0).to_string()]))),
         "trap" => std::process::abort(),
         "exit" => std::process::exit(0),
         "overflow" => _ = recurse(0),

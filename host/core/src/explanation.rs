@@ -1,0 +1,208 @@
+//! The answer to `oarlock why`, as it is sent and as `--json` prints it.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+
+use crate::Moment;
+use crate::blueprint::Duty;
+use crate::history::{Action, Fate, Run, Step};
+use crate::names::Digest;
+use crate::object::{Id, Object};
+use crate::takeover::Takeover;
+
+/// A fight that has rested for this long is over.
+const TRUCE: Duration = Duration::from_mins(5);
+
+#[derive(Debug, Default, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Explanation {
+    pub kind: String,
+    pub namespace: String,
+    pub name: String,
+    /// None if no cache would show it.
+    pub exists: Option<bool>,
+    /// Those that handle it come first.
+    pub keys: Vec<Involved>,
+    pub fights: Vec<Fight>,
+    /// The first of the keys that a change to it would wake, and how many there are.
+    pub dependents: Vec<KeyName>,
+    pub dependent_count: usize,
+    pub notes: Vec<String>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct KeyName {
+    pub plugin: String,
+    /// Empty for a unit without one.
+    pub class: String,
+    pub key: String,
+}
+
+/// A key that has to do with the object, or could have.
+#[derive(Debug, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Involved {
+    #[serde(flatten)]
+    pub name: KeyName,
+    pub relation: Relation,
+    /// None if it handles the object.
+    pub passed_over: Option<PassedOver>,
+    /// The identity of the host that holds the unit's Lease.
+    pub leader: Option<String>,
+    pub leads_here: bool,
+    pub waits_for: Vec<Wait>,
+    /// On this host, the newest first.
+    pub reconciles: Vec<Reconcile>,
+}
+
+/// What the object is to a key.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub enum Relation {
+    Primary,
+    Child,
+    Written,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct PassedOver {
+    pub reason: Cause,
+    pub message: String,
+}
+
+/// Why a key does not handle an object.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub enum Cause {
+    Absent,
+    Namespace,
+    Class,
+    Selector,
+    Lease,
+}
+
+impl Cause {
+    pub fn because(self, message: impl Into<String>) -> PassedOver {
+        PassedOver { reason: self, message: message.into() }
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(tag = "what", rename_all = "camelCase")]
+pub enum Wait {
+    /// It is running now.
+    Running,
+    Worker,
+    Timer {
+        seconds: f64,
+    },
+    Backoff {
+        seconds: f64,
+    },
+    /// It keeps writing without settling.
+    Hold {
+        seconds: f64,
+    },
+    /// It has stalled.
+    Change,
+    /// It looked for this, which is not there.
+    Object {
+        kind: String,
+        namespace: String,
+        name: String,
+    },
+    /// It asked for an optional kind that the cluster does not serve.
+    Kind {
+        kind: String,
+    },
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Reconcile {
+    pub seconds_ago: f64,
+    pub took_seconds: f64,
+    pub cause: String,
+    pub digest: Digest,
+    pub phase: String,
+    pub result: String,
+    pub message: Option<String>,
+    pub steps: Vec<ShownStep>,
+    pub steps_left_out: u32,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct ShownStep {
+    pub action: Action,
+    pub object: String,
+    pub result: String,
+}
+
+#[derive(Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct Fight {
+    /// Each is a plugin's controller, or else a field manager.
+    pub between: [String; 2],
+    pub fields: String,
+}
+
+impl Reconcile {
+    pub fn of(run: &Run, now: Moment) -> Self {
+        Self {
+            seconds_ago: now.saturating_sub(run.began).as_secs_f64(),
+            took_seconds: run.took.as_secs_f64(),
+            cause: run.cause.to_string(),
+            digest: run.digest.clone(),
+            phase: run.phase.name().into(),
+            result: run.result.into(),
+            message: run.message.as_deref().map(Into::into),
+            steps: run.steps.kept.iter().map(ShownStep::of).collect(),
+            steps_left_out: run.steps.left_out,
+        }
+    }
+}
+
+impl ShownStep {
+    fn of(step: &Step) -> Self {
+        let result = match (step.fate, step.action, &step.takeover) {
+            (Fate::Found(count), Action::List, _) => format!("{count} found"),
+            (Fate::Found(0), ..) => "absent".into(),
+            (Fate::Found(_), ..) => "found".into(),
+            (Fate::Sent, _, Some(taken)) => format!("sent, taking {} from {}", taken.fields, taken.manager),
+            (Fate::Sent, ..) => "sent".into(),
+            (Fate::Skipped, ..) => "skipped".into(),
+            (Fate::Failed(reason), ..) => format!("failed: {reason:?}"),
+        };
+        Self { action: step.action, object: step.to_string(), result }
+    }
+}
+
+/// What a key's `runs` have taken from another manager on one object, again and again.
+pub fn repeated_takeovers<'a>(runs: &'a [Run], kind: &str, id: &Id, now: Moment) -> Vec<&'a Takeover> {
+    let mut counts = BTreeMap::new();
+    let steps = runs.iter().filter(|run| now < run.began + TRUCE).flat_map(|run| &run.steps.kept);
+    for taken in steps.filter(|step| step.is_on(kind, id)).filter_map(|step| step.takeover.as_deref()) {
+        counts.entry((&taken.manager, &taken.fields)).or_insert((taken, 0)).1 += 1;
+    }
+    counts.into_values().filter(|(_, count)| *count > 1).map(|(taken, _)| taken).collect()
+}
+
+impl Duty {
+    /// Why [`Duty::takes`] says no, if it does.
+    pub fn passes_over(&self, object: &Object) -> Option<PassedOver> {
+        let controller = &self.controller;
+        Some(if self.takes(object) {
+            return None;
+        } else if !self.has_class_of(object) {
+            Cause::Class.because(match controller.per_class.as_ref().and_then(|rule| rule.class_of(object)) {
+                Some(class) => format!("its class is {class:?}"),
+                None => "it names no class, and this one is not the default".into(),
+            })
+        } else if controller.selector.matches(object) {
+            Cause::Selector.because(format!("it has none of the annotations {}", controller.annotated.join(", ")))
+        } else {
+            Cause::Selector.because(format!("its labels don't match {}", controller.selector))
+        })
+    }
+}

@@ -1,0 +1,275 @@
+//! One reconcile, with all that its module was given, so that it can run again with no cluster.
+//!
+//! Users keep these files. A field may be added if it has a default; any other change needs a new format beside this.
+
+use std::fmt;
+
+use serde::{Deserialize, Serialize};
+
+use crate::call::Outcome;
+use crate::exchange::{Answer, Call};
+use crate::manifest::Limits;
+use crate::names::{Class, Digest, PluginName};
+use crate::payload::{Blob, Json};
+use crate::text::shorten;
+
+const FORMAT: &str = "oarlock.dev/recording/v1";
+/// Of the object, calls and answers in one recording.
+pub const MOST_BYTES: usize = 4 << 20;
+/// Of each clock, and of the names of withheld calls.
+const MOST_READINGS: usize = 1000;
+const TOO_MUCH: &str = "passed more than a recording holds";
+const MOST_RANDOM: usize = 64 << 10;
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Recording {
+    format: String,
+    pub time: String,
+    pub plugin: PluginName,
+    pub class: Option<Class>,
+    pub key: String,
+    pub digest: Digest,
+    pub limits: Limits,
+    pub ending: Ending,
+    pub withheld: Option<Withheld>,
+    pub request: Json,
+    pub object: Option<Json>,
+    pub calls: Vec<Exchange>,
+    pub ambient: Ambient,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Exchange {
+    #[serde(flatten)]
+    pub call: Call,
+    pub answer: Answer,
+}
+
+/// What the recording lacks after its last call.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Withheld {
+    /// Completes "because the reconcile".
+    pub because: String,
+    /// It lacks the primary too, and so can't be replayed at all.
+    pub object: bool,
+    /// The names of the first calls that followed.
+    pub calls: Vec<String>,
+}
+
+impl fmt::Display for Withheld {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let lacks = if self.object { "all payloads" } else { "its later payloads" };
+        write!(f, "the recording withholds {lacks}, because the reconcile {}", self.because)?;
+        if self.because == TOO_MUCH { Ok(()) } else { f.write_str("; to keep them, record with --record-secrets") }
+    }
+}
+
+/// How the module ended.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(tag = "result", rename_all = "camelCase", rename_all_fields = "camelCase")]
+pub enum Ending {
+    Done,
+    Again { after_ms: u64 },
+    Retry { message: String },
+    Stalled { message: String },
+    Fault { message: String, backtrace: Vec<String> },
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Clock {
+    Wall,
+    Monotonic,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Random {
+    Secure,
+    /// Also the seed of hash tables.
+    Insecure,
+}
+
+/// Each source's values in the order in which they were read. They are apart from the calls, so that a module that
+/// reads one more often still gets the others.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Ambient {
+    wall_clock_nanos: Vec<u64>,
+    monotonic_clock_nanos: Vec<u64>,
+    random: Blob,
+    insecure_random: Blob,
+}
+
+impl Ambient {
+    pub(crate) fn readings(&mut self, clock: Clock) -> &mut Vec<u64> {
+        if clock == Clock::Wall { &mut self.wall_clock_nanos } else { &mut self.monotonic_clock_nanos }
+    }
+
+    pub(crate) fn bytes(&mut self, source: Random) -> &mut Vec<u8> {
+        if source == Random::Secure { &mut self.random.0 } else { &mut self.insecure_random.0 }
+    }
+}
+
+impl Ending {
+    pub fn is_success(&self) -> bool {
+        matches!(self, Self::Done | Self::Again { .. })
+    }
+
+    pub fn message(&mut self) -> Option<&mut String> {
+        match self {
+            Self::Retry { message } | Self::Stalled { message } | Self::Fault { message, .. } => Some(message),
+            _ => None,
+        }
+    }
+}
+
+impl From<Outcome> for Ending {
+    fn from(outcome: Outcome) -> Self {
+        match outcome {
+            Outcome::Done => Self::Done,
+            Outcome::Again(delay) => Self::Again { after_ms: delay.as_millis().try_into().unwrap_or(u64::MAX) },
+            Outcome::Retry(message) => Self::Retry { message },
+            Outcome::Stalled(message) => Self::Stalled { message },
+        }
+    }
+}
+
+impl fmt::Display for Ending {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Done => f.write_str("done"),
+            Self::Again { after_ms } => write!(f, "again after {after_ms} ms"),
+            Self::Retry { message } => write!(f, "retry: {message}"),
+            Self::Stalled { message } => write!(f, "stalled: {message}"),
+            Self::Fault { message, .. } => write!(f, "fault: {message}"),
+        }
+    }
+}
+
+impl Recording {
+    pub fn parse(text: &str) -> Result<Self, String> {
+        #[derive(Deserialize)]
+        struct Head {
+            format: String,
+        }
+        let text = text.trim_start_matches('\u{feff}');
+        let Head { format } = serde_json::from_str(text)
+            .map_err(|error| format!("it is not a recording, which is JSON as `--record` writes it: {error}"))?;
+        if format != FORMAT {
+            let format = shorten(&format, 100);
+            return Err(format!(
+                "its format is {format:?}, and this release reads {FORMAT}; use the release that made it"
+            ));
+        }
+        let read = serde_path_to_error::deserialize(&mut serde_json::Deserializer::from_str(text));
+        read.map_err(|error| format!("the recording is damaged at {}", shorten(&error.to_string(), 500)))
+    }
+
+    /// Indented, unless that would swell it.
+    pub fn text(&self) -> String {
+        let pretty = serde_json::to_string_pretty(self).ok().filter(|text| text.len() <= 4 * MOST_BYTES);
+        pretty.or_else(|| serde_json::to_string(self).ok()).unwrap_or_default() + "\n"
+    }
+}
+
+/// What a recording says before the module runs.
+pub struct Opening {
+    pub time: String,
+    pub plugin: PluginName,
+    pub class: Option<Class>,
+    pub key: String,
+    pub digest: Digest,
+    pub limits: Limits,
+    pub request: Json,
+    pub object: Option<Json>,
+    pub is_secret: bool,
+}
+
+/// A recording that is being made.
+pub struct Tape {
+    recording: Recording,
+    keeps_secrets: bool,
+    is_confidential: bool,
+    bytes: usize,
+}
+
+impl Tape {
+    pub fn new(opening: Opening, keeps_secrets: bool) -> Self {
+        let Opening { time, plugin, class, key, digest, limits, request, mut object, is_secret } = opening;
+        let is_confidential = is_secret && !keeps_secrets && object.take().is_some();
+        let withheld =
+            is_confidential.then(|| Withheld { because: "was for a Secret".into(), object: true, calls: Vec::new() });
+        let bytes = object.as_ref().map_or(0, |object| object.0.len());
+        let (format, ending, calls, ambient) = (FORMAT.into(), Ending::Done, Vec::new(), Ambient::default());
+        let recording = Recording {
+            format,
+            time,
+            plugin,
+            class,
+            key,
+            digest,
+            limits,
+            ending,
+            withheld,
+            request,
+            object,
+            calls,
+            ambient,
+        };
+        Self { recording, keeps_secrets, is_confidential, bytes }
+    }
+
+    pub fn exchange(&mut self, call: Call, answer: &Answer) {
+        let exposed = call.exposure().and_then(|exposure| exposure.given(answer)).filter(|_| !self.keeps_secrets);
+        self.is_confidential |= exposed.is_some();
+        if self.recording.withheld.is_none() {
+            self.bytes += weight(&call, answer);
+            let too_much = (self.bytes > MOST_BYTES).then_some(TOO_MUCH);
+            self.recording.withheld =
+                exposed.or(too_much).map(|why| Withheld { because: why.into(), object: false, calls: Vec::new() });
+        }
+        match &mut self.recording.withheld {
+            None => self.recording.calls.push(Exchange { call, answer: answer.clone() }),
+            Some(Withheld { calls, .. }) if calls.len() < MOST_READINGS && !matches!(call, Call::Log { .. }) => {
+                calls.push(shorten(&call.to_string(), 1000).into_owned());
+            }
+            Some(_) => {}
+        }
+    }
+
+    pub fn clock(&mut self, clock: Clock, nanos: u64) {
+        let readings = self.recording.ambient.readings(clock);
+        readings.extend((readings.len() < MOST_READINGS).then_some(nanos));
+    }
+
+    pub fn random(&mut self, source: Random, bytes: &[u8]) {
+        let kept = self.recording.ambient.bytes(source);
+        kept.extend(bytes.iter().take(MOST_RANDOM - kept.len()));
+    }
+
+    /// `redact` takes the values of Secrets out of a text.
+    pub fn finish(mut self, mut ending: Ending, redact: impl Fn(&str) -> String) -> Recording {
+        if self.is_confidential {
+            // A password that the reconcile made could be worked out from these.
+            self.recording.ambient.bytes(Random::Secure).clear();
+            let names = self.recording.withheld.iter_mut().flat_map(|withheld| &mut withheld.calls);
+            names.chain(ending.message()).for_each(|text| *text = redact(text));
+        }
+        ending.message().into_iter().for_each(|text| *text = shorten(text, 64 << 10).into_owned());
+        Recording { ending, ..self.recording }
+    }
+}
+
+/// The length of an exchange's payloads and names, as near as is cheap.
+fn weight(call: &Call, answer: &Answer) -> usize {
+    struct Counter(usize);
+    impl fmt::Write for Counter {
+        fn write_str(&mut self, text: &str) -> fmt::Result {
+            self.0 += text.len();
+            Ok(())
+        }
+    }
+    let mut counter = Counter(0);
+    _ = fmt::write(&mut counter, format_args!("{call:?}{answer:?}"));
+    counter.0
+}

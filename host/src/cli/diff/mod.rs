@@ -1,0 +1,128 @@
+//! `oarlock diff`
+
+mod summary;
+
+use std::path::PathBuf;
+use std::process::ExitCode;
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::{Context as _, anyhow, bail};
+use futures::{StreamExt as _, TryStreamExt as _};
+use indicatif::{ProgressBar, ProgressStyle};
+use oarlock_core::access::Access;
+use oarlock_core::manifest::Manifest;
+use oarlock_core::names::Namespace;
+
+use self::summary::Summary;
+use super::recording::RecordingFlags;
+use crate::cache::Caches;
+use crate::cluster::Settings;
+use crate::loader;
+use crate::recordings::Keep;
+use crate::source::{Origin, read_plugin};
+use crate::supervisor::obtain;
+use crate::tasks::Tasks;
+use crate::unit::{Program, Rehearsal, Services};
+use crate::wasm::{Engine, EngineOptions};
+
+const WATCH_TIMEOUT: Duration = Duration::from_mins(2);
+const ANSWERS_WITHIN: Duration = Duration::from_secs(20);
+
+/// Show what a plugin would create, change and delete in the cluster now.
+///
+/// Runs each key once with your own rights, and sends its writes as server-side dry runs. It needs no host, takes no
+/// Lease, and sends no Event and no HTTP. Exits with 0 for no change, 1 for changes, and 2 for an error.
+#[derive(clap::Args)]
+pub struct Diff {
+    /// A file with one Plugin, under any name, or - for standard input
+    manifest: PathBuf,
+    /// Run this .wasm file in place of the manifest's module
+    #[arg(long, value_name = "FILE")]
+    module: Option<PathBuf>,
+    /// The host's namespace, which holds modules and which "all namespaces" leaves out [default: the pod's, else oarlock-system]
+    #[arg(long, value_name = "NS")]
+    namespace: Option<Namespace>,
+    /// The kubeconfig's context to use [default: the current one]
+    #[arg(long, value_name = "NAME")]
+    context: Option<String>,
+    #[command(flatten)]
+    recording: RecordingFlags,
+}
+
+impl Diff {
+    pub async fn run(self) -> anyhow::Result<ExitCode> {
+        let in_file = |problem: String| anyhow!("{}: {problem}", self.manifest.display());
+        let manifest = read_plugin(&self.manifest).map_err(in_file)?;
+        let services = self.connect().await?;
+        let bar = ProgressBar::new_spinner().with_message("loading the module and the cluster's objects");
+        let bar = bar.with_finish(indicatif::ProgressFinish::AndClear);
+        bar.enable_steady_tick(Duration::from_millis(120));
+        let units = self.load(&services, &manifest).await.map_err(in_file)?;
+
+        let keys: Vec<_> =
+            units.iter().flat_map(|unit| unit.keys().into_iter().map(|key| (unit.clone(), key))).collect();
+        bar.set_length(keys.len() as u64);
+        bar.set_style(ProgressStyle::with_template("{bar:40} {pos}/{len} keys, {eta} left")?);
+        let trials = futures::stream::iter(keys).map(|(unit, key)| tokio::spawn(unit.judge(key)));
+        let (mut verdicts, mut summary) = (trials.buffered(manifest.spec.limits.workers), Summary::default());
+        while let Some(verdict) = verdicts.try_next().await? {
+            if !verdict.changes.is_empty() {
+                bar.suspend(|| summary::show_changes(&verdict))?;
+            }
+            summary.add(&verdict);
+            bar.inc(1);
+        }
+        bar.finish_and_clear();
+        Ok(summary.show())
+    }
+
+    async fn connect(&self) -> anyhow::Result<Arc<Services>> {
+        let (recordings, tasks) = (self.recording.open(Keep::EachKey)?, Tasks::default());
+        let settings = Settings::find(self.context.as_deref()).await?;
+        let cluster = settings.connect()?;
+        match tokio::time::timeout(ANSWERS_WITHIN, cluster.get("/api".into())).await {
+            Ok(reply) => _ = reply.with_context(|| format!("can't use the cluster at {}", settings.server()))?,
+            Err(_) => bail!("the cluster at {} does not answer", settings.server()),
+        }
+        Ok(Arc::new(Services {
+            caches: Caches::new(cluster.clone(), tasks.clone(), WATCH_TIMEOUT),
+            engine: Engine::new(
+                EngineOptions { keeps_files: recordings.is_some(), ..EngineOptions::default() },
+                &tasks,
+            )?,
+            namespace: super::host_namespace(self.namespace.clone(), &settings)?,
+            identity: String::new(),
+            demand: Arc::default(),
+            history: parking_lot::Mutex::default(),
+            recordings,
+            cluster,
+            tasks,
+        }))
+    }
+
+    /// The plugin's units, once their caches are full.
+    async fn load(&self, services: &Arc<Services>, manifest: &Manifest) -> Result<Vec<Rehearsal>, String> {
+        let load = async {
+            loader::check_limits(&services.engine, manifest)?;
+            let origin = Origin::File { path: self.manifest.clone(), module: None };
+            let module = match &self.module {
+                Some(file) => loader::open(&services.engine, file, None).await?,
+                None => obtain::module(services, &manifest.spec.module, &origin, None).await?,
+            };
+            loader::load(&services.engine, manifest, &module).await.map(|units| (module, units))
+        };
+        let (module, units) = load.await.map_err(|refusal| refusal.message)?;
+        let (access, mut progress) =
+            (Arc::new(Access::new(&manifest.spec, &services.namespace)), services.caches.progress());
+        let program = |unit| Arc::new(Program::new(module.clone(), unit, access.clone(), &services.caches));
+        let programs: Vec<_> = units.into_iter().map(program).collect();
+        while let Some(hindrance) = programs.iter().filter_map(|program| program.hindrance(&access)).max() {
+            if let Some(reason) = hindrance.reason() {
+                return Err(format!("with your rights, the plugin can't start: {reason}"));
+            }
+            _ = progress.changed().await;
+        }
+        Ok(programs.into_iter().map(|program| Rehearsal::new(services, program)).collect())
+    }
+}

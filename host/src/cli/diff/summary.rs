@@ -1,0 +1,84 @@
+//! What `oarlock diff` prints.
+
+use std::process::ExitCode;
+
+use crate::cli::colour::show_difference;
+use crate::cli::{TROUBLE, show, unit_name};
+use crate::unit::{Change, Judgement, Verdict};
+
+const VERBS: [&str; 3] = ["create", "change", "delete"];
+
+#[derive(Default)]
+pub struct Summary {
+    keys: usize,
+    /// A line for each object, by verb.
+    changes: [Vec<String>; 3],
+    stalled: Vec<String>,
+    failed: Vec<String>,
+    unjudged: Vec<String>,
+}
+
+fn verb(change: &Change) -> usize {
+    if change.is_deletion { 2 } else { usize::from(!change.states[0].is_null()) }
+}
+
+fn key_name(Verdict { unit, key, .. }: &Verdict) -> String {
+    format!("{} {key}", unit_name(unit.plugin.as_str(), unit.class_text()))
+}
+
+pub fn show_changes(verdict: &Verdict) -> anyhow::Result<()> {
+    for change @ Change { kind, id, states, .. } in &verdict.changes {
+        let name = format!("{} {id}", kind.kind);
+        show_difference([&name, &format!("{name}: {}, by {}", VERBS[verb(change)], key_name(verdict))], states)?;
+        show(" ");
+    }
+    Ok(())
+}
+
+impl Summary {
+    pub fn add(&mut self, verdict: &Verdict) {
+        self.keys += 1;
+        for change in &verdict.changes {
+            self.changes[verb(change)].push(format!("{} {}", change.kind.kind, change.id));
+        }
+        let (list, why) = match &verdict.judgement {
+            Judgement::Succeeded => return,
+            Judgement::Stalled(why) => (&mut self.stalled, why),
+            Judgement::Failed(why) => (&mut self.failed, why),
+            Judgement::Unjudged(why) => (&mut self.unjudged, why),
+        };
+        list.push(oarlock_core::text::printable(&format!("{}: {why}", key_name(verdict))));
+    }
+
+    pub fn show(mut self) -> ExitCode {
+        for (verb, objects) in VERBS.iter().zip(&mut self.changes) {
+            // Several keys may write one object.
+            objects.sort();
+            objects.dedup();
+            for object in objects {
+                show(&format!("{verb} {object}"));
+            }
+        }
+        let troubles = [("stalled", &self.stalled), ("failed", &self.failed), ("not judged", &self.unjudged)];
+        for (what, keys) in troubles {
+            for key in keys {
+                show(&format!("{what}: {key}"));
+            }
+        }
+        let counts = VERBS.iter().zip(&self.changes).map(|(verb, objects)| format!("{} to {verb}", objects.len()));
+        let troubles =
+            troubles.iter().filter(|(_, keys)| !keys.is_empty()).map(|(what, keys)| format!(", {} {what}", keys.len()));
+        let keys = if self.keys == 1 { "key" } else { "keys" };
+        show(&format!(
+            "{} {keys}{}: {}",
+            self.keys,
+            troubles.collect::<String>(),
+            counts.collect::<Vec<_>>().join(", ")
+        ));
+        if self.failed.is_empty() {
+            u8::from(self.changes.iter().any(|objects| !objects.is_empty())).into()
+        } else {
+            TROUBLE.into()
+        }
+    }
+}

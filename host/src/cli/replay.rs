@@ -1,0 +1,134 @@
+//! `oarlock replay`
+
+use std::path::PathBuf;
+use std::process::ExitCode;
+use std::sync::Arc;
+
+use anyhow::{anyhow, bail, ensure};
+use oarlock_core::exchange::{Answer, Call};
+use oarlock_core::names::{Class, UnitId};
+use oarlock_core::recording::{Clock, Ending, Random, Recording};
+use oarlock_core::replay::{Origin, Parting, Played, Player};
+use oarlock_core::text::{line, printable};
+use parking_lot::Mutex;
+use serde_json::json;
+
+use super::colour::show_difference;
+use super::{show, unit_name};
+use crate::loader;
+use crate::recordings::module_beside;
+use crate::source::read_objects_text;
+use crate::tasks::Tasks;
+use crate::wasm::{Engine, EngineOptions, Imports};
+
+/// Run a recorded reconcile again, and show where it parts from the recording. Needs no cluster.
+///
+/// Exits with 0 if the reconcile succeeds, 1 if it fails, and 2 if it can't be replayed to its end.
+#[derive(clap::Args)]
+pub struct Replay {
+    /// A file that --record made
+    file: PathBuf,
+    /// The .wasm file to run [default: the recorded one, from beside the file]
+    #[arg(long, value_name = "FILE")]
+    module: Option<PathBuf>,
+}
+
+struct Host(Mutex<Player>);
+
+#[async_trait::async_trait]
+impl Imports for Host {
+    async fn answer(&self, call: Call) -> Answer {
+        self.0.lock().answer(call)
+    }
+
+    fn clock(&self, clock: Clock, nanos: u64) -> u64 {
+        self.0.lock().clock(clock, nanos)
+    }
+
+    fn random(&self, source: Random, bytes: &mut [u8]) {
+        self.0.lock().random(source, bytes);
+    }
+}
+
+impl Replay {
+    pub async fn run(self) -> anyhow::Result<ExitCode> {
+        let read = read_objects_text(&self.file).and_then(|text| Recording::parse(&text));
+        let recording = read.map_err(|problem| anyhow!("{}: {problem}", self.file.display()))?;
+        let Recording { time, plugin, class, key, digest, limits, withheld, .. } = &recording;
+        let name = unit_name(plugin.as_str(), class.as_ref().map_or("", Class::as_str));
+        show(&printable(&format!("{name} {key}, recorded at {time}")));
+        if let Some(withheld) = withheld.as_ref().filter(|withheld| withheld.object) {
+            show_ending("recorded", &recording.ending);
+            bail!("{withheld}");
+        }
+
+        let options = EngineOptions::default();
+        let engine = Engine::new(
+            EngineOptions { guest_memory: options.guest_memory.max(limits.memory), ..options },
+            &Tasks::default(),
+        )?;
+        let beside = module_beside(&self.file, digest);
+        let missing = format!(
+            "the recorded module, {digest}, is not at {}; copy it there, or name one with --module",
+            beside.display()
+        );
+        ensure!(self.module.is_some() || beside.exists(), missing);
+        let module =
+            loader::open(&engine, self.module.as_ref().unwrap_or(&beside), self.module.is_none().then_some(digest))
+                .await?;
+        let whence =
+            if module.digest == *digest { "as recorded".into() } else { format!("in place of {}", digest.short()) };
+        show(&format!("module {}, {whence}\n\n", module.digest.short()));
+
+        let host = Arc::new(Host(Mutex::new(Player::new(&recording))));
+        let memory = engine.reserve(&UnitId::loading(plugin), limits.memory).await;
+        let (request, object) = (recording.request.0.clone(), recording.object.clone().map(|object| object.0));
+        let result = module.reconcile(request, object, host.clone(), &memory, limits.timeout).await;
+        let (ending, played): (Ending, _) = (result.map_or_else(Into::into, Into::into), host.0.lock().finish());
+        show_calls(&played)?;
+        show_ending("recorded", &recording.ending);
+        if let Some(withheld) = withheld.as_ref().filter(|_| played.count(Origin::Withheld) > 0) {
+            withheld.calls.iter().for_each(|call| show(&printable(&format!("withheld: {call}"))));
+            bail!("the replay can't go on: {withheld}");
+        }
+        show_ending("replayed", &ending);
+        show(match (played.parting.is_none(), ending == recording.ending) {
+            (true, true) => "\nThe replay is the same as the recording.",
+            (true, false) => "\nThe calls are the same, and the runs part in how they end.",
+            (false, _) if played.count(Origin::MadeUp) == 0 => "",
+            (false, _) => "\nSome answers were made up: such a read finds nothing, a write succeeds, and HTTP fails.",
+        });
+        Ok(u8::from(!ending.is_success()).into())
+    }
+}
+
+fn show_calls(played: &Played) -> anyhow::Result<()> {
+    let mut numbers = 1..;
+    for (call, origin) in &played.calls {
+        let text = match (call, origin) {
+            (Call::Log { message, .. }, _) => format!("      log: {message}"),
+            (_, origin) => {
+                let note = ["", "   (made up)", "   (withheld)"][*origin as usize];
+                format!("{:4}  {call}{note}", numbers.next().unwrap_or_default())
+            }
+        };
+        show(&line(&text, 4096));
+    }
+    if let Some(parting @ Parting { recorded, replayed, .. }) = &played.parting {
+        show(&format!("\nThe runs part: {}.", printable(&parting.to_string())));
+        if recorded.as_ref().zip(replayed.as_ref()).is_some_and(|(a, b)| a.to_string() == b.to_string()) {
+            show_difference(["recorded", "replayed"], &[json!(recorded), json!(replayed)])?;
+        }
+    }
+    show(if played.calls.is_empty() && played.parting.is_none() { "" } else { "\n" });
+    Ok(())
+}
+
+fn show_ending(run: &str, ending: &Ending) {
+    show(&printable(&format!("{run}: {ending}")));
+    if let Ending::Fault { backtrace, .. } = ending {
+        for function in backtrace {
+            show(&line(&format!("    in {function}"), 200));
+        }
+    }
+}

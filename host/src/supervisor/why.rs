@@ -1,0 +1,198 @@
+//! Gathers what every unit knows of one object.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+
+use oarlock_core::blueprint::Duty;
+use oarlock_core::explanation::{Cause, Explanation, Fight, Involved, Reconcile, Relation, repeated_takeovers};
+use oarlock_core::filter::Filter;
+use oarlock_core::kind::{Kind, Resource};
+use oarlock_core::names::{Key, UnitId};
+use oarlock_core::object::{Id, Object};
+use serde::Deserialize;
+
+use super::Status;
+use crate::clock;
+use crate::leader::Board;
+use crate::unit::{Core, Program, Services};
+
+const MOST_DEPENDENTS: usize = 100;
+const MOST_WRITERS: usize = 20;
+
+#[derive(Deserialize)]
+pub struct Question {
+    /// As kubectl takes it.
+    kind: String,
+    name: String,
+    namespace: String,
+}
+
+struct Inquiry<'a> {
+    services: &'a Services,
+    board: &'a Board,
+    units: BTreeMap<UnitId, (Arc<Core>, Arc<Program>)>,
+}
+
+impl Question {
+    /// Fails if the kind is none that a plugin uses.
+    pub async fn answer(&self, status: Status, services: &Services, board: &Board) -> Result<Explanation, String> {
+        let cores = status.plugins.iter().flat_map(|plugin| &plugin.units).map(|unit| &unit.core);
+        let units = cores.map(|core| (core.id.clone(), (core.clone(), core.program()))).collect();
+        let inquiry = Inquiry { services, board, units };
+        let errors = status
+            .plugins
+            .iter()
+            .filter_map(|it| Some(format!("the plugin {} has an error: {}", it.name, it.error.as_ref()?)));
+        let errors: Vec<String> = errors.collect();
+        let resource =
+            inquiry.resolve(&self.kind).await.map_err(|problem| [vec![problem], errors.clone()].concat().join("; "))?;
+        let mut explanation = inquiry
+            .explain(&resource.kind, &Id::new(if resource.namespaced { &self.namespace } else { "" }, &self.name));
+        if explanation.keys.iter().all(|key| key.passed_over.is_some()) {
+            explanation.notes.extend(errors);
+        }
+        Ok(explanation)
+    }
+}
+
+impl Inquiry<'_> {
+    /// Takes a kind, plural or short name, with or without its group.
+    async fn resolve(&self, word: &str) -> Result<Resource, String> {
+        let declared = self.units.values().flat_map(|(_, program)| program.kinds());
+        let used: BTreeMap<String, Resource> = declared
+            .map(|it| {
+                let guess = || Resource { kind: it.usage.kind(), plural: it.usage.plural.clone(), namespaced: true };
+                (it.usage.kind().unversioned(), it.view.resource().map_or_else(|_| guess(), |found| (*found).clone()))
+            })
+            .collect();
+        let lower = word.to_lowercase();
+        let (name, group) = lower.split_once('.').unwrap_or((&lower, ""));
+        let in_group = used.values().filter(|it| it.kind.group().starts_with(group));
+        let mut found: Vec<_> =
+            in_group.clone().filter(|it| it.kind.kind.eq_ignore_ascii_case(name) || it.plural == name).collect();
+        if found.is_empty() {
+            for resource in in_group {
+                let short_names = self.services.cluster.short_names(resource).await.unwrap_or_default();
+                found.extend(short_names.iter().any(|short| short == name).then_some(resource));
+            }
+        }
+        // As for kubectl, the core group comes first.
+        match found.iter().find(|it| it.kind.group().is_empty()).map_or(&found[..], std::slice::from_ref) {
+            [one] => Ok((*one).clone()),
+            [] if used.is_empty() => Err("this host runs no plugin".into()),
+            [] => Err(format!(
+                "no plugin on this host uses the kind {word:?}; they use {}",
+                used.into_keys().collect::<Vec<_>>().join(", ")
+            )),
+            many => Err(format!(
+                "{word:?} could be {}; name one",
+                many.iter().map(|it| it.kind.unversioned()).collect::<Vec<_>>().join(" or ")
+            )),
+        }
+    }
+
+    fn explain(&self, kind: &Kind, id: &Id) -> Explanation {
+        let name = kind.unversioned();
+        let declared = self.units.values().flat_map(|(_, program)| program.kinds());
+        let views: Vec<_> =
+            declared.filter(|it| it.usage.kind().unversioned() == name && it.view.resource().is_ok()).collect();
+        // A class may lie outside the metadata, which is all that some caches hold.
+        let object = views.iter().filter_map(|it| it.view.get(id)).max_by_key(|object| object.json().len());
+        let would_show =
+            views.iter().any(|it| it.usage.selector.is_empty() && !it.view.queries(Some(&id.namespace)).is_empty());
+        let mut explanation = Explanation {
+            kind: kind.kind.clone(),
+            namespace: id.namespace.to_string(),
+            name: id.name.to_string(),
+            exists: (object.is_some() || would_show).then_some(object.is_some()),
+            ..Explanation::default()
+        };
+        if object.is_none() {
+            let all = views.iter().flat_map(|it| it.view.list(&Filter::default()));
+            let others: BTreeSet<_> =
+                all.filter(|it| it.id.name == id.name).map(|it| it.id.namespace.clone()).collect();
+            explanation.notes.extend(
+                others.first().map(|other| format!("there is one of that name in the namespace {other}; see -n")),
+            );
+        }
+        let mut fights = BTreeSet::new();
+        for ((unit, key), relation) in self.related(&name, id, object.as_deref()) {
+            let Some((core, program)) = self.units.get(&unit) else { continue };
+            let Some(duty) = program.blueprint.duties.iter().find(|duty| duty.controller.name == key.controller) else {
+                continue;
+            };
+            explanation.keys.push(self.involved(core, duty, &key, relation, object.as_deref()));
+            let history = self.services.history.lock();
+            for taken in repeated_takeovers(history.of(&unit, &key), &name, id, clock::now()) {
+                let mut between = [controller_name(&unit, duty), self.manager_name(&taken.manager)];
+                between.sort();
+                fights.insert(Fight { between, fields: taken.fields.to_string() });
+            }
+        }
+        explanation.fights = fights.into_iter().collect();
+        explanation.keys.sort_by_key(|key| (key.passed_over.is_some(), key.relation));
+        let readers = self
+            .units
+            .values()
+            .flat_map(|(core, _)| core.readers(&name, id, object.as_ref()).into_iter().map(|key| core.key_name(&key)));
+        let readers: BTreeSet<_> = readers.collect();
+        explanation.dependent_count = readers.len();
+        explanation.dependents = readers.into_iter().take(MOST_DEPENDENTS).collect();
+        explanation
+    }
+
+    fn related(&self, kind: &str, id: &Id, object: Option<&Object>) -> BTreeMap<(UnitId, Key), Relation> {
+        let history = self.services.history.lock();
+        let mut related: BTreeMap<_, _> =
+            history.writers(kind, id).take(MOST_WRITERS).map(|key| (key.clone(), Relation::Written)).collect();
+        drop(history);
+        for (unit, (_, program)) in &self.units {
+            for duty in &program.blueprint.duties {
+                if let Some(parent) = object.and_then(|object| duty.parent_of(object)) {
+                    related.insert((unit.clone(), duty.key(parent)), Relation::Child);
+                }
+                if duty.controller.primary_kind().is_some_and(|own| own.unversioned() == kind) {
+                    related.insert((unit.clone(), duty.key(id.clone())), Relation::Primary);
+                }
+            }
+        }
+        related
+    }
+
+    fn involved(&self, core: &Core, duty: &Duty, key: &Key, relation: Relation, object: Option<&Object>) -> Involved {
+        let (report, runs) = (core.report(), self.services.history.lock().of(&core.id, key).to_vec());
+        let leader = self.board.leaders(core.id.plugin.as_str()).and_then(|mut leaders| leaders.remove(&core.id));
+        let leader = report.leader.then(|| self.services.identity.clone()).or(leader);
+        let obstacle =
+            report.hindrance.as_ref().map(|hindrance| hindrance.reason().unwrap_or("its caches are filling"));
+        let leaderless = (leader.is_none() || (report.leader && obstacle.is_some())).then(|| {
+            let why = obstacle.or(report.trouble.as_deref()).unwrap_or("no host has taken it yet");
+            Cause::Lease.because(format!("no host works under the Lease {}: {why}", core.id.name()))
+        });
+        let passed_over = if relation == Relation::Primary { core.passes_over(duty, &key.id, object) } else { None };
+        Involved {
+            name: core.key_name(key),
+            relation,
+            // A cache that is still filling shows everything as absent.
+            passed_over: passed_over.filter(|why| why.reason != Cause::Absent || obstacle.is_none()).or(leaderless),
+            leader,
+            leads_here: report.leader,
+            waits_for: core.waits(key, runs.first()),
+            reconciles: runs.iter().map(|run| Reconcile::of(run, clock::now())).collect(),
+        }
+    }
+
+    fn manager_name(&self, manager: &str) -> String {
+        let mut duties = self
+            .units
+            .iter()
+            .flat_map(|(unit, (_, program))| program.blueprint.duties.iter().map(move |duty| (unit, duty)));
+        let own = duties.find(|(_, duty)| duty.marks.has_manager(manager));
+        own.map_or_else(|| format!("field manager {manager}"), |(unit, duty)| controller_name(unit, duty))
+    }
+}
+
+fn controller_name(unit: &UnitId, duty: &Duty) -> String {
+    let class = unit.class.as_ref().map(|class| format!("class {class}, ")).unwrap_or_default();
+    format!("plugin {} ({class}controller {})", unit.plugin, duty.controller.name)
+}

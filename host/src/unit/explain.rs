@@ -1,0 +1,91 @@
+//! What one unit knows of an object, for `oarlock why`.
+
+use std::sync::Arc;
+
+use oarlock_core::blueprint::Duty;
+use oarlock_core::explanation::{Cause, KeyName, PassedOver, Wait};
+use oarlock_core::grants::Verb;
+use oarlock_core::history::{Action, Fate, Run};
+use oarlock_core::kind::Kind;
+use oarlock_core::names::Key;
+use oarlock_core::object::{Id, Object};
+use oarlock_core::queue::Pending;
+use oarlock_core::store::Change;
+
+use super::Core;
+use crate::cache::Condition;
+use crate::clock;
+
+const MOST_MISSING: usize = 20;
+
+impl Core {
+    pub fn key_name(&self, key: &Key) -> KeyName {
+        KeyName { plugin: self.id.plugin.to_string(), class: self.id.class_text().into(), key: key.to_string() }
+    }
+
+    /// Why a controller does not take an object of its primary kind, its Lease apart.
+    pub fn passes_over(&self, duty: &Duty, id: &Id, object: Option<&Object>) -> Option<PassedOver> {
+        let (program, newest) = (self.program(), self.newest.borrow().clone());
+        let usage = program.primary_kind(duty)?.usage;
+        let accesses = [&program.access, &newest];
+        if !accesses.iter().all(|access| access.has_primaries_in(&id.namespace)) {
+            let is_hosts = *id.namespace == *self.services.namespace.as_str();
+            let why = if is_hosts { "the host's own, which must be named in" } else { "not in" };
+            return Some(Cause::Namespace.because(format!("the namespace {} is {why} spec.namespaces", id.namespace)));
+        }
+        if !accesses.iter().all(|access| access.allows(usage.need(Verb::Get, ""), id)) {
+            return Some(Cause::Namespace.because("spec.grants leave out its namespace or its name"));
+        }
+        match object.filter(|object| usage.selector.matches(object)) {
+            Some(object) => duty.passes_over(object),
+            None if usage.selector.is_empty() => Some(Cause::Absent.because("it does not exist")),
+            None => Some(Cause::Selector.because(format!("no such object has labels that match {}", usage.selector))),
+        }
+    }
+
+    /// `last` is the key's newest reconcile, if that is remembered.
+    pub fn waits(&self, key: &Key, last: Option<&Run>) -> Vec<Wait> {
+        let Some(ledger) = self.ledger.lock().clone() else { return Vec::new() };
+        let (pending, mut reads): (_, Vec<(Kind, Id)>) = {
+            let ledger = ledger.lock();
+            (ledger.pending(key), ledger.reads().objects_of(key).map(|(kind, id)| (kind.clone(), id.clone())).collect())
+        };
+        let seconds = |at: oarlock_core::Moment| at.saturating_sub(clock::now()).as_secs_f64();
+        let mut waits = Vec::from_iter(match pending {
+            Some(Pending::Running) => return vec![Wait::Running],
+            Some(Pending::Ready) => Some(Wait::Worker),
+            Some(Pending::Timer(at)) => Some(Wait::Timer { seconds: seconds(at) }),
+            Some(Pending::Backoff(at)) => Some(Wait::Backoff { seconds: seconds(at) }),
+            Some(Pending::Held(at)) => Some(Wait::Hold { seconds: seconds(at) }),
+            None => last.is_some_and(|run| run.result == "stalled").then_some(Wait::Change),
+        });
+        let (program, steps) = (self.program(), || last.into_iter().flat_map(|run| &run.steps.kept));
+        reads.retain(|(kind, id)| {
+            // What it deleted, or failed to make, is absent and watched too.
+            let is_own_doing = steps().any(|step| {
+                matches!(step.action, Action::Delete | Action::Create | Action::Apply)
+                    && step.is_on(&kind.unversioned(), id)
+            });
+            !is_own_doing && program.kind(kind).is_some_and(|declared| declared.view.get(id).is_none())
+        });
+        reads.sort();
+        waits.extend(reads.into_iter().take(MOST_MISSING).map(|(kind, id)| Wait::Object {
+            kind: kind.kind,
+            namespace: id.namespace.to_string(),
+            name: id.name.to_string(),
+        }));
+        let was_asked =
+            |kind: &Kind| steps().any(|step| matches!(step.fate, Fate::Failed(_)) && *step.kind == kind.unversioned());
+        let unserved = program.kinds().filter(|it| it.view.condition() == Condition::Missing).map(|it| it.usage.kind());
+        waits.extend(unserved.filter(was_asked).map(|kind| Wait::Kind { kind: kind.unversioned() }));
+        waits
+    }
+
+    /// The keys that a change to the object would wake, as readers of it.
+    pub fn readers(&self, kind: &str, id: &Id, object: Option<&Arc<Object>>) -> Vec<Key> {
+        let (Some(ledger), program) = (self.ledger.lock().clone(), self.program()) else { return Vec::new() };
+        let change = Change { id: id.clone(), old: None, new: object.cloned() };
+        let kinds = program.kinds().map(|declared| declared.usage.kind()).filter(|own| own.unversioned() == kind);
+        kinds.flat_map(|kind| ledger.lock().reads().woken_by(&kind, &change)).collect()
+    }
+}

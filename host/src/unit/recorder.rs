@@ -1,0 +1,76 @@
+//! Stands between a module and its pass, and keeps what crosses.
+
+use std::sync::Arc;
+
+use oarlock_core::exchange::{Answer, Call};
+use oarlock_core::payload::Json;
+use oarlock_core::recording::{Clock, Ending, Opening, Random, Tape};
+use parking_lot::Mutex;
+
+use super::pass::Pass;
+use super::reconcile::Job;
+use crate::clock;
+use crate::recordings::{Keep, Recordings};
+use crate::wasm::Imports;
+
+pub struct Recorder {
+    pass: Arc<Pass>,
+    recordings: Arc<Recordings>,
+    /// None once it is saved.
+    tape: Mutex<Option<Tape>>,
+}
+
+impl Recorder {
+    /// None unless the host records.
+    pub fn start(pass: &Arc<Pass>, request: &str, object: Option<&str>) -> Option<Arc<Self>> {
+        let Job { core, program, key, .. } = &pass.job;
+        let recordings = core.services.recordings.clone()?;
+        let opening = Opening {
+            time: clock::timestamp(),
+            plugin: core.id.plugin.clone(),
+            class: core.id.class.clone(),
+            key: key.to_string(),
+            digest: program.module.digest.clone(),
+            limits: program.blueprint.limits,
+            request: request.into(),
+            object: object.map(Json::from),
+            is_secret: pass.is_for_secrets(),
+        };
+        let tape = Mutex::new(Some(Tape::new(opening, recordings.keeps_secrets)));
+        Some(Arc::new(Self { pass: pass.clone(), recordings, tape }))
+    }
+
+    /// Saves the recording if it is one to keep.
+    pub async fn finish(&self, mut ending: Ending) -> std::io::Result<()> {
+        let is_failure = ending.message().is_some_and(|message| !self.pass.is_conflict(message));
+        let Some(tape) = self.tape.lock().take().filter(|_| is_failure || self.recordings.keep == Keep::EachKey) else {
+            return Ok(());
+        };
+        let recording = tape.finish(ending, |text| self.pass.redact(text));
+        let path = self.recordings.clone().save(recording, self.pass.job.program.module.file.clone()).await?;
+        self.pass.report_recording(&path);
+        Ok(())
+    }
+
+    fn note(&self, note: impl FnOnce(&mut Tape)) {
+        self.tape.lock().as_mut().map(note);
+    }
+}
+
+#[async_trait::async_trait]
+impl Imports for Recorder {
+    async fn answer(&self, call: Call) -> Answer {
+        let answer = self.pass.answer(call.clone()).await;
+        self.note(|tape| tape.exchange(call, &answer));
+        answer
+    }
+
+    fn clock(&self, clock: Clock, nanos: u64) -> u64 {
+        self.note(|tape| tape.clock(clock, nanos));
+        nanos
+    }
+
+    fn random(&self, source: Random, bytes: &mut [u8]) {
+        self.note(|tape| tape.random(source, bytes));
+    }
+}

@@ -1,0 +1,155 @@
+use super::{assert_has, command};
+use crate::harness::*;
+
+/// The lines of the summary, but the last.
+fn summary(output: &str) -> Vec<&str> {
+    let is_listed = |line: &&str| ["create ", "change ", "delete "].iter().any(|verb| line.starts_with(verb));
+    output.lines().filter(is_listed).collect()
+}
+
+/// Checks that the audit log's writes from `first` on are dry runs, and returns how many there are.
+fn dry_runs(world: &World, first: usize) -> usize {
+    let writes = &world.audit()[first..];
+    assert!(writes.iter().all(|write| text(&write["requestURI"]).contains("dryRun=All")), "{writes:?}");
+    writes.len()
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn diff_of_an_unchanged_plugin_is_empty_and_another_address_lists_just_that_class() {
+    let world = World::new().await;
+    let namespace = &world.namespace;
+    world.ingress_routes();
+    for (name, class) in [("a", "public"), ("b", "internal"), ("c", "internal"), ("d", "other")] {
+        world.ingress(name, Some(class)).await;
+    }
+    let (code, output) = command(&world, "diff plugins/ingress-routes.yaml").await;
+    assert_eq!((code, output.lines().last()), (1, Some("3 keys: 3 to create, 3 to change, 0 to delete")), "{output}");
+    becomes!(dry_runs(&world, 0), 6);
+    assert!(world.list(CONFIG_MAP).await.is_empty() && !world.has(NAMESPACE, "oarlock-system").await);
+
+    let mut host = world.host().await;
+    becomes!(host.reconciles().await, 3);
+    host.stop().await;
+    eventually!(
+        world
+            .audit()
+            .iter()
+            .filter(|it| it["requestObject"]["spec"].get("holderIdentity") == Some(&Value::Null))
+            .count()
+            == 2
+    );
+    let (first, before) = (world.audit().len(), world.list(INGRESS).await);
+    let unchanged = command(&world, "diff plugins/ingress-routes.yaml").await;
+    assert_eq!(unchanged, (0, "3 keys: 0 to create, 0 to change, 0 to delete\n".into()));
+
+    let manifest = std::fs::read_to_string(world.plugins().join("ingress-routes.yaml")).unwrap();
+    world.write("next.txt", format!("\u{feff}---\r\n# moved\r\n{}\r\n", manifest.replace("192.0.2.20", "192.0.2.21")));
+    let (code, output) = command(&world, "diff plugins/next.txt").await;
+    assert_eq!(summary(&output), ["b", "c"].map(|name| format!("change Ingress {namespace}/{name}")));
+    assert!(code == 1 && output.contains("ip: 192.0.2.20\n+") && !output.contains('\u{1b}'), "{output}");
+    becomes!(dry_runs(&world, first), 2);
+    assert_eq!(world.list(INGRESS).await, before);
+
+    world.patch(INGRESS, "a", json!({"spec": {"ingressClassName": "other"}})).await;
+    world.write("count.bin", module("ingress-routes-count"));
+    let (_, output) = command(&world, "diff plugins/ingress-routes.yaml --module plugins/count.bin").await;
+    let expected = [
+        "change ConfigMap @/b-routes",
+        "change ConfigMap @/c-routes",
+        "change Ingress @/a",
+        "delete ConfigMap @/a-routes",
+    ];
+    assert_eq!(summary(&output), expected.map(|line| line.replace('@', namespace)));
+    becomes!(dry_runs(&world, first), 6);
+    assert!(world.has(CONFIG_MAP, "a-routes").await);
+
+    world.write("broken.yaml", manifest.replace("address", "adress"));
+    let (code, output) = command(&world, "diff plugins/broken.yaml").await;
+    assert!(code == 2 && output.contains("unknown field `adress`"), "{output}");
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn in_a_diff_later_calls_see_earlier_writes_and_end_as_they_would_in_a_host() {
+    let world = World::new().await;
+    world.puppet(json!({"finalizer": true, "uses": [uses(CONFIG_MAP, "read create patch update delete"), uses(SCRIPT, "status:patch")]}));
+    for name in ["old", "doomed", "restored"] {
+        world.set(name, "live").await;
+    }
+    let more = |action, name| step(action, CONFIG_MAP, name, json!({"body": {"data": {"more": "yes"}}}));
+    let swap = json!([{"op": "test", "path": "/data/v", "value": "second"}, {"op": "replace", "path": "/data/v", "value": "third"}]);
+    let steps = json!([
+        put("create", "new", "first"), more("merge", "new"), get("new"), attempt(put("create", "new", "again")),
+        put("merge", "old", "second"), more("apply", "old"), step("jsonPatch", CONFIG_MAP, "old", json!({"body": swap})),
+        put("merge", "restored", "other"), put("merge", "restored", "live"),
+        put("apply", "passing", "x"), step("delete", CONFIG_MAP, "passing", json!({})),
+        step("delete", CONFIG_MAP, "doomed", json!({})), step("get", CONFIG_MAP, "doomed", json!({"live": true})),
+        step("list", CONFIG_MAP, "", json!({})), {"do": "status", "body": {"v": 1}}, {"do": "event", "text": "unsent"},
+    ]);
+    world.script("s", steps).await;
+    let (code, output) = command(&world, "diff plugins/puppet.yaml --record kept").await;
+    let expected =
+        ["create ConfigMap @/new", "change ConfigMap @/old", "change Script @/s", "delete ConfigMap @/doomed"];
+    assert_eq!(summary(&output), expected.map(|line| line.replace('@', &world.namespace)), "{output}");
+    assert_has(&output, &["+  more: ", "+  v: third", "+  finalizers:", "+status:"]);
+    assert!(code == 1 && dry_runs(&world, 0) > 0 && world.notes().await.is_empty());
+    assert_eq!(world.names(CONFIG_MAP).await, ["doomed", "old", "restored"]);
+
+    // The puppet logs what each of its calls returned.
+    let recording: Value =
+        serde_json::from_slice(&std::fs::read(&super::replay::recordings(&world, "kept")[0]).unwrap()).unwrap();
+    let told = text(&items(&recording["calls"]).last().unwrap()["message"]).strip_prefix("ran ").unwrap();
+    let essence = |results: &Value| -> Vec<Value> {
+        let part = |result: &Value| json!([result["name"], result["v"], result["error"], result.as_str()]);
+        items(results)
+            .iter()
+            .flat_map(|result| result.as_array().cloned().unwrap_or(vec![result.clone()]))
+            .map(|it| part(&it))
+            .collect()
+    };
+    let real = world.host().await.first("s").await;
+    assert_eq!(essence(&serde_json::from_str::<Value>(told).unwrap()["results"]), essence(&real));
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn diff_masks_secrets_sends_no_http_and_says_which_keys_failed() {
+    let world = World::new().await;
+    // Nothing accepts from it, so a connection would stay to be found.
+    let service = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
+    let origin = format!("http://{}", service.local_addr().unwrap());
+    let config = json!({"uses": [uses(CONFIG_MAP, "read create patch"), uses(SECRET, "read create patch")]});
+    world.plugin("puppet", "puppet", json!({"config": config, "network": [{"origin": origin}]}));
+    world.create(SECRET, "key", json!({"stringData": {"v": "old-password", "same": "kept-password"}})).await;
+    world.script("copies", json!([step("get", SECRET, "key", json!({})), put("apply", "copy", "derived-value")])).await;
+    world
+        .script(
+            "rotates",
+            json!([step("merge", SECRET, "key", json!({"body": {"stringData": {"v": "new-password"}}}))]),
+        )
+        .await;
+    world.script("open", json!([put("apply", "open", "plain-value")])).await;
+    world.script("calls", json!([put("apply", "unsure", "x"), attempt(json!({"do": "http", "url": origin}))])).await;
+    let (code, output) = command(&world, "diff plugins/puppet.yaml").await;
+    assert_has(
+        &output,
+        &[
+            "plain-value",
+            "*** (before)",
+            "*** (after)",
+            &format!("create ConfigMap {}/copy", world.namespace),
+            &format!("not judged: puppet puppet/{}/calls: it sends HTTP to {origin}", world.namespace),
+            "4 keys, 1 not judged: 2 to create, 1 to change, 0 to delete",
+        ],
+    );
+    // The passwords also as base64.
+    let hidden = ["password", "b2xkLXBh", "bmV3LXBh", "a2VwdC1w", "derived-value", "unsure"];
+    assert!(code == 1 && !hidden.iter().any(|part| output.contains(part)), "{output}");
+    service.set_nonblocking(true).unwrap();
+    assert!(service.accept().is_err());
+
+    world.script("panics", json!([{"do": "panic", "text": "on purpose"}])).await;
+    let (code, output) = command(&world, "diff plugins/puppet.yaml").await;
+    assert!(
+        code == 2 && output.contains("/panics: the module panicked at") && world.notes().await.is_empty(),
+        "{output}"
+    );
+}

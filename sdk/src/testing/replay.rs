@@ -1,0 +1,69 @@
+//! A recorded reconcile as a native test.
+
+use std::cell::RefCell;
+use std::path::Path;
+use std::rc::Rc;
+
+use oarlock_core::exchange::Call;
+use oarlock_core::recording::Recording;
+use oarlock_core::replay::{Origin, Player};
+use serde::de::DeserializeOwned;
+
+use super::imports::hosted;
+use super::{Failure, ending};
+use crate::Outcome;
+use crate::entry::{self, Description};
+
+/// What a replayed reconcile did.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Replay {
+    pub outcome: Result<Outcome, Failure>,
+    /// Its calls but logs, as `get Service web` or `apply Ingress shop status`.
+    pub calls: Vec<String>,
+    /// Where its calls first differ from the recorded ones, if they do.
+    pub parting: Option<String>,
+    /// The calls that the recording has no answer to. Such a read finds nothing, a write succeeds, and HTTP fails.
+    pub made_up: Vec<String>,
+}
+
+/// Runs the reconcile that `oarlock run --record` or `oarlock diff --record` kept in `file`, on this build of the
+/// module. `describe` is the function given to [`export!`](crate::export).
+///
+/// A panic of the module is a panic of the test, where a debugger can stop on it. Clocks and random numbers are the
+/// machine's own; `oarlock replay` replays those too.
+///
+/// ```no_run
+/// # use oarlock_sdk::prelude::*;
+/// # fn describe(_: Option<&NoConfig>) -> Module { Module::new() }
+/// let replay = oarlock_sdk::testing::replay(describe, "recordings/crash.json");
+/// assert_eq!(replay.outcome, Ok(Outcome::Done));
+/// ```
+///
+/// Panics if the file can't be read, or if the module needs an answer that it withholds.
+#[track_caller]
+pub fn replay<C: DeserializeOwned, D: Description<C>>(describe: fn(Option<&C>) -> D, file: impl AsRef<Path>) -> Replay {
+    let file = file.as_ref();
+    let read =
+        std::fs::read_to_string(file).map_err(|error| error.to_string()).and_then(|text| Recording::parse(&text));
+    let recording = match read {
+        Ok(recording) => recording,
+        Err(problem) => panic!("{}: {problem}", file.display()),
+    };
+    let limit =
+        recording.withheld.as_ref().map(|withheld| format!("{}: {withheld}", file.display())).unwrap_or_default();
+    assert!(recording.withheld.as_ref().is_none_or(|withheld| !withheld.object), "{limit}");
+    let player = Rc::new(RefCell::new(Player::new(&recording)));
+    let host = player.clone();
+    let run = || entry::reconcile(describe, &recording.request.0, recording.object.map(|object| object.0));
+    let outcome = ending(hosted(Rc::new(move |call| host.borrow_mut().answer(call)), run));
+    let played = player.borrow_mut().finish();
+    assert!(played.count(Origin::Withheld) == 0, "{limit}");
+    let calls = || played.calls.iter().filter(|(call, _)| !matches!(call, Call::Log { .. }));
+    Replay {
+        outcome,
+        calls: calls().map(|(call, _)| call.to_string()).collect(),
+        made_up: calls().filter(|(_, origin)| *origin == Origin::MadeUp).map(|(call, _)| call.to_string()).collect(),
+        parting: played.parting.as_ref().map(ToString::to_string),
+    }
+}
