@@ -46,7 +46,7 @@ async fn diff_of_an_unchanged_plugin_is_empty_and_another_address_lists_just_tha
     world.write("next.txt", format!("\u{feff}---\r\n# moved\r\n{}\r\n", manifest.replace("192.0.2.20", "192.0.2.21")));
     let (code, output) = command(&world, "diff plugins/next.txt").await;
     assert_eq!(summary(&output), ["b", "c"].map(|name| format!("change Ingress {namespace}/{name}")));
-    assert!(code == 1 && output.contains("ip: 192.0.2.20\n+") && !output.contains('\u{1b}'), "{output}");
+    assert!(code == 1 && output.contains("192.0.2.20\"\n+") && !output.contains('\u{1b}'), "{output}");
     becomes!(dry_runs(&world, first), 2);
     assert_eq!(world.list(INGRESS).await, before);
 
