@@ -5,14 +5,17 @@ use std::time::Duration;
 #[derive(Clone, Copy)]
 pub struct Usage(pub u32);
 
+fn field(text: &str, name: &str) -> Option<u32> {
+    text.lines().find_map(|line| line.strip_prefix(name)?.split_whitespace().next()?.parse().ok())
+}
+
 impl Usage {
     fn read(self, file: &str) -> String {
         std::fs::read_to_string(format!("/proc/{}/{file}", self.0)).unwrap()
     }
 
     fn field(self, file: &str, name: &str) -> u32 {
-        let text = self.read(file);
-        text.lines().find_map(|line| line.strip_prefix(name)?.split_whitespace().next()?.parse().ok()).unwrap()
+        field(&self.read(file), name).unwrap()
     }
 
     pub fn resident_kib(self) -> u32 {
@@ -26,6 +29,22 @@ impl Usage {
     /// Pages that processes share count in equal parts for each.
     pub fn proportional_mib(self) -> f64 {
         f64::from(self.field("smaps_rollup", "Pss:")) / 1024.0
+    }
+
+    /// Waits for a child to come and go, and returns its peak memory as last seen.
+    pub async fn child_peak_mib(self) -> f64 {
+        let mut peak = None;
+        loop {
+            let threads = std::fs::read_dir(format!("/proc/{}/task", self.0)).unwrap().flatten();
+            let children: String =
+                threads.filter_map(|it| std::fs::read_to_string(it.path().join("children")).ok()).collect();
+            let status = |child| std::fs::read_to_string(format!("/proc/{child}/status")).ok();
+            match (children.split_whitespace().find_map(|child| field(&status(child)?, "VmHWM:")), peak) {
+                (None, Some(peak)) => return f64::from(peak) / 1024.0,
+                (now, _) => peak = now,
+            }
+            tokio::time::sleep(Duration::from_millis(10)).await;
+        }
     }
 
     pub fn threads(self) -> u32 {

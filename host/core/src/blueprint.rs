@@ -5,6 +5,7 @@ use serde_json::Value;
 use crate::call::{CallError, ListOptions, Reason};
 use crate::claims::{Claim, Claims};
 use crate::descriptor::{ClassRule, Controller, Descriptor, KindUse};
+use crate::explanation::{Ground, PassedOver};
 use crate::grants::Verb;
 use crate::kind::Kind;
 use crate::manifest::{ClassSpec, Limits, Manifest};
@@ -140,7 +141,24 @@ impl Duty {
             && self.has_class_of(object)
     }
 
-    pub(crate) fn has_class_of(&self, object: &Object) -> bool {
+    /// Why [`Duty::takes`] says no, if it does.
+    pub fn passes_over(&self, object: &Object) -> Option<PassedOver> {
+        let controller = &self.controller;
+        Some(if self.takes(object) {
+            return None;
+        } else if !self.has_class_of(object) {
+            Ground::Class.because(match controller.per_class.as_ref().and_then(|rule| rule.class_of(object)) {
+                Some(class) => format!("its class is {class:?}"),
+                None => "it names no class, and this one is not the default".into(),
+            })
+        } else if controller.selector.matches(object) {
+            Ground::Selector.because(format!("it has none of the annotations {}", controller.annotated.join(", ")))
+        } else {
+            Ground::Selector.because(format!("its labels don't match {}", controller.selector))
+        })
+    }
+
+    fn has_class_of(&self, object: &Object) -> bool {
         let in_class = |rule: &ClassRule| self.classes.contains(&rule.class_of(object).unwrap_or_default());
         self.controller.per_class.as_ref().is_none_or(in_class)
     }

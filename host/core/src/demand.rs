@@ -1,30 +1,32 @@
-//! Whether a unit has neighbours that are answering changes, and so must leave them room.
+//! Whether a unit has neighbours that are at work, and so must leave them room.
 
 use std::time::Duration;
 
 use crate::Moment;
+use crate::ledger::Cause;
 use crate::names::UnitId;
 
-/// How long after a change a unit still counts as busy.
-const MEMORY: Duration = Duration::from_mins(1);
+/// How long a unit counts as busy after a change has woken it: more may follow, and someone waits for each.
+const AFTER_CHANGE: Duration = Duration::from_mins(1);
+const AFTER_OTHER_WORK: Duration = Duration::from_secs(2);
 
+/// The two units that will be busy longest, each with the end of that.
 #[derive(Debug, Default)]
-pub struct Demand {
-    latest: Option<(UnitId, Moment)>,
-    /// The latest of any other unit.
-    runner_up: Option<Moment>,
-}
+pub struct Demand(Vec<(UnitId, Moment)>);
 
 impl Demand {
-    /// Says that a change has woken one of the unit's keys.
-    pub fn note(&mut self, unit: &UnitId, now: Moment) {
-        if let Some((_, at)) = self.latest.replace((unit.clone(), now)).filter(|(other, _)| other != unit) {
-            self.runner_up = Some(at);
+    /// Says that one of the unit's keys starts.
+    pub fn note(&mut self, unit: &UnitId, cause: &Cause, now: Moment) {
+        let until = now + if cause.is_change() { AFTER_CHANGE } else { AFTER_OTHER_WORK };
+        match self.0.iter_mut().find(|(own, _)| own == unit) {
+            Some((_, known)) => *known = until.max(*known),
+            None => self.0.push((unit.clone(), until)),
         }
+        self.0.sort_by_key(|(_, until)| std::cmp::Reverse(*until));
+        self.0.truncate(2);
     }
 
     pub fn has_busy_neighbour(&self, unit: &UnitId, now: Moment) -> bool {
-        let latest = self.latest.as_ref().filter(|(other, _)| other != unit).map(|(_, at)| *at);
-        latest.or(self.runner_up).is_some_and(|at| now < at + MEMORY)
+        self.0.iter().any(|(other, until)| other != unit && now < *until)
     }
 }

@@ -6,7 +6,7 @@ use std::fmt;
 
 use serde::{Deserialize, Serialize};
 
-use crate::call::{CallError, Deletion, Reason, Target};
+use crate::call::{CallError, Deletion, GetOptions, Reason, Target, WriteOptions, options};
 use crate::kind::Kind;
 use crate::network::Origin;
 use crate::payload::{Blob, Json};
@@ -29,6 +29,19 @@ pub enum Call {
 }
 
 impl Call {
+    /// Empty if it names none, or its options are invalid.
+    pub fn subresource(&self) -> String {
+        match self {
+            Self::Get { options: json, .. } => {
+                options::<GetOptions>(&json.0).map(|it| it.subresource).unwrap_or_default()
+            }
+            Self::Write { options: json, .. } => {
+                options::<WriteOptions>(&json.0).map(|it| it.subresource).unwrap_or_default()
+            }
+            _ => String::new(),
+        }
+    }
+
     /// Whether the call gives the module something confidential, or shows that it has some.
     pub fn exposure(&self) -> Option<Exposure> {
         let (why, only_if_found) = match self {
@@ -36,9 +49,9 @@ impl Call {
                 ("read a Secret", true)
             }
             Self::Write { target, .. } if target.kind.is_secret() => ("wrote a Secret", false),
-            Self::Write { target, options, .. }
+            Self::Write { target, .. }
                 if target.kind.kind == "TokenReview"
-                    || (target.kind.kind == "ServiceAccount" && options.value()["subresource"] == "token") =>
+                    || (target.kind.kind == "ServiceAccount" && self.subresource() == "token") =>
             {
                 ("handled a token", false)
             }
@@ -58,7 +71,8 @@ pub struct Exposure {
 }
 
 impl Exposure {
-    /// What the reconcile did, if that was confidential.
+    /// What the reconcile did, if that was confidential. Ask before the call too, with `Answer::Nothing`: it may never
+    /// be answered.
     pub fn given(self, answer: &Answer) -> Option<&'static str> {
         let is_empty = matches!(answer, Answer::Nothing | Answer::Error(_))
             || matches!(answer, Answer::Objects(all) if all.is_empty());
@@ -69,11 +83,11 @@ impl Exposure {
 /// Its names, and no payload.
 impl fmt::Display for Call {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let (verb, Target { kind, namespace, name }, options) = match self {
-            Self::Get { target, options } => ("get", target, options),
-            Self::Write { how, target, options, .. } => (how.operation().name(), target, options),
-            Self::Delete { target, options } => ("delete", target, options),
-            Self::KeepChild { target, options } => ("keep", target, options),
+        let (verb, Target { kind, namespace, name }) = match self {
+            Self::Get { target, .. } => ("get", target),
+            Self::Write { how, target, .. } => (how.operation().name(), target),
+            Self::Delete { target, .. } => ("delete", target),
+            Self::KeepChild { target, .. } => ("keep", target),
             Self::List { kind, .. } => return write!(f, "list {}", kind.kind),
             Self::Http { method, url, .. } => {
                 let origin = url.parse().ok().and_then(|url| Origin::of(&url));
@@ -85,7 +99,9 @@ impl fmt::Display for Call {
             Self::Event { .. } => return f.write_str("record an Event"),
         };
         write!(f, "{verb} {} {}{name}", kind.kind, namespace.as_ref().map(|it| format!("{it}/")).unwrap_or_default())?;
-        options.value()["subresource"].as_str().map_or(Ok(()), |subresource| write!(f, " {subresource}"))
+        Some(self.subresource())
+            .filter(|name| !name.is_empty())
+            .map_or(Ok(()), |subresource| write!(f, " {subresource}"))
     }
 }
 

@@ -6,10 +6,9 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 
 use crate::Moment;
-use crate::blueprint::Duty;
 use crate::history::{Action, Fate, Run, Step};
 use crate::names::Digest;
-use crate::object::{Id, Object};
+use crate::object::Id;
 use crate::takeover::Takeover;
 
 /// A fight that has rested for this long is over.
@@ -68,14 +67,14 @@ pub enum Relation {
 
 #[derive(Debug, Serialize, Deserialize)]
 pub struct PassedOver {
-    pub reason: Cause,
+    pub reason: Ground,
     pub message: String,
 }
 
 /// Why a key does not handle an object.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
-pub enum Cause {
+pub enum Ground {
     Absent,
     Namespace,
     Class,
@@ -83,7 +82,7 @@ pub enum Cause {
     Lease,
 }
 
-impl Cause {
+impl Ground {
     pub fn because(self, message: impl Into<String>) -> PassedOver {
         PassedOver { reason: self, message: message.into() }
     }
@@ -186,23 +185,4 @@ pub fn repeated_takeovers<'a>(runs: &'a [Run], kind: &str, id: &Id, now: Moment)
         counts.entry((&taken.manager, &taken.fields)).or_insert((taken, 0)).1 += 1;
     }
     counts.into_values().filter(|(_, count)| *count > 1).map(|(taken, _)| taken).collect()
-}
-
-impl Duty {
-    /// Why [`Duty::takes`] says no, if it does.
-    pub fn passes_over(&self, object: &Object) -> Option<PassedOver> {
-        let controller = &self.controller;
-        Some(if self.takes(object) {
-            return None;
-        } else if !self.has_class_of(object) {
-            Cause::Class.because(match controller.per_class.as_ref().and_then(|rule| rule.class_of(object)) {
-                Some(class) => format!("its class is {class:?}"),
-                None => "it names no class, and this one is not the default".into(),
-            })
-        } else if controller.selector.matches(object) {
-            Cause::Selector.because(format!("it has none of the annotations {}", controller.annotated.join(", ")))
-        } else {
-            Cause::Selector.because(format!("its labels don't match {}", controller.selector))
-        })
-    }
 }

@@ -16,7 +16,6 @@ use crate::object::Id;
 use crate::phase::Phase;
 use crate::shared::shared;
 use crate::takeover::Takeover;
-use crate::text::shorten;
 use crate::write::Operation;
 
 pub const MOST_RUNS: usize = 5;
@@ -81,9 +80,10 @@ pub struct Step {
 }
 
 impl Step {
-    /// A call that was refused may have names of any length.
+    /// A call that was refused may have names of any length. The start of one could be the start of a Secret's value,
+    /// which would not be recognised, so none of it is kept.
     pub fn new(action: Action, kind: &Kind, id: &Id, part: &str, fate: Fate) -> Self {
-        let short = |text: &str| shared(&shorten(text, LONGEST_NAME));
+        let short = |text: &str| shared(if text.len() > LONGEST_NAME { "…" } else { text });
         let name = |name: &Arc<str>| if name.len() > LONGEST_NAME { short(name) } else { name.clone() };
         let id = Id { namespace: name(&id.namespace), name: name(&id.name) };
         Self { action, fate, kind: short(&kind.unversioned()), id, part: short(part), takeover: None }

@@ -29,6 +29,9 @@ pub struct Memory {
     pub sent: Box<[Fingerprint]>,
     /// How many of its last reconciles ended on a conflict.
     pub conflicts: u32,
+    pub is_stalled: bool,
+    /// Whether its module last had a Secret or the like in its hands.
+    pub is_confidential: bool,
 }
 
 /// Why a key runs. Of several reasons, a change counts first.
@@ -194,6 +197,10 @@ impl Ledger {
 
     pub fn pending(&self, key: &Key) -> Option<Pending> {
         self.queue.pending(key)
+    }
+
+    pub fn memory(&self, key: &Key) -> Option<&Memory> {
+        self.memories.get(key)
     }
 
     pub fn reads(&self) -> &ReadSets<Key> {

@@ -51,6 +51,7 @@ pub mod write;
 mod fields;
 #[cfg(test)]
 mod generated;
+mod managed_fields;
 mod shared;
 
 /// A reading of a monotonic clock: the time since some fixed start.

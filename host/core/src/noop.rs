@@ -3,38 +3,15 @@
 //! No schema is needed for an apply: the object's `managedFields` show which fields the manager last applied, and
 //! how the server keys each list.
 
-use serde::Deserialize;
-use serde_json::value::RawValue;
 use serde_json::{Map, Value};
 
 use crate::fields::{Fields, Text};
+use crate::managed_fields::Entry;
 use crate::object::Object;
 
 /// Metadata that names an object or that the server sets; no manager owns it.
 const UNOWNED_METADATA: [&str; 8] =
     ["name", "namespace", "uid", "resourceVersion", "creationTimestamp", "generation", "selfLink", "managedFields"];
-
-/// An entry of `managedFields`.
-#[derive(Default, Deserialize)]
-#[serde(default, rename_all = "camelCase")]
-pub(crate) struct Entry<'a> {
-    #[serde(borrow)]
-    pub manager: Text<'a>,
-    #[serde(borrow)]
-    pub operation: Text<'a>,
-    #[serde(borrow)]
-    pub subresource: Text<'a>,
-    #[serde(borrow)]
-    api_version: Text<'a>,
-    #[serde(borrow)]
-    fields_v1: Option<&'a RawValue>,
-}
-
-impl Entry<'_> {
-    pub fn fields(&self) -> &str {
-        self.fields_v1.map_or("{}", RawValue::get)
-    }
-}
 
 /// An object, as one manager's apply would meet it. It holds only the top-level fields that the apply concerns.
 pub struct Applied {

@@ -12,6 +12,7 @@ use serde_json::Value;
 use crate::child::Stamp;
 use crate::fields::{Fields, Levels, Text};
 use crate::kind::Kind;
+use crate::managed_fields::pieces;
 use crate::shared::{self, shared};
 
 /// On a Secret, this annotation repeats the data.
@@ -127,18 +128,6 @@ pub struct Object {
     json: Box<str>,
     /// In [`pieces`]; none if there are none.
     managed_fields: Box<[Arc<str>]>,
-}
-
-/// Cuts `managedFields` around its times and uids. The rest is the same for all objects that were made alike.
-fn pieces(text: &str) -> Box<[Arc<str>]> {
-    let mut cuts = vec![0, text.len()];
-    for (before, after) in [(r#""time":""#, '"'), (r#"{\"uid\":\""#, '\\')] {
-        for start in text.match_indices(before).map(|(place, _)| place + before.len()) {
-            cuts.extend([start, start + text[start..].find(after).unwrap_or_default()]);
-        }
-    }
-    cuts.sort_unstable();
-    cuts.windows(2).map(|cut| shared(&text[cut[0]..cut[1]])).collect()
 }
 
 impl Object {

@@ -49,6 +49,10 @@ impl Overlay {
         self.0.get(&(kind.clone(), id.clone()))
     }
 
+    pub fn has(&self, kind: &Kind, id: &Id) -> bool {
+        self.layer(kind, id).is_some()
+    }
+
     pub fn into_layers(self) -> impl Iterator<Item = ((Kind, Id), Layer)> {
         self.0.into_iter()
     }
@@ -102,7 +106,10 @@ impl Overlay {
         let stored = match (reply, layer) {
             (Some(reply), Some(layer)) if !is_sole => {
                 let reply = serde_json::from_str(reply).unwrap_or_default();
-                rebase(&mut now, &tree(layer.live.as_deref()), &reply, &write.body);
+                // The server ignores the rest of a status's body, and the status of any other.
+                let mut body = write.body.clone();
+                map_at(&mut body, &[])?.retain(|name, _| (name == "status") == (write.subresource == "status"));
+                rebase(&mut now, &tree(layer.live.as_deref()), &reply, &body);
                 object(kind, &now.to_string())?
             }
             (Some(reply), _) => object(kind, reply)?,

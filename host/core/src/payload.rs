@@ -5,6 +5,8 @@ use base64::prelude::BASE64_STANDARD;
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 use serde_json::Value;
 
+use crate::write::parse_body;
+
 /// Text that should be JSON, though nobody has checked it. A file holds its value, or else the text as a string.
 #[derive(Clone, Debug, Default)]
 pub struct Json(pub String);
@@ -12,8 +14,9 @@ pub struct Json(pub String);
 impl Json {
     pub fn value(&self) -> Value {
         // The brackets stand for a file's own levels, so that a value too deep to be read back stays a string.
-        let fits = serde_json::from_str::<Value>(&format!("[[[[[[{}]]]]]]", self.0)).is_ok();
-        let parsed = serde_json::from_str::<Value>(&self.0).ok().filter(|value| fits && !value.is_string());
+        let fits = parse_body(&format!("[[[[[[{}]]]]]]", self.0)).is_ok();
+        let parsed =
+            fits.then(|| serde_json::from_str::<Value>(&self.0).ok()).flatten().filter(|value| !value.is_string());
         parsed.unwrap_or_else(|| self.0.as_str().into())
     }
 }

@@ -31,7 +31,7 @@ pub struct Recording {
     pub key: String,
     pub digest: Digest,
     pub limits: Limits,
-    pub ending: Ending,
+    pub ending: Conclusion,
     pub withheld: Option<Withheld>,
     pub request: Json,
     pub object: Option<Json>,
@@ -68,7 +68,7 @@ impl fmt::Display for Withheld {
 /// How the module ended.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(tag = "result", rename_all = "camelCase", rename_all_fields = "camelCase")]
-pub enum Ending {
+pub enum Conclusion {
     Done,
     Again { after_ms: u64 },
     Retry { message: String },
@@ -110,7 +110,7 @@ impl Ambient {
     }
 }
 
-impl Ending {
+impl Conclusion {
     pub fn is_success(&self) -> bool {
         matches!(self, Self::Done | Self::Again { .. })
     }
@@ -123,7 +123,7 @@ impl Ending {
     }
 }
 
-impl From<Outcome> for Ending {
+impl From<Outcome> for Conclusion {
     fn from(outcome: Outcome) -> Self {
         match outcome {
             Outcome::Done => Self::Done,
@@ -134,7 +134,7 @@ impl From<Outcome> for Ending {
     }
 }
 
-impl fmt::Display for Ending {
+impl fmt::Display for Conclusion {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::Done => f.write_str("done"),
@@ -167,7 +167,10 @@ impl Recording {
 
     /// Indented, unless that would swell it.
     pub fn text(&self) -> String {
-        let pretty = serde_json::to_string_pretty(self).ok().filter(|text| text.len() <= 4 * MOST_BYTES);
+        let mut room = std::io::Cursor::new(vec![0; 4 * MOST_BYTES].into_boxed_slice());
+        let fits = serde_json::to_writer_pretty(&mut room, self).is_ok();
+        let length = usize::try_from(room.position()).ok().filter(|_| fits);
+        let pretty = length.map(|length| String::from_utf8_lossy(&room.get_ref()[..length]).into_owned());
         pretty.or_else(|| serde_json::to_string(self).ok()).unwrap_or_default() + "\n"
     }
 }
@@ -200,7 +203,7 @@ impl Tape {
         let withheld =
             is_confidential.then(|| Withheld { because: "was for a Secret".into(), object: true, calls: Vec::new() });
         let bytes = object.as_ref().map_or(0, |object| object.0.len());
-        let (format, ending, calls, ambient) = (FORMAT.into(), Ending::Done, Vec::new(), Ambient::default());
+        let (format, ending, calls, ambient) = (FORMAT.into(), Conclusion::Done, Vec::new(), Ambient::default());
         let recording = Recording {
             format,
             time,
@@ -219,19 +222,37 @@ impl Tape {
         Self { recording, keeps_secrets, is_confidential, bytes }
     }
 
+    /// Call before the call is made.
+    pub fn expect(&mut self, call: &Call) {
+        self.heed(call, &Answer::Nothing);
+    }
+
+    fn heed(&mut self, call: &Call, answer: &Answer) {
+        if let Some(why) = call.exposure().and_then(|exposure| exposure.given(answer)).filter(|_| !self.keeps_secrets) {
+            self.is_confidential = true;
+            self.cut(why);
+        }
+    }
+
+    fn cut(&mut self, why: &str) {
+        self.recording.withheld.get_or_insert_with(|| Withheld {
+            because: why.into(),
+            object: false,
+            calls: Vec::new(),
+        });
+    }
+
     pub fn exchange(&mut self, call: Call, answer: &Answer) {
-        let exposed = call.exposure().and_then(|exposure| exposure.given(answer)).filter(|_| !self.keeps_secrets);
-        self.is_confidential |= exposed.is_some();
-        if self.recording.withheld.is_none() {
-            self.bytes += weight(&call, answer);
-            let too_much = (self.bytes > MOST_BYTES).then_some(TOO_MUCH);
-            self.recording.withheld =
-                exposed.or(too_much).map(|why| Withheld { because: why.into(), object: false, calls: Vec::new() });
+        self.heed(&call, answer);
+        self.bytes += if self.recording.withheld.is_none() { weight(&call, answer) } else { 0 };
+        if self.bytes > MOST_BYTES {
+            self.cut(TOO_MUCH);
         }
         match &mut self.recording.withheld {
             None => self.recording.calls.push(Exchange { call, answer: answer.clone() }),
             Some(Withheld { calls, .. }) if calls.len() < MOST_READINGS && !matches!(call, Call::Log { .. }) => {
-                calls.push(shorten(&call.to_string(), 1000).into_owned());
+                // The start of a longer one could be the start of a Secret's value, which would not be recognised.
+                calls.push(Some(call.to_string()).filter(|name| name.len() < 1000).unwrap_or_else(|| "…".into()));
             }
             Some(_) => {}
         }
@@ -248,7 +269,7 @@ impl Tape {
     }
 
     /// `redact` takes the values of Secrets out of a text.
-    pub fn finish(mut self, mut ending: Ending, redact: impl Fn(&str) -> String) -> Recording {
+    pub fn finish(mut self, mut ending: Conclusion, redact: impl Fn(&str) -> String) -> Recording {
         if self.is_confidential {
             // A password that the reconcile made could be worked out from these.
             self.recording.ambient.bytes(Random::Secure).clear();

@@ -16,7 +16,7 @@ const MOST_PLAYED: usize = 50_000;
 
 /// Where an answer came from.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Origin {
+pub enum Provenance {
     Recorded,
     /// The recording has no such call. A read finds nothing, a write succeeds, and HTTP fails.
     MadeUp,
@@ -52,13 +52,13 @@ impl fmt::Display for Parting {
 #[derive(Clone, Debug, Default)]
 pub struct Played {
     /// With logs, which are never compared.
-    pub calls: Vec<(Call, Origin)>,
+    pub calls: Vec<(Call, Provenance)>,
     pub parting: Option<Parting>,
 }
 
 impl Played {
-    pub fn count(&self, origin: Origin) -> usize {
-        self.calls.iter().filter(|(_, own)| *own == origin).count()
+    pub fn count(&self, provenance: Provenance) -> usize {
+        self.calls.iter().filter(|(_, own)| *own == provenance).count()
     }
 }
 
@@ -68,7 +68,10 @@ pub struct Player {
     behind: Vec<Exchange>,
     primary: Value,
     namespace: Value,
-    is_cut: bool,
+    /// The names of the calls past the end, if the recording withholds any.
+    withheld: Option<Vec<String>>,
+    /// The answers to writes that were made up.
+    written: Vec<Json>,
     /// Reversed, so that the next value is the last.
     ambient: Ambient,
     /// How far each clock is ahead of the real one.
@@ -88,7 +91,8 @@ impl Player {
             behind: Vec::new(),
             primary: recording.object.as_ref().map(Json::value).unwrap_or_default(),
             namespace: recording.request.value()["namespace"].clone(),
-            is_cut: recording.withheld.is_some(),
+            withheld: recording.withheld.as_ref().map(|withheld| withheld.calls.clone()),
+            written: Vec::new(),
             ambient,
             offsets: [0; 2],
             played: Played::default(),
@@ -99,32 +103,38 @@ impl Player {
         if self.played.calls.len() >= MOST_PLAYED {
             return Answer::Error(Reason::Invalid.error(format!("a replay answers at most {MOST_PLAYED} calls")));
         }
-        let (answer, origin) =
-            if matches!(call, Call::Log { .. }) { (Answer::Nothing, Origin::Recorded) } else { self.find(&call) };
-        self.played.calls.push((call, origin));
+        let (answer, provenance) =
+            if matches!(call, Call::Log { .. }) { (Answer::Nothing, Provenance::Recorded) } else { self.find(&call) };
+        self.played.calls.push((call, provenance));
         answer
     }
 
-    fn find(&mut self, call: &Call) -> (Answer, Origin) {
+    fn find(&mut self, call: &Call) -> (Answer, Provenance) {
         let place = self.ahead.iter().position(|exchange| exchange.call == *call);
-        let is_past_cut = self.is_cut && place.is_none() && (self.ahead.is_empty() || call.exposure().is_some());
-        if place != Some(0) && !(self.is_cut && self.ahead.is_empty()) {
+        let is_past_cut = self.withheld.as_ref().is_some_and(|names| {
+            self.ahead.is_empty() || call.exposure().is_some() || names.contains(&call.to_string())
+        });
+        if place != Some(0) && !(is_past_cut && self.ahead.is_empty()) {
             self.part(Some(call));
         }
         if let Some(exchange) = place.and_then(|place| self.ahead.remove(place)) {
             self.behind.push(exchange.clone());
-            return (exchange.answer, Origin::Recorded);
+            return (exchange.answer, Provenance::Recorded);
         }
         if is_past_cut {
             return (
                 Answer::Error(Reason::Unavailable.error("the recording withholds this call's answer")),
-                Origin::Withheld,
+                Provenance::Withheld,
             );
         }
-        match self.behind.iter().rfind(|exchange| exchange.call == *call) {
-            Some(exchange) => (exchange.answer.clone(), Origin::Recorded),
-            None => (self.make_up(call), Origin::MadeUp),
+        if let Some(exchange) = self.behind.iter().rfind(|exchange| exchange.call == *call) {
+            return (exchange.answer.clone(), Provenance::Recorded);
         }
+        let answer = self.make_up(call);
+        if let (Call::Write { .. }, Answer::Object(stored)) = (call, &answer) {
+            self.written.push(stored.clone());
+        }
+        (answer, Provenance::MadeUp)
     }
 
     fn part(&mut self, replayed: Option<&Call>) {
@@ -165,7 +175,7 @@ impl Player {
             Answer::Objects(all) => all,
             _ => &[],
         });
-        objects.map(Json::value).chain([self.primary.clone()]).find(|object| {
+        self.written.iter().rev().chain(objects).map(Json::value).chain([self.primary.clone()]).find(|object| {
             let (metadata, namespace) = (&object["metadata"], self.namespace_of(target));
             object["kind"] == *target.kind.kind
                 && metadata["name"] == *target.name

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use serde_json::Value;
 
 use crate::child::Stamp;
-use crate::noop::Entry;
+use crate::managed_fields::Entry;
 use crate::object::Object;
 use crate::shared::shared;
 use crate::text::shorten;

@@ -268,6 +268,12 @@ impl Write {
 
     /// Restates the refusal of a write to an object that is known to exist.
     pub fn explain(&self, refusal: CallError) -> CallError {
+        // The server quotes all of an object that it can't decode once patched, and gives the cause only after that.
+        let quoted = refusal.message.split_once(r#"patch: Invalid value: "{"#);
+        if let Some((_, cause)) = quoted.and_then(|(_, rest)| rest.rsplit_once(r#"}": "#)) {
+            let message = format!("the patch would make {} {} invalid: {cause}", self.resource.kind.kind, self.id);
+            return CallError { message, details: None, ..refusal };
+        }
         if refusal.code != 404 || self.subresource.is_empty() {
             return refusal;
         }

@@ -7,8 +7,8 @@ use std::sync::Arc;
 use anyhow::{anyhow, bail, ensure};
 use oarlock_core::exchange::{Answer, Call};
 use oarlock_core::names::{Class, UnitId};
-use oarlock_core::recording::{Clock, Ending, Random, Recording};
-use oarlock_core::replay::{Origin, Parting, Played, Player};
+use oarlock_core::recording::{Clock, Conclusion, Random, Recording};
+use oarlock_core::replay::{Parting, Played, Player, Provenance};
 use oarlock_core::text::{line, printable};
 use parking_lot::Mutex;
 use serde_json::json;
@@ -84,10 +84,10 @@ impl Replay {
         let memory = engine.reserve(&UnitId::loading(plugin), limits.memory).await;
         let (request, object) = (recording.request.0.clone(), recording.object.clone().map(|object| object.0));
         let result = module.reconcile(request, object, host.clone(), &memory, limits.timeout).await;
-        let (ending, played): (Ending, _) = (result.map_or_else(Into::into, Into::into), host.0.lock().finish());
+        let (ending, played): (Conclusion, _) = (result.map_or_else(Into::into, Into::into), host.0.lock().finish());
         show_calls(&played)?;
         show_ending("recorded", &recording.ending);
-        if let Some(withheld) = withheld.as_ref().filter(|_| played.count(Origin::Withheld) > 0) {
+        if let Some(withheld) = withheld.as_ref().filter(|_| played.count(Provenance::Withheld) > 0) {
             withheld.calls.iter().for_each(|call| show(&printable(&format!("withheld: {call}"))));
             bail!("the replay can't go on: {withheld}");
         }
@@ -95,7 +95,7 @@ impl Replay {
         show(match (played.parting.is_none(), ending == recording.ending) {
             (true, true) => "\nThe replay is the same as the recording.",
             (true, false) => "\nThe calls are the same, and the runs part in how they end.",
-            (false, _) if played.count(Origin::MadeUp) == 0 => "",
+            (false, _) if played.count(Provenance::MadeUp) == 0 => "",
             (false, _) => "\nSome answers were made up: such a read finds nothing, a write succeeds, and HTTP fails.",
         });
         Ok(u8::from(!ending.is_success()).into())
@@ -104,11 +104,11 @@ impl Replay {
 
 fn show_calls(played: &Played) -> anyhow::Result<()> {
     let mut numbers = 1..;
-    for (call, origin) in &played.calls {
-        let text = match (call, origin) {
+    for (call, provenance) in &played.calls {
+        let text = match (call, provenance) {
             (Call::Log { message, .. }, _) => format!("      log: {message}"),
-            (_, origin) => {
-                let note = ["", "   (made up)", "   (withheld)"][*origin as usize];
+            (_, provenance) => {
+                let note = ["", "   (made up)", "   (withheld)"][*provenance as usize];
                 format!("{:4}  {call}{note}", numbers.next().unwrap_or_default())
             }
         };
@@ -124,9 +124,9 @@ fn show_calls(played: &Played) -> anyhow::Result<()> {
     Ok(())
 }
 
-fn show_ending(run: &str, ending: &Ending) {
+fn show_ending(run: &str, ending: &Conclusion) {
     show(&printable(&format!("{run}: {ending}")));
-    if let Ending::Fault { backtrace, .. } = ending {
+    if let Conclusion::Fault { backtrace, .. } = ending {
         for function in backtrace {
             show(&line(&format!("    in {function}"), 200));
         }

@@ -22,8 +22,6 @@ use crate::cluster::malformed;
 
 /// How long to wait for the replies to writes, and then for the release. Past it, the Lease is left to run out.
 const PATIENCE: Duration = Duration::from_secs(5);
-/// A host that has just started need not list twice, but an older list may have a dead watch behind it.
-const FRESH_LIST: Duration = Duration::from_secs(5);
 
 struct Elector {
     elections: Arc<Elections>,
@@ -32,10 +30,6 @@ struct Elector {
     election: Election,
     /// The Lease as last seen, by any means.
     lease: Option<Lease>,
-    /// When this host first saw that state of it.
-    seen_at: Moment,
-    /// If the last bid was for a free Lease: a moment by which its last holder had ended its writes.
-    free_since: Option<Moment>,
     /// The last version that the board showed.
     watched: Version,
     /// A bid was sent whose fate is unknown.
@@ -59,8 +53,6 @@ pub(super) async fn run(
         elections,
         unit,
         lease: None,
-        seen_at: Moment::ZERO,
-        free_since: None,
         watched: Version::default(),
         in_doubt: false,
         ended: Vec::new(),
@@ -144,9 +136,7 @@ impl Elector {
         }
         if let (None, Some(deadline)) = (&self.standing.term, deadline) {
             tracing::info!(lease = %self.id, "leading");
-            let now = clock::now();
-            let fresh_from = self.free_since.take().map_or(now, |since| since.max(now.saturating_sub(FRESH_LIST)));
-            self.standing.term = Some(Arc::new(Term::new(fresh_from, deadline)));
+            self.standing.term = Some(Arc::new(Term::new(deadline)));
         }
         // Once the watch shows this bid, it has shown every claim made before it, and others will see ours.
         let is_on_record =
@@ -182,8 +172,6 @@ impl Elector {
         let Elections { cluster, identity, timings, .. } = &*self.elections;
         let bid = Bid { id: &self.id, unit: &self.unit, identity, duration: timings.lease, claims };
         self.in_doubt = true;
-        self.free_since =
-            self.lease.as_ref().is_none_or(|lease| lease.record.holder.is_empty()).then_some(self.seen_at);
         match cluster.send(bid.request(self.lease.as_ref())).await {
             Ok(reply) => {
                 let lease = parse(&reply)?;
@@ -223,7 +211,7 @@ impl Elector {
     fn observe(&mut self, lease: Option<Lease>, seen_at: Moment) {
         self.election.observe(lease.as_ref().map(|lease| lease.record.clone()), seen_at);
         if lease.as_ref().map(|lease| &lease.record) != self.lease.as_ref().map(|lease| &lease.record) {
-            (self.standing.problem, self.seen_at) = (None, seen_at);
+            self.standing.problem = None;
         }
         self.lease = lease;
     }

@@ -9,8 +9,7 @@ use crate::clock;
 
 /// A term ends by its own clock when its Lease is not renewed, even if the elector is stuck.
 pub struct Term {
-    /// A cache that began a list after this has caught up.
-    pub fresh_from: Moment,
+    pub began: Moment,
     /// None once the term has been ended.
     deadline: Mutex<Option<Moment>>,
     writes: TaskTracker,
@@ -23,8 +22,8 @@ impl PartialEq for Term {
 }
 
 impl Term {
-    pub(super) fn new(fresh_from: Moment, deadline: Moment) -> Self {
-        Self { fresh_from, deadline: Mutex::new(Some(deadline)), writes: TaskTracker::new() }
+    pub(super) fn new(deadline: Moment) -> Self {
+        Self { began: clock::now(), deadline: Mutex::new(Some(deadline)), writes: TaskTracker::new() }
     }
 
     pub fn is_open(&self) -> bool {
@@ -73,8 +72,8 @@ mod tests {
     #[test]
     fn a_term_admits_no_write_past_its_deadline_even_if_nobody_ends_it() {
         let later = clock::now() + Duration::from_hours(1);
-        assert!(Term::new(Moment::ZERO, later).admit().is_some());
-        let expired = Term::new(Moment::ZERO, clock::now());
+        assert!(Term::new(later).admit().is_some());
+        let expired = Term::new(clock::now());
         assert!(expired.admit().is_none() && !expired.extend(later) && expired.admit().is_none());
     }
 }

@@ -23,7 +23,11 @@ pub async fn read(cluster: &Cluster, namespace: &Namespace, source: &ConfigMapSo
     let ConfigMapSource { name, key } = source;
     let found = cluster.find(resource().object_path(&Id::new(namespace.as_str(), name.as_str()), "")).await;
     let object = found.map_err(|error| format!("can't read it: {error}"))?;
-    let object = object.ok_or_else(|| format!("there is none in the host's namespace, {namespace}"))?;
+    stored(&object.ok_or_else(|| format!("there is none in the host's namespace, {namespace}"))?, key)
+}
+
+/// The bytes under one key of a config map.
+pub fn stored(object: &serde_json::Value, key: &str) -> Result<Vec<u8>, String> {
     if object["data"][key].is_string() {
         return Err(format!("its key {key:?} is text, under data; a module belongs under binaryData"));
     }

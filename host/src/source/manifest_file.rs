@@ -91,9 +91,8 @@ pub fn plugins_among(objects: &[Value]) -> Result<Vec<Manifest>, String> {
     objects.iter().filter(is_meant).map(read).collect()
 }
 
-/// The one Plugin in a file of any objects.
-pub fn read_plugin(path: &Path) -> Result<Manifest, String> {
-    match <[Manifest; 1]>::try_from(plugins_among(&read_listed_objects(path)?)?) {
+pub fn only_plugin(objects: &[Value]) -> Result<Manifest, String> {
+    match <[Manifest; 1]>::try_from(plugins_among(objects)?) {
         Ok([manifest]) => Ok(manifest),
         Err(none) if none.is_empty() => Err(format!("it holds no Plugin of {API_VERSION}")),
         Err(many) => Err(format!("it holds {} plugins; give each a file of its own", many.len())),

@@ -15,8 +15,8 @@ pub use credentials::Credentials;
 pub use folder::follow;
 pub use found::{Found, Origin, Plugins, Revision};
 pub use manifest_file::{
-    manifest_paths, parse_manifest, plugins_among, read_listed_objects, read_manifest_text, read_module, read_objects,
-    read_objects_text, read_plugin,
+    manifest_paths, only_plugin, parse_manifest, plugins_among, read_listed_objects, read_manifest_text, read_module,
+    read_objects, read_objects_text,
 };
 pub use scan::{plugin_of, suggested_name};
 

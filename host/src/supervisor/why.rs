@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use oarlock_core::blueprint::Duty;
-use oarlock_core::explanation::{Cause, Explanation, Fight, Involved, Reconcile, Relation, repeated_takeovers};
+use oarlock_core::explanation::{Explanation, Fight, Ground, Involved, Reconcile, Relation, repeated_takeovers};
 use oarlock_core::filter::Filter;
 use oarlock_core::kind::{Kind, Resource};
 use oarlock_core::names::{Key, UnitId};
@@ -67,6 +67,11 @@ impl Inquiry<'_> {
             .collect();
         let lower = word.to_lowercase();
         let (name, group) = lower.split_once('.').unwrap_or((&lower, ""));
+        // Whatever version is named, the objects are the same.
+        let is_version =
+            |word: &str| word.strip_prefix('v').is_some_and(|rest| rest.starts_with(|c: char| c.is_ascii_digit()));
+        let (first, rest) = group.split_once('.').unwrap_or((group, ""));
+        let group = if is_version(first) { rest } else { group };
         let in_group = used.values().filter(|it| it.kind.group().starts_with(group));
         let mut found: Vec<_> =
             in_group.clone().filter(|it| it.kind.kind.eq_ignore_ascii_case(name) || it.plural == name).collect();
@@ -79,7 +84,7 @@ impl Inquiry<'_> {
         // As for kubectl, the core group comes first.
         match found.iter().find(|it| it.kind.group().is_empty()).map_or(&found[..], std::slice::from_ref) {
             [one] => Ok((*one).clone()),
-            [] if used.is_empty() => Err("this host runs no plugin".into()),
+            [] if used.is_empty() => Err("this host has not loaded any plugin; see `oarlock status`".into()),
             [] => Err(format!(
                 "no plugin on this host uses the kind {word:?}; they use {}",
                 used.into_keys().collect::<Vec<_>>().join(", ")
@@ -136,6 +141,12 @@ impl Inquiry<'_> {
             .values()
             .flat_map(|(core, _)| core.readers(&name, id, object.as_ref()).into_iter().map(|key| core.key_name(&key)));
         let readers: BTreeSet<_> = readers.collect();
+        let users =
+            self.units.values().filter(|(_, program)| program.kinds().any(|it| it.usage.kind().unversioned() == name));
+        let elsewhere = users.filter(|(core, _)| !core.report().leader).filter_map(|(core, _)| self.leader(core));
+        explanation.notes.extend(elsewhere.collect::<BTreeSet<_>>().iter().map(|leader| {
+            format!("{leader} leads units that use this kind; only it knows what they have read and written")
+        }));
         explanation.dependent_count = readers.len();
         explanation.dependents = readers.into_iter().take(MOST_DEPENDENTS).collect();
         explanation
@@ -161,25 +172,28 @@ impl Inquiry<'_> {
 
     fn involved(&self, core: &Core, duty: &Duty, key: &Key, relation: Relation, object: Option<&Object>) -> Involved {
         let (report, runs) = (core.report(), self.services.history.lock().of(&core.id, key).to_vec());
-        let leader = self.board.leaders(core.id.plugin.as_str()).and_then(|mut leaders| leaders.remove(&core.id));
-        let leader = report.leader.then(|| self.services.identity.clone()).or(leader);
+        let leader = report.leader.then(|| self.services.identity.clone()).or_else(|| self.leader(core));
         let obstacle =
             report.hindrance.as_ref().map(|hindrance| hindrance.reason().unwrap_or("its caches are filling"));
         let leaderless = (leader.is_none() || (report.leader && obstacle.is_some())).then(|| {
             let why = obstacle.or(report.trouble.as_deref()).unwrap_or("no host has taken it yet");
-            Cause::Lease.because(format!("no host works under the Lease {}: {why}", core.id.name()))
+            Ground::Lease.because(format!("no host works under the Lease {}: {why}", core.id.name()))
         });
         let passed_over = if relation == Relation::Primary { core.passes_over(duty, &key.id, object) } else { None };
         Involved {
             name: core.key_name(key),
             relation,
             // A cache that is still filling shows everything as absent.
-            passed_over: passed_over.filter(|why| why.reason != Cause::Absent || obstacle.is_none()).or(leaderless),
+            passed_over: passed_over.filter(|why| why.reason != Ground::Absent || obstacle.is_none()).or(leaderless),
             leader,
             leads_here: report.leader,
             waits_for: core.waits(key, runs.first()),
             reconciles: runs.iter().map(|run| Reconcile::of(run, clock::now())).collect(),
         }
+    }
+
+    fn leader(&self, core: &Core) -> Option<String> {
+        self.board.leaders(core.id.plugin.as_str())?.remove(&core.id)
     }
 
     fn manager_name(&self, manager: &str) -> String {

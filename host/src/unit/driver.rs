@@ -12,7 +12,8 @@ use tracing::Instrument as _;
 
 use super::gate::Gate;
 use super::ledger::SharedLedger;
-use super::reconcile::{Job, Outlet, reconcile};
+use super::outlet::Outlet;
+use super::reconcile::{Job, reconcile};
 use super::waker::Waker;
 use super::{Core, Hindrance, Program};
 use crate::clock;
@@ -54,7 +55,7 @@ pub async fn run(core: Arc<Core>, mut candidate: Candidate, lease: Duration, mut
             core.may_lack_rights.notify_one();
         }
         // A host that can't work leaves the Lease to one that can. A leader gets a while to recover first.
-        let is_caught_up = standing.term.as_ref().is_some_and(|term| program.catch_up_to(term.fresh_from));
+        let is_caught_up = standing.term.as_ref().is_some_and(|term| program.catch_up_to(term.began));
         let is_stuck = hindrance.is_some() || (!is_caught_up && program.lag().is_some());
         give_up_at = is_stuck.then(|| give_up_at.unwrap_or(clock::now() + lease));
         let stands = give_up_at.is_none_or(|moment| standing.term.is_some() && clock::now() < moment);

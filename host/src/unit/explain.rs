@@ -3,9 +3,9 @@
 use std::sync::Arc;
 
 use oarlock_core::blueprint::Duty;
-use oarlock_core::explanation::{Cause, KeyName, PassedOver, Wait};
+use oarlock_core::explanation::{Ground, KeyName, PassedOver, Wait};
 use oarlock_core::grants::Verb;
-use oarlock_core::history::{Action, Fate, Run};
+use oarlock_core::history::{Fate, Run};
 use oarlock_core::kind::Kind;
 use oarlock_core::names::Key;
 use oarlock_core::object::{Id, Object};
@@ -13,6 +13,7 @@ use oarlock_core::queue::Pending;
 use oarlock_core::store::Change;
 
 use super::Core;
+use super::program::Declared;
 use crate::cache::Condition;
 use crate::clock;
 
@@ -31,25 +32,25 @@ impl Core {
         if !accesses.iter().all(|access| access.has_primaries_in(&id.namespace)) {
             let is_hosts = *id.namespace == *self.services.namespace.as_str();
             let why = if is_hosts { "the host's own, which must be named in" } else { "not in" };
-            return Some(Cause::Namespace.because(format!("the namespace {} is {why} spec.namespaces", id.namespace)));
+            return Some(Ground::Namespace.because(format!("the namespace {} is {why} spec.namespaces", id.namespace)));
         }
         if !accesses.iter().all(|access| access.allows(usage.need(Verb::Get, ""), id)) {
-            return Some(Cause::Namespace.because("spec.grants leave out its namespace or its name"));
+            return Some(Ground::Namespace.because("spec.grants leave out its namespace or its name"));
         }
         match object.filter(|object| usage.selector.matches(object)) {
             Some(object) => duty.passes_over(object),
-            None if usage.selector.is_empty() => Some(Cause::Absent.because("it does not exist")),
-            None => Some(Cause::Selector.because(format!("no such object has labels that match {}", usage.selector))),
+            None if usage.selector.is_empty() => Some(Ground::Absent.because("it does not exist")),
+            None => Some(Ground::Selector.because(format!("no such object has labels that match {}", usage.selector))),
         }
     }
 
     /// `last` is the key's newest reconcile, if that is remembered.
     pub fn waits(&self, key: &Key, last: Option<&Run>) -> Vec<Wait> {
         let Some(ledger) = self.ledger.lock().clone() else { return Vec::new() };
-        let (pending, mut reads): (_, Vec<(Kind, Id)>) = {
-            let ledger = ledger.lock();
-            (ledger.pending(key), ledger.reads().objects_of(key).map(|(kind, id)| (kind.clone(), id.clone())).collect())
-        };
+        let ledger = ledger.lock();
+        let (pending, memory) = (ledger.pending(key), ledger.memory(key).cloned().unwrap_or_default());
+        let mut reads: Vec<_> = ledger.reads().objects_of(key).map(|(kind, id)| (kind.clone(), id.clone())).collect();
+        drop(ledger);
         let seconds = |at: oarlock_core::Moment| at.saturating_sub(clock::now()).as_secs_f64();
         let mut waits = Vec::from_iter(match pending {
             Some(Pending::Running) => return vec![Wait::Running],
@@ -57,16 +58,16 @@ impl Core {
             Some(Pending::Timer(at)) => Some(Wait::Timer { seconds: seconds(at) }),
             Some(Pending::Backoff(at)) => Some(Wait::Backoff { seconds: seconds(at) }),
             Some(Pending::Held(at)) => Some(Wait::Hold { seconds: seconds(at) }),
-            None => last.is_some_and(|run| run.result == "stalled").then_some(Wait::Change),
+            None => memory.is_stalled.then_some(Wait::Change),
         });
         let (program, steps) = (self.program(), || last.into_iter().flat_map(|run| &run.steps.kept));
         reads.retain(|(kind, id)| {
-            // What it deleted, or failed to make, is absent and watched too.
-            let is_own_doing = steps().any(|step| {
-                matches!(step.action, Action::Delete | Action::Create | Action::Apply)
-                    && step.is_on(&kind.unversioned(), id)
-            });
-            !is_own_doing && program.kind(kind).is_some_and(|declared| declared.view.get(id).is_none())
+            let Some(Declared { usage, view }) = program.kind(kind) else { return false };
+            // A read set also has what the key deleted or failed to make, and names that it may have had from a Secret.
+            let needs_proof =
+                memory.is_confidential || [Verb::Create, Verb::Delete].iter().any(|verb| usage.declares(*verb, ""));
+            let was_missed = steps().any(|step| step.fate == Fate::Found(0) && step.is_on(&kind.unversioned(), id));
+            view.get(id).is_none() && (was_missed || !needs_proof)
         });
         reads.sort();
         waits.extend(reads.into_iter().take(MOST_MISSING).map(|(kind, id)| Wait::Object {

@@ -4,6 +4,7 @@ mod driver;
 mod explain;
 mod gate;
 mod ledger;
+mod outlet;
 mod pass;
 mod program;
 mod reconcile;
@@ -29,7 +30,7 @@ use tokio_util::task::TaskTracker;
 use tracing::Instrument as _;
 
 pub use program::{Hindrance, Program};
-pub use rehearsal::{Change, Judgement, Rehearsal, Verdict};
+pub use rehearsal::{Difference, Finding, Judgement, Rehearsal};
 pub use stats::Stats;
 
 use self::ledger::SharedLedger;

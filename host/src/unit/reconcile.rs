@@ -14,11 +14,10 @@ use oarlock_core::queue::{Ending, Lane};
 use oarlock_core::text::{printable, shorten};
 use tracing::Instrument as _;
 
-use super::gate::Gate;
 use super::ledger::SharedLedger;
+use super::outlet::Outlet;
 use super::pass::Pass;
 use super::recorder::Recorder;
-use super::trial::Trial;
 use super::{Core, Program};
 use crate::clock;
 use crate::wasm::{Fault, Imports, Reservation};
@@ -41,33 +40,17 @@ pub struct Job {
     pub key: Key,
 }
 
-/// Where a reconcile's writes go.
-#[derive(Clone)]
-pub enum Outlet {
-    Gate(Gate),
-    Trial(Arc<Trial>),
-}
-
-impl Outlet {
-    /// Whether they are real, and can still be sent.
-    pub fn is_open(&self) -> bool {
-        matches!(self, Self::Gate(gate) if gate.term.is_open())
-    }
-}
-
 /// What came of running a key.
 pub struct Ran {
     pub ending: Ending,
     pub memory: Memory,
     /// None if the key had no work.
     pub run: Option<Run>,
-    /// Whether the module has handled a Secret or the like.
-    pub is_confidential: bool,
 }
 
 impl Ran {
     fn idle(ending: Ending, memory: Memory) -> Self {
-        Self { ending, memory, run: None, is_confidential: false }
+        Self { ending, memory, run: None }
     }
 }
 
@@ -81,9 +64,7 @@ enum Failure {
 }
 
 pub async fn reconcile(job: Job, memory: Memory, cause: Cause) {
-    if cause.is_change() {
-        job.core.throttle.woken();
-    }
+    job.core.throttle.starts(&cause);
     let reservation = {
         let _waiting = job.core.waiting_for_memory.token();
         job.core.services.engine.reserve(&job.core.id, job.program.blueprint.limits.memory).await
@@ -102,6 +83,7 @@ pub async fn reconcile(job: Job, memory: Memory, cause: Cause) {
         job.core.services.history.lock().add(&job.core.id, &job.key, run);
     }
     memory.conflicts = if ending == Ending::Conflict { conflicts.saturating_add(1) } else { 0 };
+    memory.is_stalled = ending == Ending::Stalled;
     let hold = job.ledger.lock().finish(&job.key, ending, memory, fastrand::u8(..), clock::now());
     if let Some(hold) = hold {
         job.core.stats.holds.inc();
@@ -170,7 +152,7 @@ pub async fn run(job: Job, memory: Memory, cause: Cause, reservation: Reservatio
         }
         _ => ending,
     };
-    Ran { ending, memory: pass.memory(held, succeeded), run: Some(run), is_confidential: pass.is_confidential() }
+    Ran { ending, memory: pass.memory(held, succeeded), run: Some(run) }
 }
 
 fn written(run: &Run) -> String {

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use oarlock_core::exchange::{Answer, Call};
 use oarlock_core::payload::Json;
-use oarlock_core::recording::{Clock, Ending, Opening, Random, Tape};
+use oarlock_core::recording::{Clock, Conclusion, Opening, Random, Tape};
 use parking_lot::Mutex;
 
 use super::pass::Pass;
@@ -41,7 +41,7 @@ impl Recorder {
     }
 
     /// Saves the recording if it is one to keep.
-    pub async fn finish(&self, mut ending: Ending) -> std::io::Result<()> {
+    pub async fn finish(&self, mut ending: Conclusion) -> std::io::Result<()> {
         let is_failure = ending.message().is_some_and(|message| !self.pass.is_conflict(message));
         let Some(tape) = self.tape.lock().take().filter(|_| is_failure || self.recordings.keep == Keep::EachKey) else {
             return Ok(());
@@ -60,6 +60,7 @@ impl Recorder {
 #[async_trait::async_trait]
 impl Imports for Recorder {
     async fn answer(&self, call: Call) -> Answer {
+        self.note(|tape| tape.expect(&call));
         let answer = self.pass.answer(call.clone()).await;
         self.note(|tape| tape.exchange(call, &answer));
         answer

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use oarlock_core::kind::Kind;
 use oarlock_core::ledger::{Cause, Memory};
-use oarlock_core::mask::comparable;
+use oarlock_core::mask::{Mask, comparable};
 use oarlock_core::names::{Key, UnitId};
 use oarlock_core::object::Id;
 use oarlock_core::overlay::Layer;
@@ -14,7 +14,8 @@ use oarlock_core::queue::Ending;
 use serde_json::Value;
 use tokio::sync::watch;
 
-use super::reconcile::{Job, Outlet, Ran, run};
+use super::outlet::Outlet;
+use super::reconcile::{Job, Ran, run};
 use super::trial::Trial;
 use super::{Core, Program, Services};
 use crate::leader::Standing;
@@ -26,11 +27,12 @@ const ATTEMPTS: usize = 5;
 pub struct Rehearsal(Arc<Core>);
 
 /// What one reconcile of a key would do.
-pub struct Verdict {
+pub struct Finding {
     pub unit: UnitId,
     pub key: Key,
     pub judgement: Judgement,
-    pub changes: Vec<Change>,
+    pub mask: Mask,
+    pub changes: Vec<Difference>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -43,7 +45,7 @@ pub enum Judgement {
     Unjudged(String),
 }
 
-pub struct Change {
+pub struct Difference {
     pub kind: Kind,
     pub id: Id,
     /// Before and after, masked where need be. Null where the object is absent.
@@ -58,22 +60,29 @@ impl Rehearsal {
         Self(Core::new(services, program, access, standing, Arc::default()))
     }
 
+    pub fn id(&self) -> &UnitId {
+        &self.0.id
+    }
+
     pub fn keys(&self) -> BTreeSet<Key> {
         self.0.program().keys()
     }
 
-    pub async fn judge(self, key: Key) -> Verdict {
+    /// None if the key has no work.
+    pub async fn judge(self, key: Key) -> Option<Finding> {
         let mut attempts = 1..ATTEMPTS;
         loop {
             let trial = Trial::new(self.0.services.cluster.clone());
             let mut ran = self.run(&key, &trial, Memory::default()).await;
+            ran.run.as_ref()?;
             // The object that it held has a successor, which is applied next.
             if ran.ending == Ending::Done && ran.run.as_ref().is_some_and(|run| run.phase == Phase::LetGo) {
-                let next = self.run(&key, &trial, ran.memory).await;
-                ran = Ran { is_confidential: ran.is_confidential || next.is_confidential, ..next };
+                let was_confidential = ran.memory.is_confidential;
+                ran = self.run(&key, &trial, ran.memory).await;
+                ran.memory.is_confidential |= was_confidential;
             }
             if ran.ending != Ending::Conflict || attempts.next().is_none() {
-                return self.verdict(key, &trial, ran);
+                return Some(self.finding(key, &trial, ran));
             }
         }
     }
@@ -85,24 +94,29 @@ impl Rehearsal {
         run(job, memory, Cause::Rerun, reservation).await
     }
 
-    fn verdict(&self, key: Key, trial: &Trial, ran: Ran) -> Verdict {
+    fn finding(&self, key: Key, trial: &Trial, ran: Ran) -> Finding {
         let message = ran.run.and_then(|run| run.message).map(String::from);
         let judgement = trial.upset.lock().take().unwrap_or(match message {
             None => Judgement::Succeeded,
             Some(message) if ran.ending == Ending::Stalled => Judgement::Stalled(message),
             Some(message) => Judgement::Failed(message),
         });
-        // What an earlier reconcile copied from a Secret is in the objects that this one takes away.
-        let may_have_copied = self.0.program().kinds().any(|declared| declared.usage.kind().is_secret());
+        let mask = if ran.memory.is_confidential {
+            Mask::All
+        } else if self.0.program().kinds().any(|declared| declared.usage.kind().is_secret()) {
+            // An earlier reconcile may have copied from a Secret what this one takes away.
+            Mask::Stored
+        } else {
+            Mask::Nothing
+        };
         let change = |((kind, id), Layer { live, now, .. }): ((Kind, Id), Layer)| {
             let is_deletion =
                 live.as_ref().is_some_and(|live| now.as_ref().is_none_or(|now| now.terminating && !live.terminating));
-            let whole = ran.is_confidential || (may_have_copied && is_deletion);
-            let states = comparable(&kind, [live.as_deref(), now.as_deref()], whole);
-            (states[0] != states[1]).then_some(Change { kind, id, states, is_deletion })
+            let states = comparable(&kind, [live.as_deref(), now.as_deref()], mask);
+            (states[0] != states[1]).then_some(Difference { kind, id, states, is_deletion })
         };
         let layers = std::mem::take(&mut *trial.overlay()).into_layers();
         let changes = layers.filter(|_| !matches!(judgement, Judgement::Unjudged(_))).filter_map(change).collect();
-        Verdict { unit: self.0.id.clone(), key, judgement, changes }
+        Finding { unit: self.0.id.clone(), key, judgement, mask, changes }
     }
 }

@@ -4,6 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use oarlock_core::demand::Demand;
+use oarlock_core::ledger::Cause;
 use oarlock_core::names::UnitId;
 use oarlock_core::rate::Rate;
 use parking_lot::Mutex;
@@ -36,8 +37,8 @@ impl Throttle {
     }
 
     /// Asks the other units to leave room for this one.
-    pub fn woken(&self) {
-        self.demand.lock().note(&self.unit, clock::now());
+    pub fn starts(&self, cause: &Cause) {
+        self.demand.lock().note(&self.unit, cause, clock::now());
     }
 
     /// Whether another unit has asked for room.

@@ -1,6 +1,6 @@
 //! Explains a call that did not return.
 
-use oarlock_core::recording::Ending;
+use oarlock_core::recording::Conclusion;
 use wasmtime::{Trap, WasmBacktrace};
 
 use super::sandbox::{MOST_CALL, Sandbox};
@@ -14,7 +14,7 @@ pub struct Fault {
     pub backtrace: Vec<String>,
 }
 
-impl From<Fault> for Ending {
+impl From<Fault> for Conclusion {
     fn from(Fault { summary, backtrace }: Fault) -> Self {
         Self::Fault { message: summary, backtrace }
     }

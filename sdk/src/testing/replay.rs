@@ -6,7 +6,7 @@ use std::rc::Rc;
 
 use oarlock_core::exchange::Call;
 use oarlock_core::recording::Recording;
-use oarlock_core::replay::{Origin, Player};
+use oarlock_core::replay::{Player, Provenance};
 use serde::de::DeserializeOwned;
 
 use super::imports::hosted;
@@ -58,12 +58,15 @@ pub fn replay<C: DeserializeOwned, D: Description<C>>(describe: fn(Option<&C>) -
     let run = || entry::reconcile(describe, &recording.request.0, recording.object.map(|object| object.0));
     let outcome = ending(hosted(Rc::new(move |call| host.borrow_mut().answer(call)), run));
     let played = player.borrow_mut().finish();
-    assert!(played.count(Origin::Withheld) == 0, "{limit}");
+    assert!(played.count(Provenance::Withheld) == 0, "{limit}");
     let calls = || played.calls.iter().filter(|(call, _)| !matches!(call, Call::Log { .. }));
     Replay {
         outcome,
         calls: calls().map(|(call, _)| call.to_string()).collect(),
-        made_up: calls().filter(|(_, origin)| *origin == Origin::MadeUp).map(|(call, _)| call.to_string()).collect(),
+        made_up: calls()
+            .filter(|(_, provenance)| *provenance == Provenance::MadeUp)
+            .map(|(call, _)| call.to_string())
+            .collect(),
         parting: played.parting.as_ref().map(ToString::to_string),
     }
 }

@@ -1,6 +1,6 @@
 //! One reconcile that writes nothing, compiled natively: the example, the SDK, and the host's checks of its writes.
 //!
-//! It leaves out the queue, read sets, grants, pruning and metrics, all of which the host's own figure includes.
+//! It leaves out read sets, grants, pruning and metrics, which the host's own figure includes. Neither has the queue.
 
 use std::rc::Rc;
 use std::sync::Arc;

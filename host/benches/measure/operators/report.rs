@@ -11,6 +11,10 @@ use crate::harness::in_checkout;
 const CHARTED: [&str; 5] =
     ["converge, s", "CPU for that, s", "peak memory, MiB", "edit to write, median, ms", "writes"];
 
+const IDLE_WRITES: [&str; 3] = ["writes after a swap", "writes after a restart", "writes after a failover"];
+/// What still counts as constant.
+const FLAT: f64 = 1.25;
+
 pub fn report(figures: &Figures) {
     let [host, plain, tuned] = [Host, Plain, Tuned].map(|contender| contender.at(USUAL));
     let [small, large] = [SMALL, LARGE].map(|size| Host.at(size));
@@ -32,10 +36,33 @@ pub fn report(figures: &Figures) {
             within("edit to write during a rerun, median, ms", "edit to write, median, ms"),
             3.0,
         ),
+        ("writes per Ingress", figures.median(&host, "writes").map(|writes| writes / USUAL as f64), 2.0),
+        (
+            "writes after a swap, a restart and a failover",
+            IDLE_WRITES.into_iter().map(|what| figures.median(&host, what)).sum(),
+            0.0,
+        ),
         ("one reconcile, to native", within("one reconcile that writes nothing, µs", "the same natively, µs"), 3.0),
         ("ten times the objects: converge", against(&large, &small, "converge, s"), 11.0),
         ("ten times the objects: peak memory", against(&large, &small, "peak memory, MiB"), 11.0),
+        (
+            "ten times the objects: a change that every key has read",
+            against(&large, &small, "CPU for a change that every key has read, s"),
+            11.0,
+        ),
+        (
+            "ten times the objects: a change that none has",
+            against(&large, &small, "CPU for a change that no key has read, ms"),
+            FLAT,
+        ),
+        (
+            "ten times the objects: the same for lists",
+            against(&large, &small, "finding that no list has a changed object, µs"),
+            FLAT,
+        ),
+        ("ten times the objects: CPU per edit", against(&large, &small, "CPU per edit, ms"), FLAT),
         ("50 modules, proportional memory, to 50 processes", against(HOST, NATIVES, "proportional memory, MiB"), 0.125),
+        ("50 modules, watches, to one module", against(HOST, &host, "watches"), 1.0),
         ("50 units idle, % of a core", figures.median(HOST, "idle, % of a core"), 2.0),
     ];
     let rows = targets.into_iter().filter_map(|(what, value, most)| {

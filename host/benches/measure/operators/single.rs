@@ -19,12 +19,16 @@ pub async fn run(contender: Contender, ingresses: usize, figures: &mut Figures) 
     stage.install(0);
     let (watches, began) = (stage.world.watches("cluster").await, Instant::now());
     let operator = stage.start(contender, 0).await;
+    let compiler = if contender == Contender::Host { Some(operator.usage().child_peak_mib().await) } else { None };
     stage.converged().await;
     note("all objects right, s", began.elapsed().as_secs_f64());
     let usage = operator.usage();
     note("converge, s", (stage.last_write().await - began).as_secs_f64());
     note("CPU for that, s", usage.whole_cpu().as_secs_f64());
     note("peak memory, MiB", usage.peak_mib());
+    if let Some(peak) = compiler {
+        note("the compiler's peak memory, MiB", peak);
+    }
     note("writes", stage.writes() as f64);
     note("watches", (stage.world.watches("cluster").await - watches).into());
     stage.check().await;

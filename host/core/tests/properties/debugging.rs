@@ -6,8 +6,8 @@ use oarlock_core::names::{Digest, Key, UnitId};
 use oarlock_core::object::Id;
 use oarlock_core::payload::{Blob, Json};
 use oarlock_core::phase::Phase;
-use oarlock_core::recording::{self, Clock, Ending, Opening, Random, Recording, Tape};
-use oarlock_core::replay::{Origin, Player};
+use oarlock_core::recording::{self, Clock, Conclusion, Opening, Random, Recording, Tape};
+use oarlock_core::replay::{Player, Provenance};
 use proptest::prelude::*;
 use serde_json::{Value, json};
 
@@ -32,7 +32,7 @@ fn a_recording_of_the_first_format_opens_whole_and_replays_every_kind_of_call() 
     player.random(Random::Secure, &mut bytes);
     assert_eq!((bytes, [100, 130].map(|real| player.clock(Clock::Monotonic, real))), ([255, 7], [5, 35]));
     let played = player.finish();
-    assert!(played.parting.is_none() && played.count(Origin::Recorded) == recording.calls.len());
+    assert!(played.parting.is_none() && played.count(Provenance::Recorded) == recording.calls.len());
 }
 
 #[test]
@@ -41,15 +41,18 @@ fn a_recording_stops_growing_at_its_bound_and_drops_randomness_that_a_secret_may
     for _ in 0..100 {
         large.exchange(Call::List { kind: kind(), options: "{}".into() }, &vec!["x".repeat(100_000)].into());
     }
-    let large = large.finish(Ending::Done, str::to_owned);
+    let large = large.finish(Conclusion::Done, str::to_owned);
     assert!(large.text().len() < recording::MOST_BYTES + 100_000 && large.withheld.is_some());
 
     secret.random(Random::Secure, b"password");
-    secret.exchange(
-        Call::StashSet { key: "k".into(), value: Blob("password".into()), lifetime_ms: 1, options: "{}".into() },
-        &Answer::Nothing,
-    );
-    assert!(!secret.finish(Ending::Done, str::to_owned).text().contains("password"));
+    // A call that times out is never answered.
+    secret.expect(&Call::StashSet {
+        key: "k".into(),
+        value: Blob("password".into()),
+        lifetime_ms: 1,
+        options: "{}".into(),
+    });
+    assert!(!secret.finish(Conclusion::Done, str::to_owned).text().contains("password"));
 }
 
 #[test]
@@ -59,7 +62,7 @@ fn history_keeps_the_newest_runs_of_the_newest_keys_within_its_bound() {
     let mut steps = Steps::default();
     for number in 0..100 {
         let fate = if number == 99 { Fate::Sent } else { Fate::Skipped };
-        steps.push(Step::new(Action::Apply, &Kind::new("v1", "Pod"), &Id::new("", &"x".repeat(9000)), "", fate));
+        steps.push(Step::new(Action::Apply, &Kind::new("v1", "Pod"), &Id::new("", &"x".repeat(253)), "", fate));
     }
     assert_eq!((steps.kept.len(), steps.left_out, steps.kept[11].fate), (12, 88, Fate::Sent));
     let digest = Digest::of(b"");
@@ -93,7 +96,7 @@ proptest! {
             let (mut tape, call) = (tape(), Call::List { kind: kind(), options: payload.clone() });
             tape.exchange(call.clone(), &Answer::Objects(vec![payload.clone()]));
             tape.exchange(call.clone(), &Answer::Stashed(Blob(bytes.clone())));
-            let mut player = Player::new(&Recording::parse(&tape.finish(Ending::Done, str::to_owned).text()).unwrap());
+            let mut player = Player::new(&Recording::parse(&tape.finish(Conclusion::Done, str::to_owned).text()).unwrap());
             prop_assert_eq!(player.answer(call.clone()), Answer::Objects(vec![payload]));
             prop_assert_eq!(player.answer(call), Answer::Stashed(Blob(bytes.clone())));
         }

@@ -1,6 +1,8 @@
 use oarlock_core::budget::Budget;
 use oarlock_core::demand::Demand;
+use oarlock_core::ledger::Cause;
 use oarlock_core::names::UnitId;
+use oarlock_core::object::Id;
 use oarlock_core::rate::Rate;
 use oarlock_core::stash::{MOST_BYTES, MOST_ENTRY, Stash};
 use proptest::prelude::*;
@@ -75,15 +77,16 @@ proptest! {
     #![proptest_config(seeded())]
 
     #[test]
-    fn a_unit_is_crowded_for_a_minute_after_a_change_woke_any_other(wakes in prop::collection::vec((0..3_u8, 0..50_000_u64), 0..12)) {
+    fn a_unit_is_crowded_for_a_minute_after_a_change_woke_another_and_briefly_after_its_other_work(wakes in prop::collection::vec((0..3_u8, any::<bool>(), prop_oneof![0..3000_u64, 0..50_000_u64]), 0..12)) {
         let unit = |number: u8| UnitId { plugin: format!("p{number}").parse().unwrap(), class: None };
         let (mut demand, mut now, mut past) = (Demand::default(), 0, Vec::new());
-        for (woken, gap) in wakes {
-            demand.note(&unit(woken), ms(now));
-            past.push((woken, now));
+        for (woken, is_change, gap) in wakes {
+            let cause = if is_change { Cause::Changed("Pod".into(), Id::default()) } else { Cause::Rerun };
+            demand.note(&unit(woken), &cause, ms(now));
+            past.push((woken, now + if is_change { 60_000 } else { 2000 }));
             now += gap;
             for asker in 0..3 {
-                let expected = past.iter().any(|(other, at)| *other != asker && now < at + 60_000);
+                let expected = past.iter().any(|(other, until)| *other != asker && now < *until);
                 prop_assert_eq!(demand.has_busy_neighbour(&unit(asker), ms(now)), expected);
             }
         }

@@ -2,6 +2,7 @@
 
 use anyhow::{anyhow, ensure};
 use oarlock_core::descriptor::KindUse;
+use oarlock_core::kind::Resource;
 use oarlock_core::kind::qualified;
 use oarlock_core::manifest::Manifest;
 use oarlock_core::names::PLUGIN_LABEL;
@@ -68,10 +69,11 @@ async fn check_installation(cluster: &Cluster, command: &Add) -> anyhow::Result<
     let is_served = cluster.discover(&resources::resource().kind).await?.is_some();
     ensure!(is_served, "the cluster does not serve Plugin resources; install oarlock there first");
     // Only a clear answer counts: the user need not have the right to ask.
-    let is_absent =
-        async |path: String| cluster.find(format!("/api/v1/namespaces/{namespace}{path}")).await == Ok(None);
-    ensure!(!is_absent(String::new()).await, "there is no namespace {namespace}; name the host's with --namespace");
-    if is_absent(format!("/serviceaccounts/{account}")).await {
+    let is_missing = cluster.lacks_namespace(namespace.as_str()).await;
+    ensure!(!is_missing, "there is no namespace {namespace}; name the host's with --namespace");
+    let path =
+        Resource::regular("v1", "ServiceAccount", true).object_path(&Id::new(namespace.as_str(), account.as_str()), "");
+    if cluster.find(path).await == Ok(None) {
         note(&format!(
             "there is no service account {namespace}/{account}; if the host has another, name it with --service-account"
         ));

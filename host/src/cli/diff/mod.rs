@@ -13,18 +13,20 @@ use indicatif::{ProgressBar, ProgressStyle};
 use oarlock_core::access::Access;
 use oarlock_core::manifest::Manifest;
 use oarlock_core::names::Namespace;
+use serde_json::Value;
 
 use self::summary::Summary;
 use super::recording::RecordingFlags;
+use super::{note, unit_name};
 use crate::cache::Caches;
 use crate::cluster::Settings;
 use crate::loader;
 use crate::recordings::Keep;
-use crate::source::{Origin, read_plugin};
+use crate::source::{Origin, config_map, only_plugin, read_listed_objects};
 use crate::supervisor::obtain;
 use crate::tasks::Tasks;
 use crate::unit::{Program, Rehearsal, Services};
-use crate::wasm::{Engine, EngineOptions};
+use crate::wasm::{Engine, EngineOptions, LoadedModule};
 
 const WATCH_TIMEOUT: Duration = Duration::from_mins(2);
 const ANSWERS_WITHIN: Duration = Duration::from_secs(20);
@@ -53,27 +55,38 @@ pub struct Diff {
 impl Diff {
     pub async fn run(self) -> anyhow::Result<ExitCode> {
         let in_file = |problem: String| anyhow!("{}: {problem}", self.manifest.display());
-        let manifest = read_plugin(&self.manifest).map_err(in_file)?;
+        let objects = read_listed_objects(&self.manifest).map_err(in_file)?;
+        let manifest = only_plugin(&objects).map_err(in_file)?;
         let services = self.connect().await?;
         let bar = ProgressBar::new_spinner().with_message("loading the module and the cluster's objects");
         let bar = bar.with_finish(indicatif::ProgressFinish::AndClear);
         bar.enable_steady_tick(Duration::from_millis(120));
-        let units = self.load(&services, &manifest).await.map_err(in_file)?;
+        let module = self.module(&services, &manifest, &objects).await.map_err(in_file)?;
+        let units = load(&services, &manifest, &module).await.map_err(in_file)?;
 
         let keys: Vec<_> =
             units.iter().flat_map(|unit| unit.keys().into_iter().map(|key| (unit.clone(), key))).collect();
         bar.set_length(keys.len() as u64);
         bar.set_style(ProgressStyle::with_template("{bar:40} {pos}/{len} keys, {eta} left")?);
         let trials = futures::stream::iter(keys).map(|(unit, key)| tokio::spawn(unit.judge(key)));
-        let (mut verdicts, mut summary) = (trials.buffered(manifest.spec.limits.workers), Summary::default());
-        while let Some(verdict) = verdicts.try_next().await? {
-            if !verdict.changes.is_empty() {
-                bar.suspend(|| summary::show_changes(&verdict))?;
-            }
-            summary.add(&verdict);
+        let (mut findings, mut summary) = (trials.buffered(manifest.spec.limits.workers), Summary::default());
+        while let Some(finding) = findings.try_next().await? {
             bar.inc(1);
+            let Some(finding) = finding else { continue };
+            if !finding.changes.is_empty() {
+                bar.suspend(|| summary::show_changes(&finding))?;
+            }
+            summary.add(&finding);
         }
         bar.finish_and_clear();
+        for unit in units.iter().filter(|unit| unit.keys().is_empty()).map(Rehearsal::id) {
+            note(&format!("{} has no objects to handle", unit_name(unit.plugin.as_str(), unit.class_text())));
+        }
+        if let Some(namespace) = &self.namespace {
+            note(&format!(
+                "{namespace} was taken as the host's own namespace; to narrow a plugin, set spec.namespaces"
+            ));
+        }
         Ok(summary.show())
     }
 
@@ -101,28 +114,44 @@ impl Diff {
         }))
     }
 
-    /// The plugin's units, once their caches are full.
-    async fn load(&self, services: &Arc<Services>, manifest: &Manifest) -> Result<Vec<Rehearsal>, String> {
-        let load = async {
-            loader::check_limits(&services.engine, manifest)?;
-            let origin = Origin::File { path: self.manifest.clone(), module: None };
-            let module = match &self.module {
-                Some(file) => loader::open(&services.engine, file, None).await?,
-                None => obtain::module(services, &manifest.spec.module, &origin, None).await?,
-            };
-            loader::load(&services.engine, manifest, &module).await.map(|units| (module, units))
-        };
-        let (module, units) = load.await.map_err(|refusal| refusal.message)?;
-        let (access, mut progress) =
-            (Arc::new(Access::new(&manifest.spec, &services.namespace)), services.caches.progress());
-        let program = |unit| Arc::new(Program::new(module.clone(), unit, access.clone(), &services.caches));
-        let programs: Vec<_> = units.into_iter().map(program).collect();
-        while let Some(hindrance) = programs.iter().filter_map(|program| program.hindrance(&access)).max() {
-            if let Some(reason) = hindrance.reason() {
-                return Err(format!("with your rights, the plugin can't start: {reason}"));
+    /// The named file, else the ConfigMap that `add --print` puts beside a manifest, else what the host would fetch.
+    async fn module(
+        &self,
+        services: &Services,
+        manifest: &Manifest,
+        objects: &[Value],
+    ) -> Result<LoadedModule, String> {
+        let source = &manifest.spec.module;
+        let beside = source.config_map.as_ref().and_then(|named| {
+            let is_named =
+                |object: &&Value| object["kind"] == "ConfigMap" && object["metadata"]["name"] == named.name.as_str();
+            Some(config_map::stored(objects.iter().find(is_named)?, &named.key))
+        });
+        let origin = Origin::File { path: self.manifest.clone(), module: None };
+        let module = match (&self.module, beside) {
+            (Some(file), _) => loader::open(&services.engine, file, None).await,
+            (None, Some(stored)) => {
+                loader::compile(&services.engine, config_map::unzip(stored?).await?, source.digest.as_ref()).await
             }
-            _ = progress.changed().await;
-        }
-        Ok(programs.into_iter().map(|program| Rehearsal::new(services, program)).collect())
+            (None, None) => obtain::module(services, source, &origin, None).await,
+        };
+        module.map_err(|refusal| refusal.message)
     }
+}
+
+/// The plugin's units, once their caches are full.
+async fn load(services: &Arc<Services>, manifest: &Manifest, module: &LoadedModule) -> Result<Vec<Rehearsal>, String> {
+    loader::check_limits(&services.engine, manifest).map_err(|refusal| refusal.message)?;
+    let units = loader::load(&services.engine, manifest, module).await.map_err(|refusal| refusal.message)?;
+    let (access, mut progress) =
+        (Arc::new(Access::new(&manifest.spec, &services.namespace)), services.caches.progress());
+    let program = |unit| Arc::new(Program::new(module.clone(), unit, access.clone(), &services.caches));
+    let programs: Vec<_> = units.into_iter().map(program).collect();
+    while let Some(hindrance) = programs.iter().filter_map(|program| program.hindrance(&access)).max() {
+        if let Some(reason) = hindrance.reason() {
+            return Err(format!("the plugin can't start: {}", reason.replace("the host can't", "you can't")));
+        }
+        _ = progress.changed().await;
+    }
+    Ok(programs.into_iter().map(|program| Rehearsal::new(services, program)).collect())
 }

@@ -2,9 +2,11 @@
 
 use std::process::ExitCode;
 
+use oarlock_core::mask::Mask;
+
 use crate::cli::colour::show_difference;
 use crate::cli::{TROUBLE, show, unit_name};
-use crate::unit::{Change, Judgement, Verdict};
+use crate::unit::{Difference, Finding, Judgement};
 
 const VERBS: [&str; 3] = ["create", "change", "delete"];
 
@@ -18,36 +20,44 @@ pub struct Summary {
     unjudged: Vec<String>,
 }
 
-fn verb(change: &Change) -> usize {
+fn verb(change: &Difference) -> usize {
     if change.is_deletion { 2 } else { usize::from(!change.states[0].is_null()) }
 }
 
-fn key_name(Verdict { unit, key, .. }: &Verdict) -> String {
+fn key_name(Finding { unit, key, .. }: &Finding) -> String {
     format!("{} {key}", unit_name(unit.plugin.as_str(), unit.class_text()))
 }
 
-pub fn show_changes(verdict: &Verdict) -> anyhow::Result<()> {
-    for change @ Change { kind, id, states, .. } in &verdict.changes {
+pub fn show_changes(finding: &Finding) -> anyhow::Result<()> {
+    for change @ Difference { kind, id, states, .. } in &finding.changes {
         let name = format!("{} {id}", kind.kind);
-        show_difference([&name, &format!("{name}: {}, by {}", VERBS[verb(change)], key_name(verdict))], states)?;
+        let masked = if finding.mask == Mask::Nothing || states[0].is_null() && finding.mask == Mask::Stored {
+            ""
+        } else {
+            ", masked as it may hold secrets"
+        };
+        show_difference(
+            [&name, &format!("{name}: {}, by {}{masked}", VERBS[verb(change)], key_name(finding))],
+            states,
+        )?;
         show(" ");
     }
     Ok(())
 }
 
 impl Summary {
-    pub fn add(&mut self, verdict: &Verdict) {
+    pub fn add(&mut self, finding: &Finding) {
         self.keys += 1;
-        for change in &verdict.changes {
+        for change in &finding.changes {
             self.changes[verb(change)].push(format!("{} {}", change.kind.kind, change.id));
         }
-        let (list, why) = match &verdict.judgement {
+        let (list, why) = match &finding.judgement {
             Judgement::Succeeded => return,
             Judgement::Stalled(why) => (&mut self.stalled, why),
             Judgement::Failed(why) => (&mut self.failed, why),
             Judgement::Unjudged(why) => (&mut self.unjudged, why),
         };
-        list.push(oarlock_core::text::printable(&format!("{}: {why}", key_name(verdict))));
+        list.push(oarlock_core::text::printable(&format!("{}: {why}", key_name(finding))));
     }
 
     pub fn show(mut self) -> ExitCode {

@@ -96,6 +96,9 @@ fn tracing_level(level: exchange::Level) -> Level {
 impl Imports for Pass {
     async fn answer(&self, call: Call) -> Answer {
         let (exposure, attempt) = (call.exposure(), self.attempt(&call));
+        let is_exposed = |answer: &Answer| exposure.is_some_and(|exposure| exposure.given(answer).is_some());
+        self.notes.lock().is_confidential |= is_exposed(&Answer::Nothing);
+        let subresource = call.subresource();
         let result = self.dispatch(call).await;
         let mut notes = self.notes.lock();
         if let Some((action, kind, id)) = attempt {
@@ -104,11 +107,11 @@ impl Imports for Pass {
                 _ => notes.conflict.take().map(|(message, _)| (message, false)),
             };
             if let Err(error) = &result {
-                notes.steps.push(Step::new(action, &kind, &id, "", Fate::Failed(error.reason)));
+                notes.steps.push(Step::new(action, &kind, &id, &subresource, Fate::Failed(error.reason)));
             }
         }
         let answer = result.unwrap_or_else(Answer::Error);
-        notes.is_confidential |= exposure.is_some_and(|exposure| exposure.given(&answer).is_some());
+        notes.is_confidential |= is_exposed(&answer);
         answer
     }
 }

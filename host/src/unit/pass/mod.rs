@@ -3,11 +3,11 @@
 mod child;
 mod delete;
 mod imports;
-mod outlet;
 mod outside;
 mod permit;
 mod read;
 mod report;
+mod route;
 mod tidy;
 mod write;
 
@@ -131,29 +131,35 @@ impl Pass {
         if !succeeded {
             receipts.extend(self.earlier_receipts.iter().take(MOST_CARRIED_RECEIPTS));
         }
-        Memory { held, receipts: receipts.into_iter().collect(), sent: notes.sent.drain().collect(), conflicts: 0 }
+        Memory {
+            held,
+            receipts: receipts.into_iter().collect(),
+            sent: notes.sent.drain().collect(),
+            is_confidential: notes.is_confidential || self.is_for_secrets(),
+            ..Memory::default()
+        }
     }
 
     pub fn is_for_secrets(&self) -> bool {
         self.duty().controller.primary_kind().is_some_and(|kind| kind.is_secret())
     }
 
-    pub fn is_confidential(&self) -> bool {
-        self.notes.lock().is_confidential || self.is_for_secrets()
-    }
-
     fn note(&self, step: Step) {
         self.notes.lock().steps.push(step);
     }
 
-    /// What the pass did, with no name that spells a Secret's value.
+    /// What the pass did. The name of an object that exists is no secret, but any other may spell one.
     pub fn take_steps(&self) -> Steps {
-        let mut steps = std::mem::take(&mut self.notes.lock().steps);
-        if self.is_confidential() {
-            for step in &mut steps.kept {
-                for text in [&mut step.id.namespace, &mut step.id.name, &mut step.part] {
-                    *text = self.redact(text).into();
-                }
+        let mut notes = self.notes.lock();
+        let (mut steps, is_confidential) = (std::mem::take(&mut notes.steps), notes.is_confidential);
+        drop(notes);
+        for step in steps.kept.iter_mut().filter(|_| is_confidential || self.is_for_secrets()) {
+            let is_doubtful = step.action == Action::List || matches!(step.fate, Fate::Found(0) | Fate::Failed(_));
+            let is_foreign = step.id.namespace != self.job.key.id.namespace;
+            let names = [(&mut step.id.namespace, is_foreign), (&mut step.id.name, true), (&mut step.part, true)];
+            let names = names.into_iter().filter(|(name, is_chosen)| is_doubtful && *is_chosen && !name.is_empty());
+            for text in names.map(|(name, _)| name).chain(step.takeover.as_mut().map(|taken| &mut taken.fields)) {
+                *text = self.redact(text).into();
             }
         }
         steps
@@ -183,7 +189,7 @@ impl Pass {
 }
 
 impl Notes {
-    /// Call for each object that the module is given.
+    /// Call for each object that the module may learn of.
     fn handled<'a>(&mut self, kind: &Kind, objects: impl Iterator<Item = &'a Arc<Object>>) {
         if kind.is_secret() {
             self.secrets.extend(

@@ -13,7 +13,7 @@ use tracing::Level;
 
 use super::Pass;
 use crate::clock;
-use crate::unit::reconcile::Outlet;
+use crate::unit::outlet::Outlet;
 
 const MOST_RESPONSE: usize = 8 << 20;
 /// A header, or a parameter of a URL, holds a credential if its name has one of these.

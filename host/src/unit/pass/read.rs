@@ -36,9 +36,7 @@ impl Pass {
         self.watch_object(&subject);
         if !options.subresource.is_empty() {
             let _turn = self.job.core.throttle.turn().await;
-            let reply =
-                self.job.core.services.cluster.get(subject.resource.object_path(&subject.id, &options.subresource));
-            let reply = reply.await;
+            let reply = self.get_subresource(&subject, &options.subresource).await;
             self.note(subject.step(Action::Get, &options.subresource, Fate::Found(reply.is_ok().into())));
             return match reply {
                 Err(error) if error.reason == Reason::NotFound => Ok(None),

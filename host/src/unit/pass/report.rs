@@ -11,7 +11,7 @@ use tracing::Level;
 use super::Pass;
 use crate::clock;
 use crate::cluster::Notice;
-use crate::unit::reconcile::Outlet;
+use crate::unit::outlet::Outlet;
 
 const MOST_LINE: usize = 4096;
 const MOST_FRAME: usize = 200;

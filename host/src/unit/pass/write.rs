@@ -93,6 +93,8 @@ impl Pass {
         for _ in 0..ATTEMPTS {
             let footing = self.footing(subject, terms, current.as_deref());
             if let Some(current) = current.as_ref().filter(|_| footing != Footing::Wrong) {
+                // A skipped write returns it, and a refusal may quote it.
+                self.notes.lock().handled(subject.kind(), [current].into_iter());
                 let primary = self.primary();
                 if let Some(mode) = child
                     && self.duty().may_apply_child(primary.as_deref(), subject.kind(), current, mode)?
@@ -100,13 +102,11 @@ impl Pass {
                 {
                     self.confirm_primary().await?;
                 }
-                let before = self.as_written(write, current).await?;
+                let before = self.as_written(subject, write, current).await?;
                 if self.can_skip(write, &before) {
                     self.job.core.stats.writes_skipped.inc();
                     self.note(subject.step(write.operation.into(), &write.subresource, Fate::Skipped));
-                    let mut notes = self.notes.lock();
-                    notes.handled(subject.kind(), [current].into_iter());
-                    notes.seen.add(subject.kind(), &subject.id, Some(current.clone()));
+                    self.notes.lock().seen.add(subject.kind(), &subject.id, Some(current.clone()));
                     return Ok(before);
                 }
             }
@@ -195,11 +195,16 @@ impl Pass {
     }
 
     /// What the write's body is compared with: the object, or its `Scale`.
-    async fn as_written(&self, write: &Write, current: &Arc<Object>) -> Result<Arc<Object>, CallError> {
+    async fn as_written(
+        &self,
+        subject: &Subject<'_>,
+        write: &Write,
+        current: &Arc<Object>,
+    ) -> Result<Arc<Object>, CallError> {
         if write.subresource != "scale" {
             return Ok(current.clone());
         }
-        self.parse(&self.job.core.services.cluster.get(write.resource.object_path(&write.id, "scale")).await?, write)
+        self.parse(&self.get_subresource(subject, "scale").await?, write)
     }
 
     fn parse(&self, reply: &str, write: &Write) -> Result<Arc<Object>, CallError> {

@@ -71,7 +71,7 @@ async fn diff_of_an_unchanged_plugin_is_empty_and_another_address_lists_just_tha
 #[tokio::test(flavor = "multi_thread")]
 async fn in_a_diff_later_calls_see_earlier_writes_and_end_as_they_would_in_a_host() {
     let world = World::new().await;
-    world.puppet(json!({"finalizer": true, "uses": [uses(CONFIG_MAP, "read create patch update delete"), uses(SCRIPT, "status:patch")]}));
+    world.puppet(json!({"finalizer": true, "uses": [uses(CONFIG_MAP, "read create patch update delete"), uses(SCRIPT, "patch status:patch")]}));
     for name in ["old", "doomed", "restored"] {
         world.set(name, "live").await;
     }
@@ -83,7 +83,9 @@ async fn in_a_diff_later_calls_see_earlier_writes_and_end_as_they_would_in_a_hos
         put("merge", "restored", "other"), put("merge", "restored", "live"),
         put("apply", "passing", "x"), step("delete", CONFIG_MAP, "passing", json!({})),
         step("delete", CONFIG_MAP, "doomed", json!({})), step("get", CONFIG_MAP, "doomed", json!({"live": true})),
-        step("list", CONFIG_MAP, "", json!({})), {"do": "status", "body": {"v": 1}}, {"do": "event", "text": "unsent"},
+        step("list", CONFIG_MAP, "", json!({})), step("merge", SCRIPT, "s", json!({"body": {"spec": {"v": "patched"}}})),
+        step("merge", SCRIPT, "s", json!({"subresource": "status", "body": {"spec": {"v": "ignored"}, "status": {"w": 1}}})),
+        {"do": "status", "body": {"v": 1}}, {"do": "event", "text": "unsent"},
     ]);
     world.script("s", steps).await;
     let (code, output) = command(&world, "diff plugins/puppet.yaml --record kept").await;
@@ -126,6 +128,8 @@ async fn diff_masks_secrets_sends_no_http_and_says_which_keys_failed() {
             json!([step("merge", SECRET, "key", json!({"body": {"stringData": {"v": "new-password"}}}))]),
         )
         .await;
+    world.set("stale", "copied-password").await;
+    world.script("forgets", json!([put("merge", "stale", "fallback-value")])).await;
     world.script("open", json!([put("apply", "open", "plain-value")])).await;
     world.script("calls", json!([put("apply", "unsure", "x"), attempt(json!({"do": "http", "url": origin}))])).await;
     let (code, output) = command(&world, "diff plugins/puppet.yaml").await;
@@ -133,11 +137,12 @@ async fn diff_masks_secrets_sends_no_http_and_says_which_keys_failed() {
         &output,
         &[
             "plain-value",
+            "fallback-value",
             "*** (before)",
             "*** (after)",
             &format!("create ConfigMap {}/copy", world.namespace),
             &format!("not judged: puppet puppet/{}/calls: it sends HTTP to {origin}", world.namespace),
-            "4 keys, 1 not judged: 2 to create, 1 to change, 0 to delete",
+            "5 keys, 1 not judged: 2 to create, 2 to change, 0 to delete",
         ],
     );
     // The passwords also as base64.

@@ -38,7 +38,7 @@ async fn why_names_the_missing_service_and_then_the_change_that_woke_the_ingress
 
     world.create(SERVICE, "web", json!({"spec": {"ports": [{"name": "http", "port": 80}]}})).await;
     becomes!(items(&answer(&world, &host, "ingress/shop").await["keys"][0]["reconciles"]).len(), 2);
-    let all = answer(&world, &host, "ingresses.networking.k8s.io/shop").await;
+    let all = answer(&world, &host, "ingresses.v1.networking.k8s.io/shop").await;
     let newest = &all["keys"][0]["reconciles"][0];
     assert_eq!(
         [&all["keys"][0]["waitsFor"], &newest["cause"]],
@@ -78,9 +78,18 @@ async fn why_names_the_missing_service_and_then_the_change_that_woke_the_ingress
 #[tokio::test(flavor = "multi_thread")]
 async fn why_shows_backoffs_timers_selectors_and_the_other_replica_and_no_secret() {
     let world = World::new().await;
-    world.puppet(json!({"selector": "!skip", "uses": [uses(SECRET, "read")]}));
+    world.puppet(json!({"selector": "!skip", "uses": [uses(SECRET, "read patch")]}));
     world.create(SECRET, "key", json!({"stringData": {"v": "hunter2hunter2"}})).await;
     world.script("failing", json!([step("leak", SECRET, "key", json!({"text": "2retnuh2retnuh"}))])).await;
+    world
+        .script(
+            "names",
+            json!([step("get", SECRET, "key", json!({})), step("get", SECRET, "hunter2hunter2", json!({}))]),
+        )
+        .await;
+    world
+        .script("patches", json!([step("merge", SECRET, "key", json!({"body": {"metadata": {"labels": {"n": 1}}}}))]))
+        .await;
     world.script("timed", json!([{"do": "again", "ms": 3_600_000}])).await;
     world.script("stalled", json!([{"do": "stall", "text": "\u{1b}[31mred"}])).await;
     world.create(SCRIPT, "skipped", json!({"metadata": {"labels": {"skip": "yes"}}})).await;
@@ -93,6 +102,12 @@ async fn why_shows_backoffs_timers_selectors_and_the_other_replica_and_no_secret
     }
     let failing = why(&world, &host, "script/failing").await;
     assert!(failing.contains("failure") && failing.contains("[secret]") && !failing.contains("hunter2"), "{failing}");
+    eventually!(why(&world, &host, "script/names").await.contains("/[secret]: absent"));
+    assert!(!why(&world, &host, "script/names").await.contains("hunter2"));
+    // The server's refusal quotes the whole Secret.
+    eventually!(world.notes().await.iter().any(|note| note.contains("the patch would make Secret")));
+    let told = [why(&world, &host, "script/patches").await, host.process.log(), world.notes().await.concat()].concat();
+    assert!(!told.contains("aHVudGVy"), "{told}");
     assert_has(&why(&world, &host, "script/stalled").await, &["\\u{1b}[31mred"]);
     assert_has(&why(&world, &host, "script/skipped").await, &["its labels don't match !skip"]);
 

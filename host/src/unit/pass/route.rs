@@ -1,4 +1,4 @@
-//! The few places where a trial differs from a real reconcile: what a write does, and what a read then shows.
+//! Routes writes to the gate or to a trial, and shows a trial its own writes when it reads.
 
 use std::sync::Arc;
 
@@ -12,8 +12,8 @@ use oarlock_core::write::{Request, Write};
 
 use super::{Pass, Subject};
 use crate::unit::gate::Gate;
+use crate::unit::outlet::Outlet;
 use crate::unit::program::Declared;
-use crate::unit::reconcile::Outlet;
 
 impl Pass {
     /// The object as this pass should see it, where the cluster has `live`.
@@ -35,6 +35,20 @@ impl Pass {
         let mut objects = trial.overlay().list(&declared.usage.kind(), live);
         objects.retain(|object| filter.matches(object) && declared.usage.selector.matches(object));
         objects
+    }
+
+    /// Only the server can give a subresource, and it knows nothing of what a trial has written.
+    pub(super) async fn get_subresource(&self, subject: &Subject<'_>, name: &str) -> Result<String, CallError> {
+        if let Outlet::Trial(trial) = &self.job.outlet
+            && trial.overlay().has(subject.kind(), &subject.id)
+        {
+            return Err(trial.give_up(format!(
+                "it needs the {name} of {} {} after writing it",
+                subject.kind().kind,
+                subject.id
+            )));
+        }
+        self.job.core.services.cluster.get(subject.resource.object_path(&subject.id, name)).await
     }
 
     pub(super) fn cached(&self, subject: &Subject) -> Option<Arc<Object>> {
