@@ -6,6 +6,7 @@ use serde::{Deserialize, Serialize, Serializer};
 
 use crate::error::{Error, Result};
 use crate::host::cluster;
+use crate::place::explain;
 
 /// A type whose default value serialises with `apiVersion` and `kind`.
 ///
@@ -44,16 +45,7 @@ impl Kind {
 
 /// Reads `json` as a `T`. The error names the field at fault.
 pub(crate) fn decode<T: DeserializeOwned>(json: &str) -> Result<T, String> {
-    // Tracking the path costs time, so it is only done once there is an error to explain.
-    serde_json::from_str(json).map_err(|plain| {
-        let tracked = serde_path_to_error::deserialize::<_, T>(&mut serde_json::Deserializer::from_str(json)).err();
-        let text = match tracked {
-            Some(error) if error.path().iter().len() > 0 => error.to_string(),
-            _ => plain.to_string(),
-        };
-        // The position is in a text that nobody sees.
-        text.rsplit_once(" at line ").map_or(text.as_str(), |(message, _)| message).to_owned()
-    })
+    serde_json::from_str(json).map_err(|error| explain(json, &error))
 }
 
 /// Reads an object. One that can't be read stays so until it is edited, and is in the read set, so no retry helps.

@@ -40,6 +40,7 @@ pub mod http;
 mod kind;
 mod module;
 mod objects;
+mod place;
 mod stash;
 #[cfg(not(target_arch = "wasm32"))]
 pub mod testing;

@@ -74,6 +74,8 @@ pub(super) async fn compile(
         .env_clear()
         // Otherwise the allocator takes a gigabyte before the child can set its limit.
         .env("MIMALLOC_ARENA_RESERVE", "32MiB")
+        // Returning freed memory at once takes a fifth off the peak.
+        .env("MIMALLOC_PURGE_DELAY", "0")
         .env(
             "RAYON_NUM_THREADS",
             std::thread::available_parallelism().map_or(1, usize::from).min(MOST_THREADS).to_string(),

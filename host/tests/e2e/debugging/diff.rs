@@ -1,3 +1,5 @@
+use base64::prelude::*;
+
 use super::{assert_has, command};
 use crate::harness::*;
 
@@ -62,6 +64,14 @@ async fn diff_of_an_unchanged_plugin_is_empty_and_another_address_lists_just_tha
     assert_eq!(summary(&output), expected.map(|line| line.replace('@', namespace)));
     becomes!(dry_runs(&world, first), 6);
     assert!(world.has(CONFIG_MAP, "a-routes").await);
+
+    let bytes = json!({"m": BASE64_STANDARD.encode(module("ingress-routes"))});
+    let shipped = json!({"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"name": "module"}, "binaryData": bytes});
+    let classes = ["other", "typo"].map(|name| json!({"name": name, "config": {"address": "192.0.2.9"}}));
+    let spec = json!({"module": {"configMap": {"name": "module", "key": "m"}}, "classes": classes});
+    world.write("printed.txt", format!("{shipped}\n---\n{}", world.manifest("fresh", &spec)));
+    let (_, output) = command(&world, "diff plugins/printed.txt").await;
+    assert_has(&output, &[&format!("create ConfigMap {namespace}/d-routes"), "fresh [typo] has no objects to handle"]);
 
     world.write("broken.yaml", manifest.replace("address", "adress"));
     let (code, output) = command(&world, "diff plugins/broken.yaml").await;
