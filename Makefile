@@ -89,7 +89,7 @@ $(eval $(call module,target/test-modules/ingress-routes-count.wasm,examples/ingr
 $(eval $(call module,target/test-modules/puppet.wasm,host/tests/puppet))
 $(eval $(call module,target/test-modules/puppet-classes.wasm,host/tests/puppet,classes))
 
-# Fat LTO makes one huge function of the decoding of a pod, which then takes the host a gigabyte to compile.
+# Fat LTO makes one huge function of the decoding of a pod, which then takes four times the memory to compile.
 target/plugins/lazy-policy.wasm target/plugins/sample-controller.wasm: export CARGO_PROFILE_GUEST_LTO := thin
 
 wasm-target:
