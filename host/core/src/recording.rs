@@ -13,7 +13,7 @@ use crate::names::{Class, Digest, PluginName};
 use crate::payload::{Blob, Json};
 use crate::text::shorten;
 
-const FORMAT: &str = "oarlock.dev/recording/v1";
+pub const FORMAT: &str = "oarlock.dev/recording/v1";
 /// Of the object, calls and answers in one recording.
 pub const MOST_BYTES: usize = 4 << 20;
 /// Of each clock, and of the names of withheld calls.
@@ -24,7 +24,7 @@ const MOST_RANDOM: usize = 64 << 10;
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Recording {
-    format: String,
+    pub format: String,
     pub time: String,
     pub plugin: PluginName,
     pub class: Option<Class>,
@@ -175,19 +175,6 @@ impl Recording {
     }
 }
 
-/// What a recording says before the module runs.
-pub struct Opening {
-    pub time: String,
-    pub plugin: PluginName,
-    pub class: Option<Class>,
-    pub key: String,
-    pub digest: Digest,
-    pub limits: Limits,
-    pub request: Json,
-    pub object: Option<Json>,
-    pub is_secret: bool,
-}
-
 /// A recording that is being made.
 pub struct Tape {
     recording: Recording,
@@ -197,28 +184,12 @@ pub struct Tape {
 }
 
 impl Tape {
-    pub fn new(opening: Opening, keeps_secrets: bool) -> Self {
-        let Opening { time, plugin, class, key, digest, limits, request, mut object, is_secret } = opening;
-        let is_confidential = is_secret && !keeps_secrets && object.take().is_some();
-        let withheld =
+    /// `recording` has no calls yet. `is_secret` says that its object is a Secret.
+    pub fn new(mut recording: Recording, is_secret: bool, keeps_secrets: bool) -> Self {
+        let is_confidential = is_secret && !keeps_secrets && recording.object.take().is_some();
+        recording.withheld =
             is_confidential.then(|| Withheld { because: "was for a Secret".into(), object: true, calls: Vec::new() });
-        let bytes = object.as_ref().map_or(0, |object| object.0.len());
-        let (format, ending, calls, ambient) = (FORMAT.into(), Conclusion::Done, Vec::new(), Ambient::default());
-        let recording = Recording {
-            format,
-            time,
-            plugin,
-            class,
-            key,
-            digest,
-            limits,
-            ending,
-            withheld,
-            request,
-            object,
-            calls,
-            ambient,
-        };
+        let bytes = recording.object.as_ref().map_or(0, |object| object.0.len());
         Self { recording, keeps_secrets, is_confidential, bytes }
     }
 

@@ -131,7 +131,7 @@ pub async fn run(job: Job, memory: Memory, cause: Cause, reservation: Reservatio
     let run = Run { began, took, cause, digest, phase, result: label, message, steps: pass.take_steps() };
     tracing::debug!(
         target: "reconciled",
-        phase = phase.name(), why = printable(&run.cause.to_string()), result = label, wrote = written(&run),
+        phase = phase.name(), why = printable(&run.cause.to_string()), result = label, wrote = pass.line(&written(&run)),
         took = format!("{took:.1?}"),
         "reconciled",
     );
@@ -160,7 +160,7 @@ fn written(run: &Run) -> String {
     let words = sent
         .map(|step| if step.action == Action::Delete { format!("the deletion of {step}") } else { step.to_string() });
     let words = words.collect::<Vec<_>>().join(" + ");
-    if words.is_empty() { "nothing".into() } else { printable(&words) }
+    if words.is_empty() { "nothing".into() } else { words }
 }
 
 /// Returns the delay after which the module wants to run again, if it does.

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use oarlock_core::exchange::{Answer, Call};
 use oarlock_core::payload::Json;
-use oarlock_core::recording::{Clock, Conclusion, Opening, Random, Tape};
+use oarlock_core::recording::{Ambient, Clock, Conclusion, FORMAT, Random, Recording, Tape};
 use parking_lot::Mutex;
 
 use super::pass::Pass;
@@ -25,7 +25,8 @@ impl Recorder {
     pub fn start(pass: &Arc<Pass>, request: &str, object: Option<&str>) -> Option<Arc<Self>> {
         let Job { core, program, key, .. } = &pass.job;
         let recordings = core.services.recordings.clone()?;
-        let opening = Opening {
+        let recording = Recording {
+            format: FORMAT.into(),
             time: clock::timestamp(),
             plugin: core.id.plugin.clone(),
             class: core.id.class.clone(),
@@ -34,9 +35,12 @@ impl Recorder {
             limits: program.blueprint.limits,
             request: request.into(),
             object: object.map(Json::from),
-            is_secret: pass.is_for_secrets(),
+            ending: Conclusion::Done,
+            withheld: None,
+            calls: Vec::new(),
+            ambient: Ambient::default(),
         };
-        let tape = Mutex::new(Some(Tape::new(opening, recordings.keeps_secrets)));
+        let tape = Mutex::new(Some(Tape::new(recording, pass.is_for_secrets(), recordings.keeps_secrets)));
         Some(Arc::new(Self { pass: pass.clone(), recordings, tape }))
     }
 

@@ -74,9 +74,9 @@ impl Rehearsal {
         loop {
             let trial = Trial::new(self.0.services.cluster.clone());
             let mut ran = self.run(&key, &trial, Memory::default()).await;
-            ran.run.as_ref()?;
+            let phase = ran.run.as_ref()?.phase;
             // The object that it held has a successor, which is applied next.
-            if ran.ending == Ending::Done && ran.run.as_ref().is_some_and(|run| run.phase == Phase::LetGo) {
+            if ran.ending == Ending::Done && phase == Phase::LetGo {
                 let was_confidential = ran.memory.is_confidential;
                 ran = self.run(&key, &trial, ran.memory).await;
                 ran.memory.is_confidential |= was_confidential;

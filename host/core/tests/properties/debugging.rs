@@ -6,7 +6,7 @@ use oarlock_core::names::{Digest, Key, UnitId};
 use oarlock_core::object::Id;
 use oarlock_core::payload::{Blob, Json};
 use oarlock_core::phase::Phase;
-use oarlock_core::recording::{self, Clock, Conclusion, Opening, Random, Recording, Tape};
+use oarlock_core::recording::{self, Ambient, Clock, Conclusion, Random, Recording, Tape};
 use oarlock_core::replay::{Player, Provenance};
 use proptest::prelude::*;
 use serde_json::{Value, json};
@@ -16,8 +16,11 @@ use crate::fixtures::{kind, ms, seeded};
 const V1: &str = include_str!("recording-v1.json");
 
 fn tape() -> Tape {
-    let Recording { time, plugin, class, key, digest, limits, request, object, .. } = Recording::parse(V1).unwrap();
-    Tape::new(Opening { time, plugin, class, key, digest, limits, request, object, is_secret: false }, false)
+    Tape::new(
+        Recording { calls: Vec::new(), ambient: Ambient::default(), ..Recording::parse(V1).unwrap() },
+        false,
+        false,
+    )
 }
 
 #[test]

@@ -6,7 +6,6 @@ use oarlock_core::call::{CallError, NoOptions, Reason, Target, options};
 use oarlock_core::exchange::{self, Answer, Call};
 use oarlock_core::grants::Verb;
 use oarlock_core::history::{Action, Fate, Step};
-use oarlock_core::kind::Kind;
 use oarlock_core::object::Id;
 use oarlock_core::payload::Blob;
 use tracing::Level;
@@ -27,59 +26,62 @@ impl Pass {
         Ok(())
     }
 
-    /// What a call to the cluster is for, as far as that can be told before it is checked.
-    fn attempt(&self, call: &Call) -> Option<(Action, Kind, Id)> {
+    /// The step of a call that failed, perhaps before its names were checked.
+    fn failed_step(&self, call: &Call, reason: Reason) -> Option<Step> {
+        let step = |action, kind, id| Some(Step::new(action, kind, &id, &call.subresource(), Fate::Failed(reason)));
         let (action, Target { kind, namespace, name }) = match call {
             Call::Get { target, .. } => (Action::Get, target),
             Call::Write { how, target, .. } => (how.operation().into(), target),
             Call::Delete { target, .. } => (Action::Delete, target),
-            Call::List { kind, .. } => return Some((Action::List, kind.clone(), Id::default())),
+            Call::List { kind, .. } => return step(Action::List, kind, Id::default()),
             _ => return None,
         };
         let is_global = self.job.program.kind(kind).is_some_and(|it| it.view.resource().is_ok_and(|it| !it.namespaced));
         let namespace = if is_global { "" } else { namespace.as_deref().unwrap_or(&self.job.key.id.namespace) };
-        Some((action, kind.clone(), Id::new(namespace, name)))
+        step(action, kind, Id::new(namespace, name))
     }
 
-    async fn dispatch(&self, call: Call) -> Result<Answer, CallError> {
+    /// Takes the body out of an HTTP call.
+    async fn dispatch(&self, call: &mut Call) -> Result<Answer, CallError> {
         if !matches!(call, Call::Log { .. } | Call::Event { .. } | Call::StashGet { .. } | Call::StashDelete { .. }) {
             self.count_call()?;
         }
         Ok(match call {
-            Call::Get { target, options: json } => self.get_object(&target, &options(&json.0)?).await?.into(),
-            Call::List { kind, options: json } => self.list_objects(&kind, &options(&json.0)?).await?.into(),
+            Call::Get { target, options: json } => self.get_object(target, &options(&json.0)?).await?.into(),
+            Call::List { kind, options: json } => self.list_objects(kind, &options(&json.0)?).await?.into(),
             Call::Write { how, target, body, options: json } => {
-                Some(self.write_object(how.operation(), &target, &body.0, &options(&json.0)?).await?).into()
+                Some(self.write_object(how.operation(), target, &body.0, &options(&json.0)?).await?).into()
             }
             Call::Delete { target, options: json } => {
-                let subject = self.subject(&target, Verb::Delete, "")?;
+                let subject = self.subject(target, Verb::Delete, "")?;
                 Answer::Deleted(self.delete_object(&subject, &options(&json.0)?).await?)
             }
             Call::KeepChild { target, options: json } => {
                 options::<NoOptions>(&json.0)?;
-                let subject = self.subject(&target, Verb::Get, "")?;
+                let subject = self.subject(target, Verb::Get, "")?;
                 self.watch_object(&subject);
                 self.keep(&subject).map(|()| Answer::Nothing)?
             }
-            Call::Http { method, url, headers, body } => {
-                self.send_http(&method, &url, &headers, body.0).await.map_or_else(Answer::NoResponse, Answer::Response)
-            }
-            Call::StashGet { key } => self.stash_get(&key).map(Blob).map_or(Answer::Nothing, Answer::Stashed),
+            Call::Http { method, url, headers, body } => self
+                .send_http(method, url, headers, std::mem::take(&mut body.0))
+                .await
+                .map_or_else(Answer::NoResponse, Answer::Response),
+            Call::StashGet { key } => self.stash_get(key).map(Blob).map_or(Answer::Nothing, Answer::Stashed),
             Call::StashSet { key, value, lifetime_ms, options: json } => {
                 options::<NoOptions>(&json.0)?;
-                self.stash_set(&key, &value.0, Duration::from_millis(lifetime_ms)).map(|()| Answer::Nothing)?
+                self.stash_set(key, &value.0, Duration::from_millis(*lifetime_ms)).map(|()| Answer::Nothing)?
             }
             Call::StashDelete { key } => {
-                self.job.core.stash.lock().delete(&key);
+                self.job.core.stash.lock().delete(key);
                 Answer::Nothing
             }
             Call::Log { level, message } => {
-                self.log_line(tracing_level(level), &message);
+                self.log_line(tracing_level(*level), message);
                 Answer::Nothing
             }
             Call::Event { warning, reason, note, regarding, options: json } => {
                 match options::<NoOptions>(&json.0) {
-                    Ok(_) => self.record_event(warning, &reason, &note, regarding.as_ref()),
+                    Ok(_) => self.record_event(*warning, reason, note, regarding.as_ref()),
                     Err(error) => self.log_line(Level::WARN, &format!("an Event was dropped: {error}")),
                 }
                 Answer::Nothing
@@ -94,21 +96,20 @@ fn tracing_level(level: exchange::Level) -> Level {
 
 #[async_trait::async_trait]
 impl Imports for Pass {
-    async fn answer(&self, call: Call) -> Answer {
-        let (exposure, attempt) = (call.exposure(), self.attempt(&call));
+    async fn answer(&self, mut call: Call) -> Answer {
+        let exposure = call.exposure();
         let is_exposed = |answer: &Answer| exposure.is_some_and(|exposure| exposure.given(answer).is_some());
         self.notes.lock().is_confidential |= is_exposed(&Answer::Nothing);
-        let subresource = call.subresource();
-        let result = self.dispatch(call).await;
+        let result = self.dispatch(&mut call).await;
+        if let Some(step) = result.as_ref().err().and_then(|error| self.failed_step(&call, error.reason)) {
+            self.note(step);
+        }
         let mut notes = self.notes.lock();
-        if let Some((action, kind, id)) = attempt {
+        if matches!(call, Call::Get { .. } | Call::List { .. } | Call::Write { .. } | Call::Delete { .. }) {
             notes.conflict = match &result {
                 Err(error) if error.reason == Reason::Conflict => Some((error.message.clone(), true)),
                 _ => notes.conflict.take().map(|(message, _)| (message, false)),
             };
-            if let Err(error) = &result {
-                notes.steps.push(Step::new(action, &kind, &id, &subresource, Fate::Failed(error.reason)));
-            }
         }
         let answer = result.unwrap_or_else(Answer::Error);
         notes.is_confidential |= is_exposed(&answer);

@@ -90,6 +90,7 @@ impl Pass {
     pub fn begin(job: Job, memory: Memory) -> Option<Self> {
         let duty = job.program.blueprint.duties.iter().position(|duty| duty.controller.name == job.key.controller)?;
         let pass = Self { job, duty, earlier_receipts: memory.receipts.into_iter().collect(), notes: Mutex::default() };
+        pass.notes.lock().is_confidential = pass.is_for_secrets();
         let id = &pass.job.key.id;
         let Some(Declared { usage, view }) = pass.job.program.primary_kind(pass.duty()) else {
             return id.name.is_empty().then_some(pass);
@@ -135,7 +136,7 @@ impl Pass {
             held,
             receipts: receipts.into_iter().collect(),
             sent: notes.sent.drain().collect(),
-            is_confidential: notes.is_confidential || self.is_for_secrets(),
+            is_confidential: notes.is_confidential,
             ..Memory::default()
         }
     }
@@ -153,7 +154,7 @@ impl Pass {
         let mut notes = self.notes.lock();
         let (mut steps, is_confidential) = (std::mem::take(&mut notes.steps), notes.is_confidential);
         drop(notes);
-        for step in steps.kept.iter_mut().filter(|_| is_confidential || self.is_for_secrets()) {
+        for step in steps.kept.iter_mut().filter(|_| is_confidential) {
             let is_doubtful = step.action == Action::List || matches!(step.fate, Fate::Found(0) | Fate::Failed(_));
             let is_foreign = step.id.namespace != self.job.key.id.namespace;
             let names = [(&mut step.id.namespace, is_foreign), (&mut step.id.name, true), (&mut step.part, true)];

@@ -37,7 +37,7 @@ impl Pass {
         notes.redactor.redact(text)
     }
 
-    fn line(&self, text: &str) -> String {
+    pub fn line(&self, text: &str) -> String {
         line(&self.redact(text), MOST_LINE)
     }
 
