@@ -19,6 +19,8 @@ use serde_json::{Value, json};
 #[serde(default, deny_unknown_fields, rename_all = "camelCase")]
 #[allow(clippy::struct_excessive_bools)]
 pub struct Config {
+    /// The controller's name. Left out: `puppet`.
+    controller: Option<String>,
     /// Left out: a Script.
     primary: Option<Kind>,
     singleton: bool,
@@ -50,11 +52,12 @@ pub fn describe(config: Option<&Config>) -> Module<Config> {
         std::thread::sleep(Duration::from_hours(1));
     }
     let module = config.uses.iter().map(usage).fold(Module::new().crd(crd), Module::uses);
+    let name = config.controller.as_deref().unwrap_or("puppet");
     if config.singleton {
-        return module.controller(Controller::singleton("puppet", |cx| run("apply", None, cx)));
+        return module.controller(Controller::singleton(name, |cx| run("apply", None, cx)));
     }
     let primary = config.primary.unwrap_or_else(|| Kind::new("test.oarlock.dev/v1", "Script"));
-    let mut controller = Controller::of_kind("puppet", primary, |object: &Value, cx| run("apply", Some(object), cx))
+    let mut controller = Controller::of_kind(name, primary, |object: &Value, cx| run("apply", Some(object), cx))
         .selector(&config.selector)
         .let_go(|object, cx| run("letGo", object, cx));
     if cfg!(feature = "classes") {
