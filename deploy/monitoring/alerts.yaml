@@ -45,3 +45,9 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: "{{ $labels.plugin }} {{ $labels.class }} keeps changing its leader. Can the host renew its Leases?"
+      - alert: OarlockDeletionsHeld
+        expr: max by (plugin) (oarlock_deletions_held) > 0
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "The new version of {{ $labels.plugin }} would delete many children. Approve that, or roll it back."

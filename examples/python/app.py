@@ -30,7 +30,7 @@ class Controllers(exports.Controllers):
     """componentize-py finds the module's exports by this name."""
 
     def describe(self, request: str) -> str:
-        controller = {"name": "render", "primary": CONFIG_MAP.use(), "selector": LABEL}
+        controller = {"name": "render", "primary": CONFIG_MAP.use(), "selector": LABEL, "allowEmpty": False}
         return json.dumps({"controllers": [controller], "kinds": [CONFIG_MAP.use(children=True)]})
 
     def reconcile(self, request: str, primary: str | None) -> Outcome:

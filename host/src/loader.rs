@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 use std::path::Path;
 
-use oarlock_core::blueprint::{Blueprint, outline};
+use oarlock_core::blueprint::{Blueprint, link_siblings, outline};
 use oarlock_core::descriptor::{DescribeRequest, Descriptor, KindUse};
 use oarlock_core::grants::{Need, check_covered};
 use oarlock_core::manifest::Manifest;
@@ -112,6 +112,7 @@ pub async fn blueprints(engine: &Engine, module: &LoadedModule, manifest: &Manif
         let descriptor = descriptor.map_err(|problem| format!("{}: {problem}", unit.place))?;
         units.push(unit.complete(descriptor)?);
     }
+    link_siblings(&mut units);
     Ok(units)
 }
 

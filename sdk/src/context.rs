@@ -15,10 +15,13 @@ use crate::objects::Objects;
 /// How a successful reconcile ends.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Outcome {
-    /// Run again when something that was read or written changes.
+    /// Finished. The host prunes the children that this run has not written or kept, and runs the key again when
+    /// something that it read or wrote changes.
     Done,
-    /// Also run again after this long. While finalizing or letting go, it means "not finished yet".
+    /// Not finished, so nothing is pruned. Run again after this long, or on a change.
     Again(Duration),
+    /// Like `Done`, and also run again after this long. It is for periodic work, and plain `Done` in the other phases.
+    Resync(Duration),
 }
 
 #[derive(Clone, Copy, Deserialize)]
@@ -97,6 +100,23 @@ impl<C> Context<C> {
     /// Creates or updates a child of the primary. See [`Objects::apply_child`].
     pub fn apply_child<T: Resource>(&self, child: &T) -> Result<T> {
         self.objects().apply_child(child)
+    }
+
+    /// Creates a child if it is missing, and otherwise returns the one that is there. See [`Objects::once`].
+    pub fn apply_child_once<T: Resource>(&self, child: &T) -> Result<T> {
+        self.objects().once().apply_child(child)
+    }
+
+    /// Says that this run has named every child that it wants, even if that is none.
+    ///
+    /// Without this, a run that has applied or kept no child prunes nothing, so that an early return loses nothing.
+    pub fn want_no_children(&self) -> Result<()> {
+        cluster::on_done(r#"{"allowEmpty":true}"#).map_err(Error::from_host)
+    }
+
+    /// Spares every child from pruning after this run, as when the primary is paused.
+    pub fn keep_all_children(&self) -> Result<()> {
+        cluster::on_done(r#"{"prune":false}"#).map_err(Error::from_host)
     }
 
     /// States all of the primary's status that this controller wants. Needs [`Controller::with_status`](crate::Controller::with_status).

@@ -23,6 +23,7 @@ pub struct Controller<T, C = NoConfig> {
 
 #[derive(Default, Serialize)]
 #[serde(rename_all = "camelCase")]
+#[allow(clippy::struct_excessive_bools)]
 pub(crate) struct Declaration {
     pub name: String,
     pub primary: Option<Kind>,
@@ -31,6 +32,8 @@ pub(crate) struct Declaration {
     annotated: Vec<String>,
     finalizer: bool,
     ignore_status: bool,
+    /// Always false: each run says so itself.
+    allow_empty: bool,
     #[serde(skip)]
     pub writes_status: bool,
 }

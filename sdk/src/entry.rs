@@ -1,13 +1,15 @@
 //! The two exports, in terms of an author's `describe` function.
 
+use std::time::Duration;
+
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
 use serde_json::value::RawValue;
 
 use crate::context::{Context, Outcome, Phase};
 use crate::error::{Error, Result};
-use crate::host::Logger;
 use crate::host::bindings::exports::oarlock::reconcile::controllers as exported;
+use crate::host::{Logger, cluster};
 use crate::kind::decode;
 use crate::module::Module;
 
@@ -120,12 +122,23 @@ pub fn reconcile<C: DeserializeOwned, D: Description<C>>(
     object: Option<String>,
 ) -> exported::Outcome {
     start_logging();
-    match run(module, request, object) {
-        Ok(Outcome::Done) => exported::Outcome::Done,
-        Ok(Outcome::Again(delay)) => exported::Outcome::Again(delay.as_millis().try_into().unwrap_or(u64::MAX)),
+    let resync = |outcome| {
+        if let Outcome::Resync(delay) = outcome {
+            let options = format!(r#"{{"resyncAfterMs":{}}}"#, millis(delay));
+            cluster::on_done(&options).map_err(Error::from_host)?;
+        }
+        Ok(outcome)
+    };
+    match run(module, request, object).and_then(resync) {
+        Ok(Outcome::Done | Outcome::Resync(_)) => exported::Outcome::Done,
+        Ok(Outcome::Again(delay)) => exported::Outcome::Again(millis(delay)),
         Err(error) if error.is_stalled() => exported::Outcome::Stalled(error.to_string()),
         Err(error) => exported::Outcome::Retry(error.to_string()),
     }
+}
+
+fn millis(delay: Duration) -> u64 {
+    delay.as_millis().try_into().unwrap_or(u64::MAX)
 }
 
 fn run<C: DeserializeOwned, D: Description<C>>(

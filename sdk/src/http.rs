@@ -11,7 +11,7 @@
 //! ```
 //!
 //! A request counts against the reconcile's timeout, and is sent only while this host leads. A redirect is returned
-//! like any other response. Nothing outside the cluster is watched: return [`Outcome::Again`](crate::Outcome) to poll.
+//! like any other response. Nothing outside the cluster is watched: return [`Outcome::Resync`](crate::Outcome) to poll.
 
 use serde::Serialize;
 use serde::de::DeserializeOwned;

@@ -135,6 +135,12 @@ impl<T: DeserializeOwned> Objects<T> {
         self.with("unforced", true)
     }
 
+    /// Apply a child only if it is missing, and otherwise return it as it is. This is for what can't be made again, such
+    /// as a generated password, so the child is never pruned either. It goes with its primary.
+    pub fn once(self) -> Self {
+        self.with("once", true)
+    }
+
     /// Delete only the object with this uid.
     pub fn only_uid(self, uid: &str) -> Self {
         self.with("uid", uid)
@@ -185,7 +191,7 @@ impl<T: DeserializeOwned> Objects<T> {
     }
 
     /// Creates or updates a child of this key. It is repaired when someone edits or deletes it, and pruned after a
-    /// successful reconcile that does not apply or keep it. Fails with `Reason::NotOwned` on anyone else's object.
+    /// finished reconcile that does not write or keep it. Fails with `Reason::NotOwned` on anyone else's object.
     pub fn apply_child(self, child: &impl Serialize) -> Result<T> {
         self.with("child", "own").apply(child)
     }
@@ -198,6 +204,11 @@ impl<T: DeserializeOwned> Objects<T> {
     /// Spares a child from pruning after this reconcile, without writing it.
     pub fn keep_child(self, name: &str) -> Result<()> {
         cluster::keep_child(&self.target(name), &self.options()).map_err(Error::from_host)
+    }
+
+    /// Sets a child free: it stays as it is, is never pruned, and outlives the primary. Any other object is left alone.
+    pub fn free_child(self, name: &str) -> Result<()> {
+        cluster::free_child(&self.target(name), &self.options()).map_err(Error::from_host)
     }
 
     pub fn patch(self, name: &str, patch: &Patch) -> Result<T> {

@@ -30,6 +30,7 @@ pub enum Verb {
 /// ```
 #[derive(Clone, Debug, Serialize)]
 #[serde(rename_all = "camelCase")]
+#[allow(clippy::struct_excessive_bools)]
 pub struct Use {
     #[serde(flatten)]
     pub(crate) kind: Kind,
@@ -37,6 +38,7 @@ pub struct Use {
     verbs: BTreeSet<Verb>,
     subresources: BTreeMap<String, BTreeSet<Verb>>,
     children: bool,
+    holds_data: bool,
     selector: String,
     indexes: BTreeSet<String>,
     optional: bool,
@@ -56,6 +58,7 @@ impl Use {
             verbs: BTreeSet::new(),
             subresources: BTreeMap::new(),
             children: false,
+            holds_data: false,
             selector: String::new(),
             indexes: BTreeSet::new(),
             optional: false,
@@ -81,6 +84,13 @@ impl Use {
     /// Keys keep children of this kind, so the module may read, apply and delete it.
     pub fn children(mut self) -> Self {
         self.children = true;
+        self
+    }
+
+    /// Children of this kind are never pruned. They go when the module deletes them, or with their owner. This is so
+    /// anyway for claims, volumes, volume snapshots, stateful sets, namespaces and CRDs.
+    pub fn holds_data(mut self) -> Self {
+        self.holds_data = true;
         self
     }
 
@@ -129,6 +139,7 @@ impl Use {
         self.verbs.extend(other.verbs);
         self.indexes.extend(other.indexes);
         self.children |= other.children;
+        self.holds_data |= other.holds_data;
         self.optional |= other.optional;
         self.metadata_only |= other.metadata_only;
     }

@@ -32,6 +32,8 @@ fn describe(_: Option<&NoConfig>) -> Module {
 }
 
 fn reconcile(deployment: &Deployment, cx: &Context) -> Result<Outcome> {
+    // Only the last case below has a Binding.
+    cx.want_no_children()?;
     let annotation = |name: &str| deployment.metadata.annotations.as_ref()?.get(name).map(String::as_str);
     let Some(policy) = choose(deployment, annotation(CLAIM), cx)? else {
         cx.apply_primary(&json!({}))?;

@@ -40,7 +40,7 @@ fn describe(_: Option<&Config>) -> Module<Config> {
 fn register(service: &Service, cx: &Context<Config>) -> Result<Outcome> {
     let address = service.spec.as_ref().and_then(|spec| spec.cluster_ip.as_ref());
     send(&entry("PUT", cx).json(&json!({"address": address}))?, cx)?.success()?;
-    Ok(Outcome::Again(REFRESH))
+    Ok(Outcome::Resync(REFRESH))
 }
 
 /// Also runs when the label is taken off.

@@ -20,7 +20,7 @@ pub struct Access {
     rules: Vec<Rule>,
     namespaces: Vec<String>,
     network: Vec<Destination>,
-    host_namespace: Namespace,
+    host_namespace: Option<Namespace>,
 }
 
 impl Access {
@@ -33,8 +33,15 @@ impl Access {
             rules: spec.grants.clone(),
             namespaces,
             network: spec.network.clone(),
-            host_namespace: host_namespace.clone(),
+            host_namespace: Some(host_namespace.clone()),
         }
+    }
+
+    /// Everything, in every namespace, as for a test that has no manifest and no host.
+    pub fn unlimited() -> Self {
+        let all = || vec!["*".to_owned()];
+        let rules = vec![Rule { api_groups: all(), resources: all(), verbs: all(), ..Rule::default() }];
+        Self { rules, namespaces: all(), network: Vec::new(), host_namespace: None }
     }
 
     pub fn rules(&self) -> &[Rule] {
@@ -65,7 +72,7 @@ impl Access {
 
     /// Whether this would write something by which the host itself runs.
     pub fn is_protected(&self, need: Need, id: &Id) -> bool {
-        let host = self.host_namespace.as_str();
+        let Some(host) = self.host_namespace.as_ref().map(Namespace::as_str) else { return false };
         need.verb.writes()
             && match (need.group, need.plural) {
                 ("oarlock.dev", "plugins") => true,
@@ -96,6 +103,7 @@ impl Access {
     }
 
     fn includes(&self, names: &[String], namespace: &str) -> bool {
-        names.iter().any(|name| name == namespace || (name == "*" && namespace != self.host_namespace.as_str()))
+        let is_hosts = self.host_namespace.as_ref().is_some_and(|host| host.as_str() == namespace);
+        names.iter().any(|name| name == namespace || (name == "*" && !is_hosts))
     }
 }

@@ -1,12 +1,14 @@
 //! Turns a manifest and a module's descriptors into the units that should run.
 
+use std::sync::Arc;
+
 use serde_json::Value;
 
 use crate::call::{CallError, ListOptions, Reason};
 use crate::claims::{Claim, Claims};
-use crate::descriptor::{ClassRule, Controller, Descriptor, KindUse};
-use crate::explanation::{Ground, PassedOver};
+use crate::descriptor::{Controller, Descriptor, KindUse};
 use crate::grants::Verb;
+use crate::intake::Intake;
 use crate::kind::Kind;
 use crate::manifest::{ClassSpec, Limits, Manifest};
 use crate::names::{ControllerName, Key, Marks, UnitId};
@@ -39,8 +41,19 @@ pub struct Blueprint {
 pub struct Duty {
     pub controller: Controller,
     pub marks: Marks,
-    /// The classes whose objects it takes, with `""` for objects that name none.
-    classes: Vec<String>,
+    pub intake: Intake,
+    /// The names of the unit's controllers.
+    pub(crate) colleagues: Vec<ControllerName>,
+    pub(crate) siblings: Vec<Arc<Sibling>>,
+}
+
+/// The same controller, as the unit of another class runs it.
+#[derive(Debug, PartialEq)]
+pub(crate) struct Sibling {
+    pub unit: String,
+    pub intake: Intake,
+    /// At any version.
+    pub child_kinds: Vec<String>,
 }
 
 /// The units of a plugin, given what its module says with no config.
@@ -79,10 +92,17 @@ impl Outline {
     /// Completes the unit with what the module said for its config.
     pub fn complete(self, descriptor: Descriptor) -> Result<Blueprint, String> {
         let classes: Vec<String> = self.id.class.iter().map(ToString::to_string).collect();
-        let mut duties: Vec<Duty> = (descriptor.controllers.into_iter())
-            .filter(|controller| controller.per_class.is_some() == self.id.class.is_some())
-            .map(|controller| Duty { marks: self.id.marks(&controller.name), classes: classes.clone(), controller })
-            .collect();
+        let mut controllers = descriptor.controllers;
+        controllers.retain(|controller| controller.per_class.is_some() == self.id.class.is_some());
+        let colleagues: Vec<_> = controllers.iter().map(|controller| controller.name.clone()).collect();
+        let duty = |controller: Controller| Duty {
+            marks: self.id.marks(&controller.name),
+            intake: Intake::new(&controller, classes.clone()),
+            colleagues: colleagues.clone(),
+            siblings: Vec::new(),
+            controller,
+        };
+        let mut duties: Vec<Duty> = controllers.into_iter().map(duty).collect();
         if self.default {
             duties.iter_mut().for_each(Duty::take_classless);
         }
@@ -105,6 +125,11 @@ impl Blueprint {
         })
     }
 
+    pub fn primary_use(&self, duty: &Duty) -> Option<&KindUse> {
+        let kind = duty.controller.primary_kind()?;
+        self.kinds.iter().find(|usage| usage.is(&kind))
+    }
+
     /// The duty whose primaries a list asks for, if it names a controller.
     pub fn taker(&self, kind: &Kind, options: &ListOptions) -> Result<Option<&Duty>, CallError> {
         let find = |name: &ControllerName| {
@@ -117,7 +142,7 @@ impl Blueprint {
     pub fn claims(&self) -> Claims {
         let claims = self.duties.iter().filter_map(|duty| {
             let kind = duty.controller.primary_kind()?.unversioned();
-            Some(duty.classes.iter().map(move |class| Claim { kind: kind.clone(), class: class.clone() }))
+            Some(duty.intake.classes.iter().map(move |class| Claim { kind: kind.clone(), class: class.clone() }))
         });
         claims.flatten().collect()
     }
@@ -130,36 +155,28 @@ impl Duty {
 
     /// Also takes the objects that name no class.
     pub fn take_classless(&mut self) {
-        self.classes.push(String::new());
+        self.intake.classes.push(String::new());
     }
 
-    /// Whether an object of the primary kind is in this unit's class, and has the labels and annotations that the controller asks for.
     pub fn takes(&self, object: &Object) -> bool {
-        let annotated = &self.controller.annotated;
-        self.controller.selector.matches(object)
-            && (annotated.is_empty() || object.has_any_annotation(annotated))
-            && self.has_class_of(object)
+        self.intake.takes(object)
     }
+}
 
-    /// Why [`Duty::takes`] says no, if it does.
-    pub fn passes_over(&self, object: &Object) -> Option<PassedOver> {
-        let controller = &self.controller;
-        Some(if self.takes(object) {
-            return None;
-        } else if !self.has_class_of(object) {
-            Ground::Class.because(match controller.per_class.as_ref().and_then(|rule| rule.class_of(object)) {
-                Some(class) => format!("its class is {class:?}"),
-                None => "it names no class, and this one is not the default".into(),
-            })
-        } else if controller.selector.matches(object) {
-            Ground::Selector.because(format!("it has none of the annotations {}", controller.annotated.join(", ")))
-        } else {
-            Ground::Selector.because(format!("its labels don't match {}", controller.selector))
-        })
+/// Tells each controller that runs per class what its namesakes in the plugin's other units take and keep.
+pub fn link_siblings(units: &mut [Blueprint]) {
+    let mut all = Vec::new();
+    for unit in &*units {
+        let children = unit.kinds.iter().filter(|usage| usage.children);
+        let child_kinds: Vec<String> = children.map(|usage| usage.kind().unversioned()).collect();
+        for Duty { marks, intake, .. } in &unit.duties {
+            let sibling =
+                Sibling { unit: marks.unit.clone(), intake: intake.clone(), child_kinds: child_kinds.clone() };
+            all.push((marks.controller.clone(), Arc::new(sibling)));
+        }
     }
-
-    fn has_class_of(&self, object: &Object) -> bool {
-        let in_class = |rule: &ClassRule| self.classes.contains(&rule.class_of(object).unwrap_or_default());
-        self.controller.per_class.as_ref().is_none_or(in_class)
+    for duty in units.iter_mut().flat_map(|unit| &mut unit.duties) {
+        let namesakes = all.iter().filter(|(name, it)| *name == duty.marks.controller && it.unit != duty.marks.unit);
+        duty.siblings = namesakes.map(|(_, sibling)| sibling.clone()).collect();
     }
 }

@@ -71,6 +71,11 @@ impl CallError {
         Self { reason, code, message, details: status.get("details").map(|details| details.to_string().into()) }
     }
 
+    /// For a reply that is not what the API promises.
+    pub fn malformed(error: &dyn std::error::Error) -> Self {
+        Reason::Other.error(format!("can't read the API server's reply: {error}"))
+    }
+
     pub fn conflict(kind: &Kind, id: &Id) -> Self {
         Reason::Conflict.error(format!("{} {id} has changed since this reconcile saw it", kind.kind))
     }
@@ -223,6 +228,8 @@ pub struct WriteOptions {
     pub unforced: bool,
     /// For `apply`: keep the object as a child of this key.
     pub child: Option<ChildMode>,
+    /// For the apply of a child: make it only if it is missing, and else return it as it is. It is never pruned.
+    pub once: bool,
 }
 
 impl WriteOptions {
@@ -235,6 +242,7 @@ impl WriteOptions {
             _ => return invalid("only an apply takes the options unforced and child"),
         };
         match (is_primary, self.child) {
+            (_, None) if self.once => invalid("only the apply of a child takes the option once"),
             (true, Some(_)) => invalid("the primary can't be its own child"),
             (false, Some(_)) if self.unpinned || !self.subresource.is_empty() => {
                 invalid("a child is applied pinned and whole; leave out unpinned and subresource")
@@ -255,6 +263,29 @@ pub enum ChildMode {
     Own,
     /// Also one that has no controller.
     Adopt,
+}
+
+/// The options of `on-done`. What is left out stays as an earlier call set it.
+#[derive(Clone, Copy, Debug, Default, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
+#[serde(default, deny_unknown_fields, rename_all = "camelCase")]
+pub struct DoneOptions {
+    /// False: keep every child, whether or not this reconcile named it.
+    pub prune: Option<bool>,
+    /// True: prune even if this reconcile applied or kept no child. Left out: as the controller declared.
+    pub allow_empty: Option<bool>,
+    /// In the phase `apply`: also run again after this many milliseconds.
+    pub resync_after_ms: Option<u64>,
+}
+
+impl DoneOptions {
+    pub fn or(self, earlier: Self) -> Self {
+        Self {
+            prune: self.prune.or(earlier.prune),
+            allow_empty: self.allow_empty.or(earlier.allow_empty),
+            resync_after_ms: self.resync_after_ms.or(earlier.resync_after_ms),
+        }
+    }
 }
 
 /// The options of `delete`.

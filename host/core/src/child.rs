@@ -1,95 +1,18 @@
-//! Stamps, and the rules for which objects are a key's children.
+//! Which objects are a key's children, and what marks them as such.
 
-use std::borrow::Cow;
-use std::sync::Arc;
-
-use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
 use crate::blueprint::Duty;
 use crate::call::{CallError, ChildMode, Reason};
 use crate::descriptor::KindUse;
+use crate::inherit::earlier_writers;
 use crate::kind::Kind;
 use crate::names::Role;
 use crate::object::{Id, Manager, Object};
 use crate::phase::Phase;
 use crate::shared::shared;
-use crate::write::{Write, map_at};
-
-/// What a child's annotation says of it, in little memory.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Stamp {
-    unit: Arc<str>,
-    controller: Arc<str>,
-    kind: Arc<str>,
-    key: Id,
-    uid: Arc<str>,
-    owned: bool,
-}
-
-/// The annotation by which a child names its unit and key. It is stored in clusters: fields may only be added.
-#[derive(Serialize, Deserialize)]
-struct Annotation<'a> {
-    #[serde(borrow)]
-    controller: Cow<'a, str>,
-    /// The primary's kind, name, namespace and uid are all empty for a singleton.
-    #[serde(borrow)]
-    kind: Cow<'a, str>,
-    #[serde(borrow)]
-    name: Cow<'a, str>,
-    #[serde(borrow)]
-    namespace: Cow<'a, str>,
-    /// The child itself, so that a copy of the stamp on another object means nothing.
-    #[serde(borrow)]
-    object: Cow<'a, str>,
-    /// Whether the child was given an owner reference.
-    owned: bool,
-    #[serde(borrow)]
-    uid: Cow<'a, str>,
-    #[serde(borrow)]
-    unit: Cow<'a, str>,
-}
-
-impl Stamp {
-    pub const ANNOTATION: &str = "oarlock.dev/stamp";
-    pub const LABEL: &str = "oarlock.dev/unit";
-
-    pub(crate) fn read(annotation: &str, kind: &Kind, id: &Id) -> Option<Self> {
-        if annotation.is_empty() {
-            return None;
-        }
-        let read = serde_json::from_str::<Annotation>(annotation).ok()?;
-        (read.object == object_name(kind, id)).then(|| Self {
-            unit: shared(&read.unit),
-            controller: shared(&read.controller),
-            kind: shared(&read.kind),
-            key: Id::new(&read.namespace, &read.name),
-            uid: shared(&read.uid),
-            owned: read.owned,
-        })
-    }
-
-    pub fn key_id(&self) -> Id {
-        self.key.clone()
-    }
-
-    pub fn primary_uid(&self) -> Arc<str> {
-        self.uid.clone()
-    }
-
-    /// An orphaning delete of the primary takes the owner reference off, and leaves the stamp.
-    fn is_freed(&self, child: &Object) -> bool {
-        self.owned && !child.owners.iter().any(|owner| owner.uid == self.uid)
-    }
-
-    fn has_other_controller(&self, child: &Object) -> bool {
-        child.owners.iter().any(|owner| owner.controller && owner.uid != self.uid)
-    }
-}
-
-fn object_name(kind: &Kind, id: &Id) -> String {
-    format!("{}/{id}", kind.unversioned())
-}
+use crate::stamp::{Extras, Link, Stamp};
+use crate::write::map_at;
 
 /// Whether the garbage collector accepts `owner` as an owner of `child`.
 pub fn may_own(owner: &Id, child: &Id) -> bool {
@@ -100,8 +23,8 @@ pub fn may_own(owner: &Id, child: &Id) -> bool {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Kinship {
     Own,
-    /// This primary's, but stamped by another unit or stripped of its owner reference. Taking it on a stale view of
-    /// the primary would undo a class move or an orphaning delete, so the primary must be confirmed first.
+    /// This primary's, but restored, stamped by another controller, or stripped of its owner reference. Taking it on a
+    /// stale view of the primary would undo a class move or an orphaning delete, so the primary must be confirmed first.
     Reclaimable,
     /// Nobody's; only adoption takes it.
     Unowned,
@@ -109,19 +32,14 @@ pub enum Kinship {
     Foreign,
 }
 
-/// What a key must do about a stamped object that it no longer wants.
+/// Which controller of this plugin a stamp names, as one controller sees it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Leftover {
-    Delete,
-    /// Another unit has taken the child over: only this unit's fields go.
-    Withdraw,
-}
-
-/// On what condition an existing object may be applied as a child.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Proviso {
-    None,
-    IfPrimaryIsCurrent,
+pub enum Maker {
+    This,
+    /// One that the unit no longer has. It may be this one, under an earlier name.
+    Former,
+    /// This controller, in the unit of another class.
+    Sibling,
 }
 
 impl KindUse {
@@ -135,56 +53,79 @@ impl KindUse {
             Ok(())
         }
     }
+
+    /// Whether `child`, which is of this kind, is never pruned.
+    pub fn protects(&self, child: &Object) -> bool {
+        let is_marked = child.stamp.as_ref().and_then(|stamp| stamp.extras.as_ref()).is_some_and(|it| it.holds_data);
+        is_marked || self.holds_data || self.kind().holds_data()
+    }
+}
+
+impl Extras {
+    /// For the stamp of a child that exists, and that is now wanted with this `body`.
+    pub(crate) fn carried_from(existing: &Object, kinship: Kinship, body: &Value, holds_data: bool) -> Self {
+        let stamp = existing.stamp.as_deref();
+        let mut extras = stamp.map(Stamp::extras).unwrap_or_default();
+        extras.holds_data |= holds_data;
+        if std::mem::take(&mut extras.restored) || kinship != Kinship::Own {
+            extras.inherit(earlier_writers(existing, body));
+            if stamp.is_some_and(|stamp| stamp.link(existing) == Link::Restored) {
+                extras.object_uid = existing.uid.to_string();
+            }
+        }
+        extras
+    }
+
+    fn inherit(&mut self, mut writers: Vec<String>) {
+        const MOST_WRITERS: usize = 4;
+        self.earlier_writers.retain(|name| !writers.contains(name));
+        writers.append(&mut self.earlier_writers);
+        writers.truncate(MOST_WRITERS);
+        self.earlier_writers = writers;
+    }
 }
 
 impl Duty {
-    /// Turns an apply into that of a child.
-    pub fn make_child(&self, primary: Option<&Object>, usage: &KindUse, write: &mut Write) -> Result<(), CallError> {
-        if primary.is_none() && self.controller.primary.is_some() {
-            return Err(Reason::Conflict.error("the primary is gone"));
-        }
-        self.stamp(primary, &write.resource.kind, &write.id, &mut write.body)?;
-        if !usage.selector.matches_labels(|name| write.body["metadata"]["labels"][name].as_str()) {
-            return Err(
-                Reason::Invalid.error(format!("the child's labels must match its kind's selector, {}", usage.selector))
-            );
-        }
-        Ok(())
-    }
-
+    /// How an apply in this mode may take an existing object: not at all, unless it is the key's or up for adoption.
     pub fn may_apply_child(
         &self,
         primary: Option<&Object>,
         kind: &Kind,
         existing: &Object,
         mode: ChildMode,
-    ) -> Result<Proviso, CallError> {
-        match (self.kinship(primary, existing), mode) {
-            (Kinship::Own, _) => Ok(Proviso::None),
-            (Kinship::Reclaimable, _) | (Kinship::Unowned, ChildMode::Adopt) => Ok(Proviso::IfPrimaryIsCurrent),
-            _ => Err(Reason::NotOwned.error(format!(
-                "{} {} already exists and is not this key's child, so it is left alone; delete or rename it",
-                kind.kind, existing.id,
-            ))),
-        }
+    ) -> Result<Kinship, CallError> {
+        let cure = match (self.kinship(primary, existing), mode) {
+            (Kinship::Unowned, ChildMode::Own) => "delete or rename it, or have the module adopt it",
+            (Kinship::Foreign, _) => "delete or rename it",
+            (kinship, _) => return Ok(kinship),
+        };
+        Err(Reason::NotOwned.error(format!(
+            "{} {} already exists and is not this key's child, so it is left alone; {cure}",
+            kind.kind, existing.id,
+        )))
     }
 
     /// Adds the stamp to a child's `body`, and an owner reference where one is legal.
-    pub fn stamp(&self, primary: Option<&Object>, kind: &Kind, id: &Id, body: &mut Value) -> Result<(), CallError> {
+    pub fn stamp(
+        &self,
+        primary: Option<&Object>,
+        kind: &Kind,
+        id: &Id,
+        extras: Extras,
+        body: &mut Value,
+    ) -> Result<(), CallError> {
         let owner = primary.zip(self.controller.primary_kind()).filter(|(primary, _)| may_own(&primary.id, id));
-        let stamp = Annotation {
-            controller: self.marks.controller.as_str().into(),
-            kind: self.unversioned_kind().into(),
-            name: primary.map_or("", |primary| &primary.id.name).into(),
-            namespace: primary.map_or("", |primary| &primary.id.namespace).into(),
-            object: object_name(kind, id).into(),
+        let stamp = Stamp {
+            unit: shared(&self.marks.unit),
+            controller: shared(self.marks.controller.as_str()),
+            kind: shared(&self.unversioned_kind()),
+            key: primary.map(|primary| primary.id.clone()).unwrap_or_default(),
+            uid: primary.map(|primary| primary.uid.clone()).unwrap_or_default(),
             owned: owner.is_some(),
-            uid: primary.map_or("", |primary| &primary.uid).into(),
-            unit: self.marks.unit.as_str().into(),
+            extras: (extras != Extras::default()).then(|| extras.into()),
         };
-        let annotation = serde_json::to_string(&stamp).unwrap_or_default();
-        map_at(body, &["metadata", "labels"])?.insert(Stamp::LABEL.into(), stamp.unit.into());
-        map_at(body, &["metadata", "annotations"])?.insert(Stamp::ANNOTATION.into(), annotation.into());
+        map_at(body, &["metadata", "labels"])?.insert(Stamp::LABEL.into(), self.marks.unit.as_str().into());
+        map_at(body, &["metadata", "annotations"])?.insert(Stamp::ANNOTATION.into(), stamp.text(kind, id).into());
         if let Some((primary, kind)) = owner {
             let metadata = map_at(body, &["metadata"])?;
             let mut owners = metadata.get("ownerReferences").and_then(Value::as_array).cloned().unwrap_or_default();
@@ -203,33 +144,28 @@ impl Duty {
         let (id, uid) = primary.map_or((Id::default(), ""), |primary| (primary.id.clone(), &*primary.uid));
         let controller = object.owners.iter().find(|owner| owner.controller);
         let stamp = object.stamp.as_deref();
-        match stamp.filter(|stamp| stamp.key_id() == id && self.is_for_same_primaries(stamp)) {
-            Some(stamp) if !stamp.has_other_controller(object) => match (*stamp.uid == *uid, stamp.is_freed(object)) {
-                (true, false) if self.made(stamp) => Kinship::Own,
-                (false, true) => Kinship::Unowned,
+        match stamp.filter(|stamp| stamp.key == id && self.is_for_same_primaries(stamp)) {
+            Some(stamp) if !stamp.has_other_controller(object) => match (*stamp.uid == *uid, stamp.link(object)) {
+                (true, Link::Intact) if self.maker(stamp) == Some(Maker::This) => Kinship::Own,
+                (false, Link::Orphaned) => Kinship::Unowned,
                 _ => Kinship::Reclaimable,
             },
             _ if controller.is_some_and(|owner| &*owner.uid == uid) => Kinship::Reclaimable,
-            _ if controller.is_some() || stamp.is_some_and(|stamp| !stamp.is_freed(object)) => Kinship::Foreign,
+            _ if controller.is_some() || stamp.is_some_and(|it| it.link(object) != Link::Orphaned) => Kinship::Foreign,
             _ => Kinship::Unowned,
         }
     }
 
-    /// What this controller still has to clean up in `object`, for the key that its stamp names.
-    pub fn leftover(&self, object: &Object) -> Option<Leftover> {
-        let stamp = object.stamp.as_deref().filter(|stamp| self.is_for_same_primaries(stamp))?;
-        if object.terminating || stamp.is_freed(object) || stamp.has_other_controller(object) {
-            None
-        } else if self.made(stamp) {
-            Some(Leftover::Delete)
-        } else {
-            self.applied(Role::Child, object).next().map(|_| Leftover::Withdraw)
-        }
+    /// The stamp of `object` and who made it, if this controller may have to look after that object.
+    pub fn stamp_of<'a>(&self, object: &'a Object) -> Option<(&'a Stamp, Maker)> {
+        let stamp =
+            object.stamp.as_deref().filter(|stamp| !object.terminating && !stamp.has_other_controller(object))?;
+        Some((stamp, self.maker(stamp)?))
     }
 
-    /// The key of this controller that `object` is a leftover of, unless that key wants it.
+    /// The key of this controller that `object` is stamped for.
     pub fn parent_of(&self, object: &Object) -> Option<Id> {
-        self.leftover(object).and(object.stamp.as_ref()).map(|stamp| stamp.key_id())
+        self.stamp_of(object).filter(|(_, maker)| *maker != Maker::Sibling).map(|(stamp, _)| stamp.key_id())
     }
 
     /// This controller's applies to `object` in one role.
@@ -237,16 +173,27 @@ impl Duty {
         object.managers.iter().filter(move |entry| entry.applied() && self.marks.is_manager(role, &entry.manager))
     }
 
-    fn made(&self, stamp: &Stamp) -> bool {
-        *stamp.unit == self.marks.unit && *stamp.controller == *self.marks.controller.as_str()
+    fn maker(&self, stamp: &Stamp) -> Option<Maker> {
+        let has_own_name = *stamp.controller == *self.marks.controller.as_str();
+        let maker = if *stamp.unit != self.marks.unit {
+            let is_siblings = self.siblings.iter().any(|sibling| *stamp.unit == sibling.unit);
+            // Each class has its own singleton.
+            (has_own_name && is_siblings && !stamp.kind.is_empty()).then_some(Maker::Sibling)
+        } else if has_own_name {
+            Some(Maker::This)
+        } else {
+            self.colleagues.iter().all(|name| *name.as_str() != *stamp.controller).then_some(Maker::Former)
+        };
+        maker.filter(|_| *stamp.kind == self.unversioned_kind())
     }
 
     /// Singletons have no primary to share, so each is its own.
     fn is_for_same_primaries(&self, stamp: &Stamp) -> bool {
-        *stamp.kind == self.unversioned_kind() && (!stamp.kind.is_empty() || self.made(stamp))
+        if stamp.kind.is_empty() { self.maker(stamp).is_some() } else { *stamp.kind == self.unversioned_kind() }
     }
 
-    fn unversioned_kind(&self) -> String {
+    /// Of its primaries; empty for a singleton.
+    pub fn unversioned_kind(&self) -> String {
         self.controller.primary_kind().map(|kind| kind.unversioned()).unwrap_or_default()
     }
 }

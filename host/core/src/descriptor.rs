@@ -77,6 +77,14 @@ pub struct Controller {
     /// A change of nothing but the primary's status does not run the key.
     #[serde(default)]
     pub ignore_status: bool,
+    /// Set this to false. An apply phase that applied or kept no child then prunes nothing, unless it allows that
+    /// through `on-done`.
+    #[serde(default = "yes")]
+    pub allow_empty: bool,
+}
+
+fn yes() -> bool {
+    true
 }
 
 /// A controller's primary kind.
@@ -90,7 +98,7 @@ pub struct Primary {
 
 /// Where an object names its class. The field wins. Both are left out for a singleton; for an Ingress, leaving
 /// both out means `spec.ingressClassName` and `kubernetes.io/ingress.class`.
-#[derive(Clone, Debug, PartialEq, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[cfg_attr(test, derive(schemars::JsonSchema))]
 #[serde(deny_unknown_fields)]
 pub struct ClassRule {
@@ -102,6 +110,7 @@ pub struct ClassRule {
 #[derive(Clone, Debug, Default, PartialEq, Deserialize)]
 #[cfg_attr(test, derive(schemars::JsonSchema))]
 #[serde(deny_unknown_fields, rename_all = "camelCase")]
+#[allow(clippy::struct_excessive_bools)]
 pub struct KindUse {
     api_version: String,
     kind: String,
@@ -117,6 +126,9 @@ pub struct KindUse {
     /// Keys keep children of this kind. Implies get, list, watch, create, patch and delete.
     #[serde(default)]
     pub children: bool,
+    /// Children of this kind are never pruned. Claims, volumes, snapshots, stateful sets, namespaces and CRDs never are.
+    #[serde(default)]
+    pub holds_data: bool,
     /// Only objects that match are watched, and reads see no others. Not for a primary kind.
     #[serde(default)]
     pub selector: Selector,

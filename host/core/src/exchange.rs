@@ -20,6 +20,8 @@ pub enum Call {
     Write { how: How, target: Target, body: Json, options: Json },
     Delete { target: Target, options: Json },
     KeepChild { target: Target, options: Json },
+    FreeChild { target: Target, options: Json },
+    OnDone { options: Json },
     Http { method: String, url: String, headers: Headers, body: Blob },
     StashGet { key: String },
     StashSet { key: String, value: Blob, lifetime_ms: u64, options: Json },
@@ -88,6 +90,8 @@ impl fmt::Display for Call {
             Self::Write { how, target, .. } => (how.operation().name(), target),
             Self::Delete { target, .. } => ("delete", target),
             Self::KeepChild { target, .. } => ("keep", target),
+            Self::FreeChild { target, .. } => ("free", target),
+            Self::OnDone { .. } => return f.write_str("say what follows done"),
             Self::List { kind, .. } => return write!(f, "list {}", kind.kind),
             Self::Http { method, url, .. } => {
                 let origin = url.parse().ok().and_then(|url| Origin::of(&url));

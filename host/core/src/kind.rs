@@ -30,6 +30,21 @@ const CLUSTER_SCOPED: [(&str, &str); 14] = [
     ("storage.k8s.io", "CSIDriver CSINode StorageClass VolumeAttachment VolumeAttributesClass"),
 ];
 
+/// The groups with a dot in their names that the API server itself serves, each before `.k8s.io`.
+const BUILT_IN_GROUPS: &str = "admissionregistration apiextensions apiregistration authentication authorization \
+    certificates coordination discovery events flowcontrol.apiserver internal.apiserver networking node \
+    rbac.authorization resource scheduling storage storagemigration";
+
+/// To delete one of these is to delete what people have stored in it or through it.
+const DATA_KINDS: [(&str, &str); 6] = [
+    ("", "Namespace"),
+    ("", "PersistentVolume"),
+    ("", "PersistentVolumeClaim"),
+    ("apiextensions.k8s.io", "CustomResourceDefinition"),
+    ("apps", "StatefulSet"),
+    ("snapshot.storage.k8s.io", "VolumeSnapshot"),
+];
+
 /// The group and name of each kind that is known to be cluster-scoped, for when no cluster can be asked.
 pub fn cluster_scoped_kinds() -> impl Iterator<Item = (&'static str, &'static str)> {
     CLUSTER_SCOPED.into_iter().flat_map(|(group, kinds)| kinds.split(' ').map(move |kind| (group, kind)))
@@ -59,6 +74,16 @@ impl Kind {
 
     pub fn is_secret(&self) -> bool {
         self.api_version == "v1" && self.kind == "Secret"
+    }
+
+    pub fn holds_data(&self) -> bool {
+        DATA_KINDS.contains(&(self.group(), &self.kind))
+    }
+
+    /// As opposed to a custom resource, whose group must have a dot.
+    pub fn is_built_in(&self) -> bool {
+        let is_listed = |name: &str| BUILT_IN_GROUPS.split(' ').any(|known| known == name);
+        !self.group().contains('.') || self.group().strip_suffix(".k8s.io").is_some_and(is_listed)
     }
 
     pub fn is_valid(&self) -> bool {

@@ -32,6 +32,10 @@ pub struct Memory {
     pub is_stalled: bool,
     /// Whether its module last had a Secret or the like in its hands.
     pub is_confidential: bool,
+    /// When it let go of its primary, while children still wait for another class.
+    pub let_go_at: Option<Moment>,
+    /// Its last reconcile left children that it had not asked for, and that has been logged.
+    pub has_spared: bool,
 }
 
 /// Why a key runs. Of several reasons, a change counts first.
@@ -82,6 +86,8 @@ pub struct Ledger {
     causes: BTreeMap<Key, Cause>,
     /// The keys that are held back because they keep writing, and until when.
     unsettled: BTreeMap<Key, Moment>,
+    /// The uids of primaries that were seen in an orphaning delete.
+    orphaned: HashMap<Key, Arc<str>>,
 }
 
 impl Ledger {
@@ -105,6 +111,15 @@ impl Ledger {
     /// Whether the key is running, or has a primary or unfinished work.
     pub fn knows(&self, key: &Key) -> bool {
         self.memories.contains_key(key) || self.running.contains_key(key)
+    }
+
+    /// Call before the key is woken. The primary itself shows this for only a moment.
+    pub fn orphaning(&mut self, key: &Key, uid: Arc<str>) {
+        self.orphaned.insert(key.clone(), uid);
+    }
+
+    pub fn orphaned(&self, key: &Key) -> Option<Arc<str>> {
+        self.orphaned.get(key).cloned()
     }
 
     /// Starts the next key, with an empty read set.
@@ -185,6 +200,9 @@ impl Ledger {
             self.memories.insert(key.clone(), memory);
         }
         let hold = self.queue.finish(key, ending, wrote, jitter, now);
+        if ending == Ending::Gone && self.queue.pending(key).is_none() {
+            self.orphaned.remove(key);
+        }
         self.unsettled.retain(|_, until| *until > now);
         self.unsettled.extend(hold.map(|hold| (key.clone(), now + hold * 2)));
         hold

@@ -18,8 +18,11 @@ pub mod field_path;
 pub mod filter;
 pub mod grants;
 pub mod history;
+pub mod hold;
+pub mod intake;
 pub mod kind;
 pub mod ledger;
+pub mod leftover;
 pub mod manifest;
 pub mod mask;
 pub mod module_source;
@@ -35,24 +38,30 @@ pub mod plugin_status;
 pub mod queue;
 pub mod rate;
 pub mod reads;
+pub mod reconcile;
 pub mod recording;
 pub mod redact;
 pub mod replay;
 pub mod rights;
 pub mod selector;
 pub mod settling;
+pub mod shared;
 pub mod size;
+pub mod stamp;
 pub mod stash;
 pub mod store;
 pub mod takeover;
 pub mod text;
 pub mod write;
 
+mod bloom;
+mod emptying;
+mod field_set;
 mod fields;
 #[cfg(test)]
 mod generated;
+mod inherit;
 mod managed_fields;
-mod shared;
 
 /// A reading of a monotonic clock: the time since some fixed start.
 pub type Moment = std::time::Duration;

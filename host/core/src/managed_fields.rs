@@ -21,6 +21,8 @@ pub struct Entry<'a> {
     #[serde(borrow)]
     pub api_version: Text<'a>,
     #[serde(borrow)]
+    pub time: Text<'a>,
+    #[serde(borrow)]
     fields_v1: Option<&'a RawValue>,
 }
 

@@ -9,7 +9,7 @@ use serde_json::{Map, Value};
 
 use crate::grants::Rule;
 use crate::module_source::ModuleSource;
-use crate::names::{Class, Namespace, PluginName};
+use crate::names::{Class, Digest, Fingerprint, Namespace, PluginName};
 use crate::network::Destination;
 use crate::size::Size;
 
@@ -184,6 +184,12 @@ impl Spec {
             }
         }
         self.limits.check().map_err(|problem| format!("spec.limits.{problem}"))
+    }
+
+    /// Stands for this spec with that module, apart from what can't change a reconcile's result. Leases store it.
+    pub fn version(&self, module: &Digest) -> String {
+        let spec = Self { module: ModuleSource::default(), limits: Limits::default(), ..self.clone() };
+        hex::encode(&Fingerprint::of([module.as_str(), &serde_json::json!(spec).to_string()]).bytes()[..8])
     }
 
     /// The plugin's config with a class's own merged over it: maps merge by key, and `null` removes a key.

@@ -239,6 +239,11 @@ impl Marks {
     }
 }
 
+/// Whether a field manager is that of any plugin for its children.
+pub(crate) fn is_child_manager(manager: &str) -> bool {
+    manager.starts_with("oarlock.dev/") && manager.contains(Role::Child.tag())
+}
+
 impl Role {
     fn tag(self) -> &'static str {
         match self {
@@ -280,6 +285,10 @@ impl Fingerprint {
         let mut bytes = [0; 16];
         bytes.copy_from_slice(&hash.finalize()[..16]);
         Self(bytes)
+    }
+
+    pub fn bytes(self) -> [u8; 16] {
+        self.0
     }
 
     /// A fingerprint of this one and `text`.

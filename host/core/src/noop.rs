@@ -5,6 +5,7 @@
 
 use serde_json::{Map, Value};
 
+use crate::field_set::{descend, is_empty, members, owned_items, project};
 use crate::fields::{Fields, Text};
 use crate::managed_fields::Entry;
 use crate::object::Object;
@@ -15,9 +16,9 @@ const UNOWNED_METADATA: [&str; 8] =
 
 /// An object, as one manager's apply would meet it. It holds only the top-level fields that the apply concerns.
 pub struct Applied {
-    live: Value,
-    own: Value,
-    others: Vec<Value>,
+    pub(crate) live: Value,
+    pub(crate) own: Value,
+    pub(crate) others: Vec<Value>,
 }
 
 impl Applied {
@@ -92,15 +93,6 @@ fn claimed(body: &Value) -> impl Iterator<Item = (&str, &Value)> + Clone {
     })
 }
 
-/// The members of a field set, without the `.` that stands for the parent itself.
-fn members(fields: &Value) -> impl Iterator<Item = (&String, &Value)> {
-    fields.as_object().into_iter().flatten().filter(|(name, _)| *name != ".")
-}
-
-fn descend<'a>(sets: &[&'a Value], member: &str) -> Vec<&'a Value> {
-    sets.iter().filter_map(|set| set.get(member)).collect()
-}
-
 fn same(wanted: &Value, live: &Value, own: &Value, others: &[&Value]) -> bool {
     match wanted {
         // Owned as a whole. But if others own parts of it, it was only applied empty, and its parts are not ours yet.
@@ -143,36 +135,6 @@ fn same_list(wanted: &[Value], live: &Value, own: &Value, others: &[&Value]) -> 
             .iter()
             .zip(items)
             .all(|(wanted, (live, member, own))| same(wanted, live, own, &descend(others, member)))
-}
-
-/// The items of a live list that a field set owns, in order, each with its member's name and set.
-fn owned_items<'a>(live: &'a Value, own: &'a Value) -> Vec<(&'a Value, &'a str, &'a Value)> {
-    let keys: Vec<(&str, Value, &Value)> = members(own)
-        .filter_map(|(member, set)| Some((member.as_str(), serde_json::from_str(member.get(2..)?).ok()?, set)))
-        .collect();
-    let names = |member: &str, key: &Value, item: &Value| match (member.starts_with("k:"), key) {
-        (true, Value::Object(key)) => key.iter().all(|(name, value)| item.get(name) == Some(value)),
-        _ => member.starts_with("v:") && key == item,
-    };
-    let owned = |item| {
-        keys.iter().find(|(member, key, _)| names(member, key, item)).map(|(member, _, set)| (item, *member, *set))
-    };
-    live.as_array().into_iter().flatten().filter_map(owned).collect()
-}
-
-fn project(live: &Value, own: &Value) -> Value {
-    match live {
-        _ if members(own).next().is_none() && own.get(".").is_none() => live.clone(),
-        Value::Object(_) => members(own)
-            .filter_map(|(member, own)| Some((member.clone(), project(live.get(member.strip_prefix("f:")?)?, own))))
-            .collect(),
-        Value::Array(_) => owned_items(live, own).into_iter().map(|(live, _, own)| project(live, own)).collect(),
-        _ => live.clone(),
-    }
-}
-
-fn is_empty(value: &Value) -> bool {
-    value.as_object().is_some_and(Map::is_empty) || value.as_array().is_some_and(Vec::is_empty)
 }
 
 fn find_empties(wanted: &Value, live: &Value, own: &Value, found: &mut Vec<bool>) {

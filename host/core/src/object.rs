@@ -5,15 +5,16 @@
 use std::cmp::Ordering;
 use std::fmt;
 use std::sync::Arc;
+use std::time::SystemTime;
 
 use serde::Deserialize;
 use serde_json::Value;
 
-use crate::child::Stamp;
 use crate::fields::{Fields, Levels, Text};
 use crate::kind::Kind;
 use crate::managed_fields::pieces;
 use crate::shared::{self, shared};
+use crate::stamp::Stamp;
 
 /// On a Secret, this annotation repeats the data.
 pub(crate) const LAST_APPLIED: &str = "kubectl.kubernetes.io/last-applied-configuration";
@@ -230,6 +231,20 @@ impl Object {
 
     pub fn has_finalizer(&self, name: &str) -> bool {
         self.finalizers.iter().any(|finalizer| &**finalizer == name)
+    }
+
+    /// Whether it is being deleted in a way that sets its dependents free.
+    pub fn is_orphaning(&self) -> bool {
+        self.terminating && self.has_finalizer("orphan")
+    }
+
+    pub fn created(&self) -> Option<SystemTime> {
+        humantime::parse_rfc3339(&self.levels()?.metadata.read::<Text>("creationTimestamp").ok()?.0).ok()
+    }
+
+    /// 0 for a kind that has none.
+    pub fn generation(&self) -> i64 {
+        self.levels().and_then(|levels| levels.metadata.read("generation").ok()).unwrap_or_default()
     }
 
     /// Whether both are one state of one object. A version alone can repeat after etcd is restored.

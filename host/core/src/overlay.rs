@@ -53,6 +53,12 @@ impl Overlay {
         self.layer(kind, id).is_some()
     }
 
+    /// Whether a write has changed who owns the object's fields, and nothing else.
+    pub fn has_moved_fields(&self, kind: &Kind, id: &Id) -> bool {
+        let states = self.layer(kind, id).and_then(|layer| layer.live.as_ref().zip(layer.now.as_ref()));
+        states.is_some_and(|(live, now)| live.managed_fields() != now.managed_fields() && live.value() == now.value())
+    }
+
     pub fn into_layers(self) -> impl Iterator<Item = ((Kind, Id), Layer)> {
         self.0.into_iter()
     }

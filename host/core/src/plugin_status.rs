@@ -10,6 +10,7 @@ use crate::names::Digest;
 use crate::text::shorten;
 
 const MOST_MESSAGE: usize = 4096;
+const HELD: &str = "DeletionsHeld";
 
 /// What the host has made of the spec.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -18,7 +19,8 @@ const MOST_MESSAGE: usize = 4096;
 pub struct Status {
     /// The generation that the conditions are about.
     pub observed_generation: i64,
-    /// Ready is true while that generation runs and each of its units has a leader.
+    /// Ready is true while that generation runs and each of its units has a leader. `DeletionsHeld` is true while pruning
+    /// waits for an approval.
     #[cfg_attr(test, schemars(extend("x-kubernetes-list-type" = "map", "x-kubernetes-list-map-keys" = ["type"])))]
     pub conditions: Vec<Condition>,
     /// Of the module that is running.
@@ -116,6 +118,8 @@ pub struct Outlook {
     pub units: Vec<UnitLeader>,
     /// The version that runs here, if nothing hinders it.
     pub good: Option<LastGood>,
+    /// What to tell people, while deletions wait for an approval.
+    pub held: Option<String>,
 }
 
 /// An Event that a change of status calls for.
@@ -135,7 +139,11 @@ impl LastGood {
 
 impl Status {
     pub fn ready(&self) -> Option<&Condition> {
-        self.conditions.iter().find(|condition| condition.r#type == "Ready")
+        self.condition("Ready")
+    }
+
+    fn condition(&self, name: &str) -> Option<&Condition> {
+        self.conditions.iter().find(|condition| condition.r#type == name)
     }
 
     /// The digest to which this generation's reference is pinned. Generations start again when a backup is restored.
@@ -146,7 +154,7 @@ impl Status {
 
     /// This status, brought in line with `outlook` at the time `now`.
     pub fn showing(&self, outlook: &Outlook, now: &str) -> Self {
-        let Outlook { generation, readiness, digest, units, good } = outlook.clone();
+        let Outlook { generation, readiness, digest, units, good, held } = outlook.clone();
         let (status, reason, message) = match readiness {
             // So a restart or a change of leader passes without a flicker.
             Readiness::Pending if self.observed_generation == generation => return self.clone(),
@@ -163,14 +171,15 @@ impl Status {
             observed_generation: generation,
             last_transition_time: since.into(),
         };
-        let others = self.conditions.iter().filter(|other| other.r#type != ready.r#type).cloned();
+        let held = self.deletions_held(held, generation, now);
+        let others = self.conditions.iter().filter(|other| !["Ready", HELD].contains(&other.r#type.as_str())).cloned();
         let columns = Columns {
             led: format!("{}/{}", units.iter().filter(|unit| unit.leader.is_some()).count(), units.len()),
             module: digest.as_ref().map(Digest::short).unwrap_or_default().into(),
         };
         Self {
             observed_generation: generation,
-            conditions: [ready.clone()].into_iter().chain(others).collect(),
+            conditions: [ready].into_iter().chain(held).chain(others).collect(),
             digest,
             units,
             columns,
@@ -183,6 +192,26 @@ impl Status {
         }
     }
 
+    /// A plugin that has never had deletions held has no such condition.
+    fn deletions_held(&self, message: Option<String>, generation: i64, now: &str) -> Option<Condition> {
+        let (status, reason, message) = match message {
+            Some(message) => ("True", "AwaitingApproval", message),
+            None => {
+                self.condition(HELD).map(|_| ("False", "NothingHeld", "no deletion waits for an approval".into()))?
+            }
+        };
+        let since =
+            self.condition(HELD).filter(|old| old.status == status).map_or(now, |old| &old.last_transition_time);
+        Some(Condition {
+            r#type: HELD.into(),
+            status: status.into(),
+            reason: reason.into(),
+            message: shorten(&message, MOST_MESSAGE).into_owned(),
+            observed_generation: generation,
+            last_transition_time: since.into(),
+        })
+    }
+
     /// What happened between this status and `next`.
     pub fn milestones(&self, next: &Self) -> Vec<Milestone> {
         let goods = self.last_good.as_ref().zip(next.last_good.as_ref());
@@ -193,6 +222,9 @@ impl Status {
             (_, Some(same)) if has_new_spec => Some(("Swapped", format!("swapped in a new spec for {same}"))),
             _ => None,
         };
+        let holds =
+            |status: &Self| status.condition(HELD).filter(|it| it.status == "True").map(|it| it.message.clone());
+        let held = holds(next).filter(|_| holds(self).is_none());
         let is_news = |new: &&Condition| {
             self.ready()
                 .is_none_or(|old| (old.observed_generation, &old.message) != (new.observed_generation, &new.message))
@@ -203,6 +235,7 @@ impl Status {
             .map(|(reason, note)| Milestone { is_warning: false, reason, note })
             .into_iter()
             .chain(refusal)
+            .chain(held.map(|note| Milestone { is_warning: true, reason: HELD, note }))
             .collect()
     }
 }

@@ -4,10 +4,10 @@ use std::sync::Arc;
 
 use serde_json::Value;
 
-use crate::child::Stamp;
 use crate::managed_fields::Entry;
 use crate::object::Object;
 use crate::shared::shared;
+use crate::stamp::Stamp;
 use crate::text::shorten;
 
 const MOST_FIELDS: usize = 4;

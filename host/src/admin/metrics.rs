@@ -84,6 +84,17 @@ impl Collector for Scrape {
             })
         });
         family(out, "reconcile", "Reconciles, by how they ended.", reconciles)?;
+        let pruned = units().flat_map(|unit| {
+            let counts = unit.core.stats.pruned.lock().clone().into_iter();
+            counts.map(|(kind, count)| (labels(unit, &[("kind", &kind)]), count))
+        });
+        family(out, "pruned", "Children that the host has deleted because their key no longer wanted them.", pruned)?;
+        family(
+            out,
+            "deletions_held",
+            "Children whose pruning waits for an approval.",
+            gauges(|unit| unit.held_deletions),
+        )?;
         let histograms = |histogram: fn(&Stats) -> &Histogram| {
             units().map(move |unit| (labels(unit, &[]), histogram(&unit.core.stats).clone()))
         };

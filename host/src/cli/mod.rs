@@ -2,6 +2,7 @@
 
 mod add;
 mod admin_port;
+mod approve;
 mod build;
 mod colour;
 mod dev;
@@ -53,6 +54,7 @@ enum Command {
     Why(why::Why),
     Diff(diff::Diff),
     Replay(replay::Replay),
+    Approve(approve::Approve),
     Release(release::Release),
     /// Print a script that completes oarlock's commands in a shell.
     Completions {
@@ -89,6 +91,7 @@ pub fn main() -> ExitCode {
         Command::Why(why) => why.run().map(|()| ExitCode::SUCCESS),
         Command::Diff(diff) => block_on(diff.run()),
         Command::Replay(replay) => block_on(replay.run()),
+        Command::Approve(approve) => block_on(approve.run()),
         Command::Release(release) => block_on(release.run()),
         Command::CompileModule { memory, compact } => crate::wasm::compile_in_this_process(memory, compact),
     };

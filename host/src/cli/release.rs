@@ -7,20 +7,21 @@ use anyhow::{Context as _, bail, ensure};
 use oarlock_core::call::{CallError, Reason};
 use oarlock_core::kind::Resource;
 use oarlock_core::names::{Class, ControllerName, Namespace, PluginName, UnitId};
-use oarlock_core::object::{Extent, Object};
+use oarlock_core::object::{Extent, Id, Object};
 use oarlock_core::text::printable;
 use oarlock_core::write::Request;
 use serde_json::{Value, json};
 
 use super::show;
 use crate::cluster::{Cluster, Query, Settings};
-use crate::leader::{Lease, leases_in};
+use crate::leader::leases_of;
+use crate::source::resources;
 
 const ATTEMPTS: usize = 5;
 
 /// Take a removed plugin's finalizers off every object, so that deletions no longer wait for it.
 ///
-/// Its clean-up is not run. This uses your own rights, and needs no manifest and no host.
+/// Its clean-up is not run, so this refuses while the plugin is installed. It uses your own rights, and needs no manifest and no host.
 #[derive(clap::Args)]
 pub struct Release {
     /// The plugin's name
@@ -34,6 +35,9 @@ pub struct Release {
     /// List the objects, and change nothing
     #[arg(long)]
     dry_run: bool,
+    /// Go on although the plugin seems to be installed, as when it was removed while its host was stopped
+    #[arg(long)]
+    force: bool,
     /// The host's namespace, whose Leases show whether the plugin still runs [default: the pod's, else oarlock-system]
     #[arg(long, value_name = "NS")]
     namespace: Option<Namespace>,
@@ -50,8 +54,7 @@ impl Release {
             Err(objection) if self.dry_run => show(&format!("note: a real run would stop here: {objection:#}")),
             result => result?,
         }
-        let unit = UnitId { plugin: self.plugin.clone(), class: self.class.clone() };
-        let is_meant = |finalizer: &str| unit.owns_finalizer(finalizer, self.controller.as_ref());
+        let is_meant = |finalizer: &str| self.is_meant(finalizer);
         let (mut found, mut failures) = (HashSet::new(), 0);
         let mut fail = |what: &str, error: &CallError| {
             failures += 1;
@@ -95,32 +98,53 @@ impl Release {
         Ok(())
     }
 
+    fn is_meant(&self, finalizer: &str) -> bool {
+        let unit = UnitId { plugin: self.plugin.clone(), class: self.class.clone() };
+        unit.owns_finalizer(finalizer, self.controller.as_ref())
+    }
+
+    /// Fails if a host would still run the clean-up that these finalizers stand for, now or when it next starts.
     async fn check_removed(&self, cluster: &Cluster, namespace: &Namespace) -> anyhow::Result<()> {
-        let (_, leases) = cluster
-            .list(&leases_in(namespace), |lease| Ok(Some(lease)))
-            .await
-            .context("can't tell whether the plugin still runs")?;
-        let is_meant = |unit: &UnitId| unit.plugin == self.plugin && (self.class.is_none() || unit.class == self.class);
-        let leases: Vec<Lease> = leases
-            .iter()
-            .map(|lease| Lease::read(lease))
-            .filter(|lease| lease.unit.as_ref().is_some_and(is_meant))
-            .collect();
+        let (plugin, unknown) = (&self.plugin, "can't tell whether the plugin is still installed");
+        let mut leases = leases_of(cluster, plugin, namespace, true).await.context(unknown)?;
+        leases.retain(|lease| self.class.is_none() || lease.unit.as_ref().is_some_and(|it| it.class == self.class));
         if leases.is_empty() {
-            show(&format!(
-                "note: no Lease in {namespace} is of that plugin and class; check the names, and --namespace"
-            ));
+            show("note: no Lease is of that plugin and class; check the names");
         }
-        for lease in leases.iter().filter(|_| self.controller.is_none()) {
+        let resource = cluster.find(resources::resource().object_path(&Id::new("", plugin.as_str()), "")).await;
+        let has_class = |plugin: &Value| {
+            let mut classes = plugin["spec"]["classes"].as_array().into_iter().flatten();
+            self.class.as_ref().is_none_or(|class| classes.any(|listed| listed["name"] == class.as_str()))
+        };
+        let is_wanted = |plugin: &Value| plugin["metadata"]["deletionTimestamp"].is_null() && has_class(plugin);
+        let has_resource = resource.context(unknown)?.is_some_and(|plugin| is_wanted(&plugin));
+
+        let what = self.controller.as_ref().map_or("it or its class".into(), |name| format!("its controller {name}"));
+        let (mut is_installed, mut in_folder) = (has_resource && self.controller.is_none(), false);
+        for lease in &leases {
+            let installed = lease.notes.installed.as_ref();
+            let finalizes = installed.is_some_and(|it| it.finalizers.iter().any(|name| self.is_meant(name)));
             let expiry = lease.renewed.and_then(|renewed| renewed.checked_add(lease.record.duration).ok());
-            if !lease.record.holder.is_empty() && expiry > Some(jiff::Timestamp::now()) {
+            let (holder, is_live) = (&lease.record.holder, expiry > Some(jiff::Timestamp::now()));
+            if !holder.is_empty() && is_live && (finalizes || self.controller.is_none()) {
                 bail!(
-                    "plugin \"{}\" still runs on {}; remove it or its class first, or if that host is gone, wait for its Lease to run out",
-                    self.plugin,
-                    lease.record.holder
+                    "plugin \"{plugin}\" still runs on {holder}; remove {what} first, or if that host is gone, wait for \
+                     its Lease to run out"
                 );
             }
+            is_installed |= finalizes && has_resource;
+            in_folder |= finalizes && installed.is_some_and(|it| it.in_folder);
         }
+        let loss = "so a host will still run the clean-up that this would skip";
+        ensure!(
+            self.force || !is_installed,
+            "the Plugin \"{plugin}\" is still installed, {loss}; remove {what} first, or add --force"
+        );
+        ensure!(
+            self.force || !in_folder,
+            "plugin \"{plugin}\" was still in its host's folder when that host stopped, {loss}; remove {what} while the \
+             host runs, or add --force"
+        );
         Ok(())
     }
 }

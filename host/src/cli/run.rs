@@ -116,6 +116,7 @@ impl Run {
             demand: Arc::default(),
             history: parking_lot::Mutex::default(),
             identity: elections.identity.clone(),
+            runs_folder: folder.is_some(),
             recordings,
             namespace,
             cluster,

@@ -31,6 +31,7 @@ struct Plugin {
 }
 
 #[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
 struct Unit {
     class: String,
     state: String,
@@ -38,6 +39,8 @@ struct Unit {
     queued: usize,
     running: usize,
     unsettled: Vec<String>,
+    #[serde(default)]
+    held_deletions: usize,
 }
 
 impl Status {
@@ -77,12 +80,16 @@ fn problems(plugins: &[Plugin]) -> String {
         if let Some(error) = error {
             _ = write!(text, "\n{name}: {error}");
         }
-        for Unit { class, problem, unsettled, .. } in units {
+        for Unit { class, problem, unsettled, held_deletions, .. } in units {
             let unit = format!("{name} {class}");
             if let Some(problem) =
                 problem.as_ref().filter(|problem| error.as_ref().is_none_or(|error| !error.ends_with(*problem)))
             {
                 _ = write!(text, "\n{}: {problem}", unit.trim_end());
+            }
+            if *held_deletions > 0 {
+                let cure = format!("run `oarlock approve {name}`, or ship a version that wants those children");
+                _ = write!(text, "\n{}: {held_deletions} deletions are held; {cure}", unit.trim_end());
             }
             if !unsettled.is_empty() {
                 _ = write!(

@@ -1,7 +1,6 @@
 //! Kubernetes Events.
 
-use oarlock_core::kind::Kind;
-use oarlock_core::object::Object;
+use oarlock_core::reconcile::Event;
 use oarlock_core::text::{line, shorten};
 use oarlock_core::write::Request;
 use serde_json::json;
@@ -11,29 +10,24 @@ use crate::clock;
 const MOST_NOTE: usize = 1024;
 const MOST_WORD: usize = 128;
 
-/// What an Event says.
-pub struct Notice<'a> {
-    pub is_warning: bool,
-    pub reason: &'a str,
-    pub note: &'a str,
-    pub kind: &'a Kind,
-    pub regarding: &'a Object,
-}
+/// An Event, as the API server takes it.
+pub struct Notice<'a>(pub &'a Event<'a>);
 
 impl Notice<'_> {
     /// The reason and the note, as the API server takes them.
     pub fn texts(&self) -> (String, String) {
-        (line(if self.reason.is_empty() { "Unknown" } else { self.reason }, MOST_WORD), line(self.note, MOST_NOTE))
+        let Event { reason, note, .. } = self.0;
+        (line(if reason.is_empty() { "Unknown" } else { reason }, MOST_WORD), line(note, MOST_NOTE))
     }
 
     /// The request that records it. `reporter` fits a label value, and `instance` is the host's identity.
     pub fn request(&self, reporter: &str, action: &str, instance: &str) -> Request {
-        let (Self { kind, regarding, .. }, (reason, note)) = (self, self.texts());
+        let (Event { is_warning, kind, regarding, .. }, (reason, note)) = (self.0, self.texts());
         let namespace = if regarding.id.namespace.is_empty() { "default" } else { &regarding.id.namespace };
         let body = json!({
             "metadata": {"name": format!("{reporter}.{:016x}", fastrand::u64(..))},
             "eventTime": clock::timestamp(),
-            "type": if self.is_warning { "Warning" } else { "Normal" },
+            "type": if *is_warning { "Warning" } else { "Normal" },
             "reason": reason,
             "note": note,
             "action": action,

@@ -108,7 +108,7 @@ impl Cluster {
 
     /// Like [`Cluster::send`], with the reply as a tree.
     pub async fn value(&self, request: Request) -> Result<Value, CallError> {
-        serde_json::from_str(&self.send(request).await?).map_err(|error| malformed(&error))
+        serde_json::from_str(&self.send(request).await?).map_err(|error| CallError::malformed(&error))
     }
 
     /// The object at `path`, if there is one.
@@ -140,7 +140,7 @@ impl Cluster {
         let exchange = tokio::time::timeout(REQUEST_TIMEOUT, async move {
             let body =
                 cluster.open(request, accept).await?.collect_bytes().await.map_err(|error| unreachable(&error))?;
-            String::from_utf8(body.into()).map_err(|error| malformed(&error))
+            String::from_utf8(body.into()).map_err(|error| CallError::malformed(&error))
         });
         let timely = if Handle::current().id() == self.home.id() {
             exchange.await
@@ -187,9 +187,4 @@ pub fn root_cause(error: &dyn std::error::Error) -> &dyn std::error::Error {
 fn unreachable(error: &dyn std::error::Error) -> CallError {
     let cause = root_cause(error);
     Reason::Unavailable.error(format!("no answer from the API server: {cause}"))
-}
-
-/// For a reply that is not what the API promises.
-pub fn malformed(error: &dyn std::error::Error) -> CallError {
-    Reason::Other.error(format!("can't read the API server's reply: {error}"))
 }

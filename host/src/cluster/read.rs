@@ -11,7 +11,7 @@ use oarlock_core::write::Request;
 use serde::Deserialize;
 use serde_json::value::RawValue;
 
-use super::{Cluster, JSON, malformed};
+use super::{Cluster, JSON};
 
 const PAGE: usize = 500;
 const METADATA_LIST: &str = "application/json;as=PartialObjectMetadataList;g=meta.k8s.io;v=v1,application/json";
@@ -47,7 +47,9 @@ impl Query {
     }
 
     fn parse(&self, json: &RawValue) -> Result<Arc<Object>, CallError> {
-        Object::parse(json.get(), &self.resource.kind, self.extent).map(Arc::new).map_err(|error| malformed(&error))
+        Object::parse(json.get(), &self.resource.kind, self.extent)
+            .map(Arc::new)
+            .map_err(|error| CallError::malformed(&error))
     }
 }
 
@@ -108,7 +110,7 @@ impl Cluster {
 
     async fn resource_list(&self, api_version: &str) -> Result<ResourceList, CallError> {
         let body = self.get(Kind::new(api_version, "").discovery_path()).await?;
-        serde_json::from_str(&body).map_err(|error| malformed(&error))
+        serde_json::from_str(&body).map_err(|error| CallError::malformed(&error))
     }
 
     /// The current objects, read in pages, and the version of that state. `keep` may replace or drop each
@@ -152,7 +154,7 @@ impl Cluster {
     async fn page(&self, query: &Query, parameters: &str) -> Result<(PageMetadata, Vec<Arc<Object>>), CallError> {
         let accept = if query.extent == Extent::Metadata { METADATA_LIST } else { JSON };
         let body = self.exchange(Request::get(query.path(parameters)), accept).await?;
-        let page: Page = serde_json::from_str(&body).map_err(|error| malformed(&error))?;
+        let page: Page = serde_json::from_str(&body).map_err(|error| CallError::malformed(&error))?;
         let objects = page.items.into_iter().flatten().map(|item| query.parse(item)).collect::<Result<_, _>>()?;
         Ok((page.metadata, objects))
     }

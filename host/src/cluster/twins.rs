@@ -8,8 +8,6 @@ use oarlock_core::kind::Kind;
 use oarlock_core::object::{Extent, Object};
 use parking_lot::Mutex;
 
-use super::malformed;
-
 const MOST_WAITING: usize = 64;
 const LONGEST: usize = 16 << 10;
 
@@ -21,7 +19,7 @@ impl Twins {
     /// A text from a reply or a watch names its own kind, so equal texts are equal objects.
     pub fn parse(&self, json: &str, kind: &Kind, extent: Extent) -> Result<Arc<Object>, CallError> {
         let json = json.trim_end();
-        let parse = || Object::parse(json, kind, extent).map(Arc::new).map_err(|error| malformed(&error));
+        let parse = || Object::parse(json, kind, extent).map(Arc::new).map_err(|error| CallError::malformed(&error));
         if extent != Extent::Whole || json.len() > LONGEST || kind.is_secret() {
             return parse();
         }

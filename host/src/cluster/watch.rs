@@ -15,7 +15,7 @@ use tokio_util::codec::{FramedRead, LinesCodec};
 use tokio_util::io::StreamReader;
 
 use super::twins::Twins;
-use super::{Cluster, JSON, Query, malformed, unreachable};
+use super::{Cluster, JSON, Query, unreachable};
 
 const METADATA: &str = "application/json;as=PartialObjectMetadata;g=meta.k8s.io;v=v1,application/json";
 
@@ -55,7 +55,7 @@ impl Cluster {
 }
 
 fn event(twins: &Twins, query: &Query, line: &str) -> Result<Event, CallError> {
-    let Line { r#type, object } = serde_json::from_str(line).map_err(|error| malformed(&error))?;
+    let Line { r#type, object } = serde_json::from_str(line).map_err(|error| CallError::malformed(&error))?;
     if r#type == "ERROR" {
         let status: serde_json::Value = serde_json::from_str(object.get()).unwrap_or_default();
         let code = status["code"].as_u64().and_then(|code| code.try_into().ok()).unwrap_or(500);

@@ -4,7 +4,8 @@ use std::collections::{BTreeMap, HashMap};
 use std::sync::{Arc, Weak};
 
 use oarlock_core::Moment;
-use oarlock_core::claims::{Claims, Rival, Verdict, judge};
+use oarlock_core::claims::{Claim, Claims, Rival, Verdict, judge};
+use oarlock_core::hold::{Record, Tally};
 use oarlock_core::kind::Kind;
 use oarlock_core::names::{Namespace, PluginName, UnitId};
 use oarlock_core::store::Change;
@@ -30,7 +31,7 @@ struct State {
     local: HashMap<PluginName, Option<HashMap<UnitId, Claims>>>,
 }
 
-/// Signals when a Lease changes hands or a claim changes, but not on renewals.
+/// Signals when a Lease changes hands or its claims, notes or approval change, but not on renewals.
 pub struct News(watch::Receiver<()>, watch::Receiver<()>);
 
 impl News {
@@ -109,6 +110,36 @@ impl Board {
         Some(held.filter_map(leader).collect())
     }
 
+    /// Whether a unit of any other plugin leads with this claim.
+    pub fn is_claimed_by_another(&self, plugin: &PluginName, claim: &Claim) -> bool {
+        let is_rival = |lease: &Lease| lease.unit.as_ref().is_some_and(|unit| unit.plugin != *plugin);
+        let (state, now) = (self.state.lock(), clock::now());
+        state
+            .leases
+            .values()
+            .any(|(lease, at)| is_rival(lease) && lease.claims.contains(claim) && is_held(lease, *at, now))
+    }
+
+    /// A unit's stored review, and whether it has a leader.
+    pub fn pruning(&self, unit: &str) -> (Option<Arc<Record>>, bool) {
+        let state = self.state.lock();
+        let lease = state.leases.get(unit);
+        lease.map_or((None, false), |(lease, at)| (lease.notes.pruning.clone(), is_held(lease, *at, clock::now())))
+    }
+
+    pub fn is_approved(&self, plugin: &PluginName, version: &str) -> bool {
+        let is_of_plugin = |lease: &Lease| lease.unit.as_ref().is_some_and(|unit| unit.plugin == *plugin);
+        self.state.lock().leases.values().any(|(it, _)| it.approved.as_deref() == Some(version) && is_of_plugin(it))
+    }
+
+    /// The deletions that these units hold back, on whichever replica, and all the children of the units that hold any.
+    pub fn held<'a>(&self, units: impl Iterator<Item = &'a UnitId>) -> (Tally, Tally) {
+        let (names, state) = (units.map(UnitId::name).collect::<Vec<_>>(), self.state.lock());
+        let records = names.iter().filter_map(|name| state.leases.get(name.as_str())?.0.held());
+        records
+            .fold(Default::default(), |(held, all), record| (held.plus(&record.unwanted), all.plus(&record.children)))
+    }
+
     pub(super) fn condition(&self) -> Condition {
         self.watch.condition()
     }
@@ -133,7 +164,11 @@ impl Listener for Board {
             return self.edit(|state| _ = state.leases.remove(&change.id.name));
         };
         let old = self.state.lock().leases.insert(change.id.name.clone(), (new.clone(), clock::now()));
-        if old.is_none_or(|(old, _)| old.record.holder != new.record.holder || old.claims != new.claims) {
+        let is_news = |old: &Lease| {
+            (&old.record.holder, &old.claims, &old.notes, &old.approved)
+                != (&new.record.holder, &new.claims, &new.notes, &new.approved)
+        };
+        if old.is_none_or(|(old, _)| is_news(&old)) {
             self.news.send_replace(());
         }
     }

@@ -3,6 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use futures::future::OptionFuture;
 use oarlock_core::Moment;
 use oarlock_core::call::{CallError, Reason};
 use oarlock_core::claims::{Claims, Verdict};
@@ -14,11 +15,10 @@ use oarlock_core::text::printable;
 use tokio::sync::watch;
 use tokio::time::timeout;
 
-use super::lease::{self, Bid, Lease};
+use super::lease::{self, Bid, Lease, Notes};
 use super::{Elections, Leaving, Standing, Term, Wish};
 use crate::cache::Condition;
 use crate::clock;
-use crate::cluster::malformed;
 
 /// How long to wait for the replies to writes, and then for the release. Past it, the Lease is left to run out.
 const PATIENCE: Duration = Duration::from_secs(5);
@@ -64,7 +64,7 @@ pub(super) async fn run(
         let wish = wishes.borrow_and_update().clone();
         let wake_at = match wish {
             Wish::Abstain => {
-                elector.resign(&claims).await;
+                elector.resign(&claims, Leaving::ForNow).await;
                 None
             }
             Wish::Leave(leaving) => break leaving,
@@ -79,7 +79,9 @@ pub(super) async fn run(
                 }
             }
         };
+        let term = elector.standing.term.clone();
         tokio::select! {
+            Some(()) = OptionFuture::from(term.as_ref().map(|term| term.urgent.notified())) => elector.election.hurry(),
             () = clock::sleep_until(wake_at) => {}
             () = news.next() => {}
             changed = wishes.changed() => if changed.is_err() { break Leaving::ForNow },
@@ -88,7 +90,7 @@ pub(super) async fn run(
     if leaving == Leaving::ForGood {
         claims.clear();
     }
-    elector.resign(&claims).await;
+    elector.resign(&claims, leaving).await;
 }
 
 impl Elector {
@@ -98,7 +100,7 @@ impl Elector {
         let now = clock::now();
         let look_again = now + self.elections.timings.retry;
         if matches!(verdict, Verdict::Refused { .. }) {
-            self.resign(claims).await;
+            self.resign(claims, Leaving::ForNow).await;
         } else if self.elections.board.condition() == Condition::Starting {
             // Its first list will show whether the Lease exists, and who else claims the class.
         } else if now < self.election.next_write() {
@@ -136,7 +138,8 @@ impl Elector {
         }
         if let (None, Some(deadline)) = (&self.standing.term, deadline) {
             tracing::info!(lease = %self.id, "leading");
-            self.standing.term = Some(Arc::new(Term::new(deadline)));
+            let notes = self.lease.as_ref().map(|lease| lease.notes.clone()).unwrap_or_default();
+            self.standing.term = Some(Arc::new(Term::new(deadline, notes)));
         }
         // Once the watch shows this bid, it has shown every claim made before it, and others will see ours.
         let is_on_record =
@@ -170,7 +173,8 @@ impl Elector {
 
     async fn send_bid(&mut self, claims: &Claims, sent_at: Moment) -> Result<(), CallError> {
         let Elections { cluster, identity, timings, .. } = &*self.elections;
-        let bid = Bid { id: &self.id, unit: &self.unit, identity, duration: timings.lease, claims };
+        let notes = self.standing.term.as_ref().map(|term| term.notes());
+        let bid = Bid { id: &self.id, unit: &self.unit, identity, duration: timings.lease, claims, notes };
         self.in_doubt = true;
         match cluster.send(bid.request(self.lease.as_ref())).await {
             Ok(reply) => {
@@ -217,7 +221,8 @@ impl Elector {
     }
 
     /// Stops leading, and frees the Lease once no write of this host can still land.
-    async fn resign(&mut self, claims: &Claims) {
+    async fn resign(&mut self, claims: &Claims, leaving: Leaving) {
+        let notes = self.standing.term.as_ref().map(|term| term.notes());
         self.end_term();
         self.publish();
         if !self.election.is_named() && !self.in_doubt {
@@ -226,20 +231,23 @@ impl Elector {
         if timeout(PATIENCE, futures::future::join_all(self.ended.iter().map(|term| term.drained()))).await.is_err() {
             return tracing::warn!(lease = %self.id, "a write has had no reply, so the Lease is left to run out");
         }
-        if let Err(error) =
-            timeout(PATIENCE, self.release(claims)).await.unwrap_or(Err(Reason::Unavailable.error("no answer in time")))
+        if let Err(error) = timeout(PATIENCE, self.release(claims, notes, leaving))
+            .await
+            .unwrap_or(Err(Reason::Unavailable.error("no answer in time")))
         {
             tracing::warn!(lease = %self.id, "can't release the Lease: {}", printable(&error.message));
         }
     }
 
-    async fn release(&mut self, claims: &Claims) -> Result<(), CallError> {
+    async fn release(&mut self, claims: &Claims, notes: Option<Notes>, leaving: Leaving) -> Result<(), CallError> {
         loop {
             if self.in_doubt {
                 self.reread().await?;
             }
             let Some(lease) = self.lease.as_ref().filter(|_| self.election.is_named()) else { return Ok(()) };
-            match self.elections.cluster.send(lease.release(claims)).await {
+            let mut notes = notes.clone().unwrap_or_else(|| lease.notes.clone());
+            notes.installed.take_if(|_| leaving == Leaving::ForGood);
+            match self.elections.cluster.send(lease.release(claims, &notes)).await {
                 Ok(reply) => {
                     tracing::info!(lease = %self.id, "released the Lease");
                     self.observe(Some(parse(&reply)?), clock::now());
@@ -267,6 +275,7 @@ impl Elector {
 }
 
 fn parse(reply: &str) -> Result<Lease, CallError> {
-    let object = Object::parse(reply, &lease::resource().kind, Extent::Whole).map_err(|error| malformed(&error))?;
+    let object =
+        Object::parse(reply, &lease::resource().kind, Extent::Whole).map_err(|error| CallError::malformed(&error))?;
     Ok(Lease::read(&object))
 }

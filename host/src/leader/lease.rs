@@ -3,20 +3,27 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use oarlock_core::call::CallError;
 use oarlock_core::claims::{Claims, Seniority};
 use oarlock_core::election::Record;
+use oarlock_core::hold;
 use oarlock_core::kind::Resource;
-use oarlock_core::names::{Namespace, PLUGIN_LABEL as PLUGIN, UnitId};
+use oarlock_core::names::{Namespace, PLUGIN_LABEL as PLUGIN, PluginName, UnitId};
 use oarlock_core::object::{Id, Object};
 use oarlock_core::write::Request;
+use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
 use crate::clock;
-use crate::cluster::Query;
+use crate::cluster::{Cluster, Query};
 
 const CLASS: &str = "oarlock.dev/class";
 const CLAIMS: &str = "oarlock.dev/claims";
 const REQUESTED: &str = "oarlock.dev/requested";
+
+const PRUNING: &str = "oarlock.dev/pruning";
+const APPROVED: &str = "oarlock.dev/approved";
+const INSTALLED: &str = "oarlock.dev/installed";
 
 pub fn resource() -> Resource {
     Resource::regular("coordination.k8s.io/v1", "Lease", true)
@@ -25,6 +32,43 @@ pub fn resource() -> Resource {
 /// The Leases of all units.
 pub fn leases_in(namespace: &Namespace) -> Query {
     Query { selector: PLUGIN.parse().unwrap_or_default(), ..Query::all(&resource(), namespace.as_str()) }
+}
+
+/// A plugin's Leases in `namespace`. If there are none and `may_look_around`, those in any other.
+pub async fn leases_of(
+    cluster: &Cluster,
+    plugin: &PluginName,
+    namespace: &Namespace,
+    may_look_around: bool,
+) -> Result<Vec<Lease>, CallError> {
+    let list = async |query: Query| {
+        let is_of_plugin = |lease: Arc<Object>| Ok((lease.label(PLUGIN) == Some(plugin.as_str())).then_some(lease));
+        Ok(cluster.list(&query, is_of_plugin).await?.1.iter().map(|lease| Lease::read(lease)).collect::<Vec<_>>())
+    };
+    match list(leases_in(namespace)).await {
+        Ok(none) if none.is_empty() && may_look_around => {
+            list(Query { namespace: String::new(), ..leases_in(namespace) }).await
+        }
+        found => found,
+    }
+}
+
+/// What a leader keeps on its Lease, for the next one and for commands.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Notes {
+    pub pruning: Option<Arc<hold::Record>>,
+    /// None once the unit has been removed.
+    pub installed: Option<Installed>,
+}
+
+/// Leases store this, so fields may only be added.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct Installed {
+    /// Those that the unit takes off by itself.
+    pub finalizers: Vec<String>,
+    /// Otherwise a Plugin resource says whether it is still installed.
+    pub in_folder: bool,
 }
 
 #[derive(Clone, Debug)]
@@ -36,7 +80,10 @@ pub struct Lease {
     pub seniority: Seniority,
     /// By the holder's clock, so no election goes by it.
     pub renewed: Option<jiff::Timestamp>,
-    id: Id,
+    pub notes: Notes,
+    /// The version whose pruning someone has approved.
+    pub approved: Option<String>,
+    pub id: Id,
     uid: Arc<str>,
     transitions: u64,
 }
@@ -61,15 +108,46 @@ impl Lease {
                 name: object.id.name.to_string(),
             },
             renewed: text(&spec["renewTime"]).parse().ok(),
+            notes: Notes {
+                pruning: serde_json::from_str(&text(&metadata["annotations"][PRUNING])).ok(),
+                installed: serde_json::from_str(&text(&metadata["annotations"][INSTALLED])).ok(),
+            },
+            approved: metadata["annotations"][APPROVED].as_str().map(Into::into),
             id: object.id.clone(),
             uid: object.uid.clone(),
             transitions: spec["leaseTransitions"].as_u64().unwrap_or_default(),
         }
     }
 
-    /// Frees the Lease for the next host, and leaves `claims` on it.
-    pub(super) fn release(&self, claims: &Claims) -> Request {
-        let annotations = json!({CLAIMS: json!(claims).to_string()});
+    /// The unit's review, if that holds deletions back which nobody has approved.
+    pub fn held(&self) -> Option<&hold::Record> {
+        let is_waiting = |record: &&hold::Record| record.held() > 0 && self.approved.as_ref() != Some(&record.version);
+        self.notes.pruning.as_deref().filter(|_| self.notes.installed.is_some()).filter(is_waiting)
+    }
+
+    /// Needs no pin: it counts only while that version is the unit's.
+    pub fn approval(&self, version: &str) -> Request {
+        let path = format!("{}?fieldManager=oarlock-approve", resource().object_path(&self.id, ""));
+        Request::merge_patch(path, &json!({"metadata": {"annotations": {APPROVED: version}}}))
+    }
+
+    /// Adds to a patch's `annotations` what turns this Lease's notes into `notes`.
+    fn annotate(&self, notes: &Notes, annotations: &mut Value) {
+        if notes.installed != self.notes.installed {
+            annotations[INSTALLED] = notes.installed.as_ref().map(|it| json!(it).to_string()).into();
+        }
+        if let Some(record) = notes.pruning.as_ref().filter(|_| notes.pruning != self.notes.pruning) {
+            annotations[PRUNING] = json!(record).to_string().into();
+            if self.approved.as_ref().is_some_and(|version| *version != record.version) {
+                annotations[APPROVED] = Value::Null;
+            }
+        }
+    }
+
+    /// Frees the Lease for the next host, and leaves `claims` and `notes` on it.
+    pub(super) fn release(&self, claims: &Claims, notes: &Notes) -> Request {
+        let mut annotations = json!({CLAIMS: json!(claims).to_string()});
+        self.annotate(notes, &mut annotations);
         self.patch(json!({"metadata": {"annotations": annotations}, "spec": {"holderIdentity": null}}))
     }
 
@@ -88,6 +166,8 @@ pub(super) struct Bid<'a> {
     pub identity: &'a str,
     pub duration: Duration,
     pub claims: &'a Claims,
+    /// None while this host does not lead.
+    pub notes: Option<Notes>,
 }
 
 impl Bid<'_> {
@@ -106,6 +186,9 @@ impl Bid<'_> {
             body["spec"]["leaseTransitions"] = json!(current.map_or(0, |lease| lease.transitions + 1));
         }
         if let Some(lease) = current {
+            if let Some(notes) = &self.notes {
+                lease.annotate(notes, &mut body["metadata"]["annotations"]);
+            }
             return lease.patch(body);
         }
         body["metadata"]["name"] = json!(self.id.name);

@@ -17,7 +17,7 @@ use tokio::sync::watch;
 use tracing::Instrument as _;
 
 pub use board::Board;
-pub use lease::{Lease, leases_in};
+pub use lease::{Installed, Lease, leases_in, leases_of};
 pub use term::Term;
 
 use crate::cache::Caches;

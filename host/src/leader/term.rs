@@ -1,10 +1,15 @@
 //! One unbroken spell of leadership.
 
+use std::sync::Arc;
+
 use oarlock_core::Moment;
+use oarlock_core::hold::Record;
 use parking_lot::Mutex;
+use tokio::sync::Notify;
 use tokio_util::task::TaskTracker;
 use tokio_util::task::task_tracker::TaskTrackerToken;
 
+use super::lease::{Installed, Notes};
 use crate::clock;
 
 /// A term ends by its own clock when its Lease is not renewed, even if the elector is stuck.
@@ -13,6 +18,10 @@ pub struct Term {
     /// None once the term has been ended.
     deadline: Mutex<Option<Moment>>,
     writes: TaskTracker,
+    /// As the Lease had them when the term began, or as its next renewal will have them.
+    notes: Mutex<Notes>,
+    /// Rung when that renewal should not wait.
+    pub(super) urgent: Notify,
 }
 
 impl PartialEq for Term {
@@ -22,8 +31,33 @@ impl PartialEq for Term {
 }
 
 impl Term {
-    pub(super) fn new(deadline: Moment) -> Self {
-        Self { began: clock::now(), deadline: Mutex::new(Some(deadline)), writes: TaskTracker::new() }
+    pub(super) fn new(deadline: Moment, notes: Notes) -> Self {
+        let (deadline, notes) = (Mutex::new(Some(deadline)), Mutex::new(notes));
+        Self { began: clock::now(), deadline, writes: TaskTracker::new(), notes, urgent: Notify::new() }
+    }
+
+    pub(super) fn notes(&self) -> Notes {
+        self.notes.lock().clone()
+    }
+
+    pub fn pruning(&self) -> Option<Arc<Record>> {
+        self.notes.lock().pruning.clone()
+    }
+
+    /// A mere change of counts waits for the next renewal.
+    pub fn set_pruning(&self, record: Record) {
+        let gist = |record: &Record| (record.version.clone(), record.verdict, record.held() > 0);
+        let new = gist(&record);
+        if self.notes.lock().pruning.replace(Arc::new(record)).is_none_or(|old| gist(&old) != new) {
+            self.urgent.notify_one();
+        }
+    }
+
+    pub fn set_installed(&self, installed: Installed) {
+        let has_finalizers = !installed.finalizers.is_empty();
+        if self.notes.lock().installed.replace(installed.clone()) != Some(installed) && has_finalizers {
+            self.urgent.notify_one();
+        }
     }
 
     pub fn is_open(&self) -> bool {
@@ -72,8 +106,8 @@ mod tests {
     #[test]
     fn a_term_admits_no_write_past_its_deadline_even_if_nobody_ends_it() {
         let later = clock::now() + Duration::from_hours(1);
-        assert!(Term::new(later).admit().is_some());
-        let expired = Term::new(clock::now());
+        assert!(Term::new(later, Notes::default()).admit().is_some());
+        let expired = Term::new(clock::now(), Notes::default());
         assert!(expired.admit().is_none() && !expired.extend(later) && expired.admit().is_none());
     }
 }

@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
+use oarlock_core::hold::advice;
 use oarlock_core::manifest::Spec;
 use oarlock_core::names::{Digest, UnitId};
 use oarlock_core::plugin_status::{LastGood, Obstacle, Outlook, Readiness, UnitLeader};
@@ -11,6 +12,7 @@ use parking_lot::Mutex;
 use tokio::sync::watch;
 
 use super::status::{PluginStatus, UnitStatus};
+use crate::leader::Board;
 use crate::loader::Refusal;
 use crate::source::{Origin, Revision};
 use crate::unit::{Core, Hindrance};
@@ -105,7 +107,7 @@ impl Entry {
     }
 
     /// The plugin as its resource's status should show it at `revision`.
-    pub(super) fn outlook(&self, revision: &Revision, leaders: &BTreeMap<UnitId, String>) -> Outlook {
+    pub(super) fn outlook(&self, revision: &Revision, leaders: &BTreeMap<UnitId, String>, board: &Board) -> Outlook {
         let (State { running, tried, .. }, mut units, mut digest) = self.look();
         // What a deleted Plugin of this name ran is about to stop.
         let running = running.filter(|running| running.origin.revision().is_some_and(|own| own.uid == revision.uid));
@@ -133,7 +135,9 @@ impl Entry {
         };
         let unit =
             |unit: &UnitStatus| UnitLeader { class: unit.class.clone(), leader: leaders.get(&unit.core.id).cloned() };
+        let (held, children) = board.held(units.iter().map(|unit| &unit.core.id));
         Outlook {
+            held: (held.total() > 0).then(|| advice(&self.name, &held, &children)),
             generation: revision.generation,
             readiness,
             digest,

@@ -199,10 +199,7 @@ impl Plugin {
     }
 
     fn programs(&self, manifest: &Manifest, module: &LoadedModule, units: &[Blueprint]) -> Vec<Arc<Program>> {
-        let access = Arc::new(Access::new(&manifest.spec, &self.services.namespace));
-        let program =
-            |blueprint| Arc::new(Program::new(module.clone(), blueprint, access.clone(), &self.services.caches));
-        units.iter().cloned().map(program).collect()
+        Program::all(module, manifest, units, &self.services.namespace, &self.services.caches)
     }
 
     /// Waits until the new programs could work, if switching now would stop a unit that can.

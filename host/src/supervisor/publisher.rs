@@ -8,6 +8,7 @@ use oarlock_core::Moment;
 use oarlock_core::call::{CallError, Reason};
 use oarlock_core::object::{Extent, Object};
 use oarlock_core::plugin_status::{Milestone, Resolved, Speaker, Status, Voice};
+use oarlock_core::reconcile::Event;
 use oarlock_core::store::Fact;
 use oarlock_core::text::printable;
 use oarlock_core::write::Request;
@@ -16,7 +17,7 @@ use serde_json::json;
 use super::Overview;
 use super::entry::Entry;
 use crate::clock;
-use crate::cluster::{Notice, malformed};
+use crate::cluster::Notice;
 use crate::leader::Board;
 use crate::source::resources::{self, Stored};
 use crate::unit::Services;
@@ -93,14 +94,14 @@ async fn publish(
         Some(first) if !memory.is_silent(first, status.observed_generation == revision.generation) => Speaker::Another,
         _ => Speaker::Nobody,
     };
-    let (outlook, now) = (entry.outlook(revision, &leaders), format!("{:.0}", jiff::Timestamp::now()));
+    let (outlook, now) = (entry.outlook(revision, &leaders, board), format!("{:.0}", jiff::Timestamp::now()));
     let Some(next) = memory.voice.next(status, &outlook, speaker, &now) else { return Ok(()) };
     write(services, object, &next).await?;
     memory.voice.wrote(outlook);
     // Only one write can follow a version, so only one replica comes here.
     for Milestone { is_warning, reason, note } in status.milestones(&next) {
-        let notice = Notice { is_warning, reason, note: &note, kind: &resources::resource().kind, regarding: object };
-        services.cluster.send(notice.request("host", "Load", &services.identity)).await?;
+        let event = Event { is_warning, reason, note: &note, kind: &resources::resource().kind, regarding: object };
+        services.cluster.send(Notice(&event).request("host", "Load", &services.identity)).await?;
     }
     Ok(())
 }
@@ -114,7 +115,7 @@ async fn write(services: &Services, object: &Object, status: &Status) -> Result<
     ]);
     let path = format!("{}?fieldManager=oarlock", resource.object_path(&object.id, "status"));
     let reply = services.cluster.send(Request::json_patch(path, &patch)).await?;
-    let written = Object::parse(&reply, &resource.kind, Extent::Whole).map_err(|error| malformed(&error))?;
+    let written = Object::parse(&reply, &resource.kind, Extent::Whole).map_err(|error| CallError::malformed(&error))?;
     services.caches.record(&resource, &Fact::present(Arc::new(written)));
     Ok(())
 }

@@ -28,6 +28,7 @@ pub struct PluginStatus {
 }
 
 #[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
 pub struct UnitStatus {
     pub class: String,
     pub leader: bool,
@@ -37,6 +38,7 @@ pub struct UnitStatus {
     pub queued: usize,
     pub running: usize,
     unsettled: Vec<String>,
+    pub held_deletions: usize,
     #[serde(skip)]
     pub(super) hindrance: Option<Hindrance>,
     #[serde(skip)]
@@ -63,6 +65,7 @@ impl UnitStatus {
             queued: report.queued,
             running: report.running,
             unsettled: report.unsettled,
+            held_deletions: core.held_deletions(),
             hindrance: report.hindrance,
             core: core.clone(),
         }

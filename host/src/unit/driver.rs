@@ -1,7 +1,6 @@
 //! Decides when a unit may work, and then starts its reconciles.
 
 use std::sync::Arc;
-use std::time::Duration;
 
 use oarlock_core::access::Access;
 use oarlock_core::stash::Stash;
@@ -11,13 +10,15 @@ use tokio::task::JoinSet;
 use tracing::Instrument as _;
 
 use super::gate::Gate;
+use super::gated::Gated;
+use super::job::Job;
 use super::ledger::SharedLedger;
-use super::outlet::Outlet;
-use super::reconcile::{Job, reconcile};
+use super::reconcile::reconcile;
+use super::review::SharedReview;
 use super::waker::Waker;
 use super::{Core, Hindrance, Program};
 use crate::clock;
-use crate::leader::{Candidate, Leaving};
+use crate::leader::{Board, Candidate, Elections, Installed, Leaving};
 
 /// The work of one term. Dropping it cancels the reconciles and forgets the queue.
 struct Leading {
@@ -26,6 +27,8 @@ struct Leading {
     reconciles: JoinSet<()>,
     /// None while the unit can't work.
     shift: Option<Shift>,
+    /// Of the version that ran last.
+    review: Option<Arc<SharedReview>>,
 }
 
 /// A stretch of a term under one program, one manifest and one set of served kinds. Each begins by running every key.
@@ -36,7 +39,12 @@ struct Shift {
     _waker: Arc<Waker>,
 }
 
-pub async fn run(core: Arc<Core>, mut candidate: Candidate, lease: Duration, mut stop: oneshot::Receiver<Leaving>) {
+pub async fn run(
+    core: Arc<Core>,
+    mut candidate: Candidate,
+    elections: Arc<Elections>,
+    mut stop: oneshot::Receiver<Leaving>,
+) {
     let (mut programs, mut manifests) = (core.program.subscribe(), core.newest.clone());
     let mut progress = core.services.caches.progress();
     let mut leading: Option<Leading> = None;
@@ -57,16 +65,17 @@ pub async fn run(core: Arc<Core>, mut candidate: Candidate, lease: Duration, mut
         // A host that can't work leaves the Lease to one that can. A leader gets a while to recover first.
         let is_caught_up = standing.term.as_ref().is_some_and(|term| program.catch_up_to(term.began));
         let is_stuck = hindrance.is_some() || (!is_caught_up && program.lag().is_some());
-        give_up_at = is_stuck.then(|| give_up_at.unwrap_or(clock::now() + lease));
+        give_up_at = is_stuck.then(|| give_up_at.unwrap_or(clock::now() + elections.timings.lease));
         let stands = give_up_at.is_none_or(|moment| standing.term.is_some() && clock::now() < moment);
         candidate.stand(stands.then_some(&program.claims));
         if leading.as_ref().map(|leading| &leading.gate.term) != standing.term.as_ref() {
             core.stats.terms.inc_by(standing.term.is_some().into());
+            core.set_held_deletions(0);
             leading = standing.term.map(|term| Leading::new(Gate::new(term, core.services.cluster.clone())));
         }
         if let Some(leading) = &mut leading {
             if is_caught_up && hindrance.is_none() && program.claims.is_subset(&standing.cleared) {
-                leading.work_on(program, newest);
+                leading.work_on(&core, program, newest, &elections.board);
             } else {
                 leading.shift = None;
             }
@@ -92,14 +101,23 @@ pub async fn run(core: Arc<Core>, mut candidate: Candidate, lease: Duration, mut
 
 impl Leading {
     fn new(gate: Gate) -> Self {
-        Self { gate, ledger: Arc::default(), reconciles: JoinSet::new(), shift: None }
+        Self { gate, ledger: Arc::default(), reconciles: JoinSet::new(), shift: None, review: None }
     }
 
-    fn work_on(&mut self, program: Arc<Program>, newest: Arc<Access>) {
+    fn work_on(&mut self, core: &Core, program: Arc<Program>, newest: Arc<Access>, board: &Arc<Board>) {
         let served = program.served();
         let is_current =
-            |shift: &Shift| Arc::ptr_eq(&shift.program, &program) && shift.newest == newest && shift.served == served;
-        if !self.shift.as_ref().is_some_and(is_current) {
+            |shift: &Shift| shift.program.does_same_work(&program) && shift.newest == newest && shift.served == served;
+        let mut is_current = self.shift.as_ref().is_some_and(is_current);
+        if self.review.as_ref().is_none_or(|review| review.lock().version() != &*program.version) {
+            is_current = is_current && self.review.as_ref().is_some_and(|it| it.lock().carry_over(&program.version));
+            if !is_current {
+                self.review = Some(Arc::new(SharedReview::begin(&program, &self.gate.term, board.clone())));
+            }
+        }
+        if !is_current {
+            let finalizers = program.finalizing().map(|duty| duty.marks.finalizer().to_owned()).collect();
+            self.gate.term.set_installed(Installed { finalizers, in_folder: core.services.runs_folder });
             // Listening starts before the scan, so that nothing falls between the two.
             let waker = Waker::subscribe(&program, &self.ledger);
             let keys = program.keys();
@@ -111,11 +129,13 @@ impl Leading {
 
 /// Keeps the workers busy, and never returns.
 async fn dispatch(core: &Arc<Core>, leading: Option<&mut Leading>) {
-    let Some(Leading { gate, ledger, reconciles, shift: Some(Shift { program, .. }) }) = leading else {
+    let Some(Leading { gate, ledger, reconciles, shift: Some(Shift { program, .. }), review: Some(review) }) = leading
+    else {
         return std::future::pending().await;
     };
+    let mut leases = review.board.news();
     loop {
-        let mut next_due = None;
+        let (judge_at, mut next_due) = (review.judge(core, &gate.term, ledger), None);
         while reconciles.len() < program.blueprint.limits.workers {
             let mut state = ledger.lock();
             let Some((key, memory, cause)) = state.start(clock::now()) else {
@@ -123,19 +143,16 @@ async fn dispatch(core: &Arc<Core>, leading: Option<&mut Leading>) {
                 break;
             };
             let span = tracing::error_span!("reconcile", key = %printable(&key.to_string()));
-            let job = Job {
-                core: core.clone(),
-                program: program.clone(),
-                ledger: ledger.clone(),
-                outlet: Outlet::Gate(gate.clone()),
-                key,
-            };
-            reconciles.spawn(reconcile(job, memory, cause).instrument(span));
+            let job = Job { core: core.clone(), program: program.clone(), key };
+            let backend =
+                Gated { job, gate: gate.clone(), ledger: ledger.clone(), review: review.clone(), writes: 0.into() };
+            reconciles.spawn(reconcile(backend, memory, cause).instrument(span));
         }
         tokio::select! {
             Some(_) = reconciles.join_next() => {}
             () = ledger.bell.notified() => {}
-            () = clock::sleep_until(next_due) => {}
+            () = clock::sleep_until(next_due.into_iter().chain(judge_at).min()) => {}
+            () = leases.next() => {}
         }
     }
 }

@@ -38,7 +38,7 @@ impl Core {
             return Some(Ground::Namespace.because("spec.grants leave out its namespace or its name"));
         }
         match object.filter(|object| usage.selector.matches(object)) {
-            Some(object) => duty.passes_over(object),
+            Some(object) => duty.intake.passes_over(object),
             None if usage.selector.is_empty() => Some(Ground::Absent.because("it does not exist")),
             None => Some(Ground::Selector.because(format!("no such object has labels that match {}", usage.selector))),
         }

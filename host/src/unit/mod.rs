@@ -3,20 +3,22 @@
 mod driver;
 mod explain;
 mod gate;
+mod gated;
+mod job;
 mod ledger;
-mod outlet;
-mod pass;
 mod program;
 mod reconcile;
 mod recorder;
 mod rehearsal;
 mod reporter;
+mod review;
 mod stats;
 mod throttle;
 mod trial;
 mod waker;
 
 use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering};
 use std::time::Duration;
 
 use oarlock_core::access::Access;
@@ -56,6 +58,8 @@ pub struct Services {
     /// The host's own.
     pub namespace: Namespace,
     pub identity: String,
+    /// Otherwise it runs Plugin resources.
+    pub runs_folder: bool,
 }
 
 pub struct Unit {
@@ -77,6 +81,8 @@ pub struct Core {
     may_lack_rights: Arc<Notify>,
     /// Set while this host leads and its caches have caught up.
     ledger: Mutex<Option<Arc<SharedLedger>>>,
+    /// How many deletions wait for an approval, while this host leads.
+    held_deletions: AtomicUsize,
     reporter: Reporter,
     outbound: Outbound,
     stash: Mutex<Stash>,
@@ -114,16 +120,16 @@ impl Unit {
         let (stop, stopped) = oneshot::channel();
         let driver = services
             .tasks
-            .spawn("unit", driver::run(core.clone(), candidate, elections.timings.lease, stopped).instrument(span));
+            .spawn("unit", driver::run(core.clone(), candidate, elections.clone(), stopped).instrument(span));
         Self { core, stop, driver }
     }
 
     /// Runs every key on `program` from now on. The Lease, the queue and the timers stay.
     pub fn swap(&self, program: Arc<Program>) {
         self.core.program.send_if_modified(|current| {
-            let differs = !current.is_same(&program);
+            let differs = current.version != program.version || !current.does_same_work(&program);
             if differs {
-                self.core.stats.swaps.inc();
+                self.core.stats.swaps.inc_by((!current.does_same_work(&program)).into());
                 // Otherwise each version could add series under the names of its controllers.
                 let is_kept = |name: &_| program.blueprint.duties.iter().any(|duty| duty.controller.name == *name);
                 self.core.stats.reconciles.lock().retain(|(name, _), _| is_kept(name));
@@ -167,6 +173,7 @@ impl Core {
             standing,
             may_lack_rights,
             ledger: Mutex::default(),
+            held_deletions: AtomicUsize::new(0),
             reporter: Reporter::default(),
             outbound: Outbound::default(),
             stash: Mutex::default(),
@@ -177,6 +184,14 @@ impl Core {
 
     pub fn program(&self) -> Arc<Program> {
         self.program.borrow().clone()
+    }
+
+    pub fn held_deletions(&self) -> usize {
+        self.held_deletions.load(Ordering::Relaxed)
+    }
+
+    fn set_held_deletions(&self, count: usize) {
+        self.held_deletions.store(count, Ordering::Relaxed);
     }
 
     /// The processor time of the unit's reconciles.

@@ -6,13 +6,13 @@ use std::sync::Arc;
 use oarlock_core::Moment;
 use oarlock_core::access::Access;
 use oarlock_core::blueprint::{Blueprint, Duty};
-use oarlock_core::call::{CallError, Reason};
 use oarlock_core::claims::Claims;
 use oarlock_core::descriptor::KindUse;
 use oarlock_core::filter::Filter;
 use oarlock_core::grants::{Verb, check_covered};
 use oarlock_core::kind::Kind;
-use oarlock_core::names::{ControllerName, Key};
+use oarlock_core::manifest::Manifest;
+use oarlock_core::names::{ControllerName, Key, Namespace};
 use oarlock_core::object::Id;
 use oarlock_core::plugin_status::Obstacle;
 
@@ -25,6 +25,10 @@ pub struct Program {
     pub blueprint: Blueprint,
     pub claims: Claims,
     pub access: Arc<Access>,
+    /// Stands for the module and the manifest together, on every replica.
+    pub version: Arc<str>,
+    /// The names of the plugin's other units.
+    pub peers: Vec<String>,
     /// One for each of the blueprint's kinds.
     views: Vec<Arc<View>>,
 }
@@ -69,8 +73,17 @@ impl Hindrance {
 }
 
 impl Program {
-    /// Starts the watches that the program needs, or joins them.
-    pub fn new(module: LoadedModule, blueprint: Blueprint, access: Arc<Access>, caches: &Arc<Caches>) -> Self {
+    /// A program for each of a plugin's units. They start the watches that they need, or join them.
+    pub fn all(
+        module: &LoadedModule,
+        manifest: &Manifest,
+        units: &[Blueprint],
+        host_namespace: &Namespace,
+        caches: &Arc<Caches>,
+    ) -> Vec<Arc<Self>> {
+        let access = Arc::new(Access::new(&manifest.spec, host_namespace));
+        let version: Arc<str> = manifest.spec.version(&module.digest).into();
+        let names: Vec<String> = units.iter().map(|unit| unit.id.name()).collect();
         let view = |usage: &KindUse| {
             caches.view(&ViewSpec {
                 kind: usage.kind(),
@@ -80,16 +93,20 @@ impl Program {
                 extent: usage.extent(),
             })
         };
-        Self {
-            views: blueprint.kinds.iter().map(view).collect(),
+        let program = |(blueprint, name): (&Blueprint, &String)| Self {
+            module: module.clone(),
+            blueprint: blueprint.clone(),
             claims: blueprint.claims(),
-            module,
-            blueprint,
-            access,
-        }
+            access: access.clone(),
+            version: version.clone(),
+            peers: names.iter().filter(|other| *other != name).cloned().collect(),
+            views: blueprint.kinds.iter().map(view).collect(),
+        };
+        units.iter().zip(&names).map(program).map(Arc::new).collect()
     }
 
-    pub fn is_same(&self, other: &Self) -> bool {
+    /// So it is when only another class's config has changed.
+    pub fn does_same_work(&self, other: &Self) -> bool {
         self.module.digest == other.module.digest && self.blueprint == other.blueprint && self.access == other.access
     }
 
@@ -101,12 +118,9 @@ impl Program {
         self.kinds().find(|declared| declared.usage.is(kind))
     }
 
-    /// The kind, if the module declared this verb on it.
-    pub fn declared(&self, kind: &Kind, verb: Verb, subresource: &str) -> Result<Declared<'_>, CallError> {
-        let usage = self.blueprint.declared(kind, verb, subresource)?;
-        self.kinds()
-            .find(|declared| std::ptr::eq(declared.usage, usage))
-            .ok_or_else(|| Reason::Other.error("the kind has no cache"))
+    /// The cache of one of the blueprint's own kinds.
+    pub fn view(&self, usage: &KindUse) -> Option<&View> {
+        self.kinds().find(|declared| std::ptr::eq(declared.usage, usage)).map(|declared| declared.view)
     }
 
     /// The kinds of children that the cluster serves.
@@ -180,15 +194,18 @@ impl Program {
         keys
     }
 
+    /// The controllers that would take their finalizer off a primary, even if they no longer put it on.
+    pub fn finalizing(&self) -> impl Iterator<Item = &Duty> {
+        let may_patch = |duty: &&Duty| self.primary_kind(duty).is_some_and(|it| it.usage.declares(Verb::Patch, ""));
+        self.blueprint.duties.iter().filter(may_patch)
+    }
+
     /// The controllers that leave finalizers which `successor` can't remove, each with how many.
     pub fn finalizers_left(&self, successor: Option<&Self>) -> Vec<(&ControllerName, usize)> {
+        // A primary is the same object at any API version.
         let is_kept = |duty: &Duty| {
-            successor.is_some_and(|next| {
-                let is_heir =
-                    |heir: &Duty| heir.marks == duty.marks && heir.controller.primary == duty.controller.primary;
-                let may_patch = |declared: Declared| declared.usage.declares(Verb::Patch, "");
-                next.blueprint.duties.iter().any(is_heir) && next.primary_kind(duty).is_some_and(may_patch)
-            })
+            let is_heir = |heir: &Duty| heir.marks == duty.marks && heir.unversioned_kind() == duty.unversioned_kind();
+            successor.is_some_and(|next| next.finalizing().any(is_heir))
         };
         let count = |duty: &Duty| {
             let primaries =

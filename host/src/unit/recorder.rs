@@ -4,26 +4,28 @@ use std::sync::Arc;
 
 use oarlock_core::exchange::{Answer, Call};
 use oarlock_core::payload::Json;
+use oarlock_core::reconcile::{Backend, Pass};
 use oarlock_core::recording::{Ambient, Clock, Conclusion, FORMAT, Random, Recording, Tape};
+use oarlock_core::text::printable;
 use parking_lot::Mutex;
 
-use super::pass::Pass;
-use super::reconcile::Job;
+use super::job::Job;
 use crate::clock;
 use crate::recordings::{Keep, Recordings};
 use crate::wasm::Imports;
 
-pub struct Recorder {
-    pass: Arc<Pass>,
+pub struct Recorder<B> {
+    job: Job,
+    pass: Arc<Pass<B>>,
     recordings: Arc<Recordings>,
     /// None once it is saved.
     tape: Mutex<Option<Tape>>,
 }
 
-impl Recorder {
+impl<B: Backend> Recorder<B> {
     /// None unless the host records.
-    pub fn start(pass: &Arc<Pass>, request: &str, object: Option<&str>) -> Option<Arc<Self>> {
-        let Job { core, program, key, .. } = &pass.job;
+    pub fn start(job: &Job, pass: &Arc<Pass<B>>, request: &str, object: Option<&str>) -> Option<Arc<Self>> {
+        let Job { core, program, key } = job;
         let recordings = core.services.recordings.clone()?;
         let recording = Recording {
             format: FORMAT.into(),
@@ -41,7 +43,7 @@ impl Recorder {
             ambient: Ambient::default(),
         };
         let tape = Mutex::new(Some(Tape::new(recording, pass.is_for_secrets(), recordings.keeps_secrets)));
-        Some(Arc::new(Self { pass: pass.clone(), recordings, tape }))
+        Some(Arc::new(Self { job: job.clone(), pass: pass.clone(), recordings, tape }))
     }
 
     /// Saves the recording if it is one to keep.
@@ -51,8 +53,10 @@ impl Recorder {
             return Ok(());
         };
         let recording = tape.finish(ending, |text| self.pass.redact(text));
-        let path = self.recordings.clone().save(recording, self.pass.job.program.module.file.clone()).await?;
-        self.pass.report_recording(&path);
+        let path = self.recordings.clone().save(recording, self.job.program.module.file.clone()).await?;
+        if self.job.core.reporter.admit_failure() {
+            tracing::info!("recorded in {}", printable(&path.to_string_lossy()));
+        }
         Ok(())
     }
 
@@ -62,7 +66,7 @@ impl Recorder {
 }
 
 #[async_trait::async_trait]
-impl Imports for Recorder {
+impl<B: Backend + Send + Sync> Imports for Recorder<B> {
     async fn answer(&self, call: Call) -> Answer {
         self.note(|tape| tape.expect(&call));
         let answer = self.pass.answer(call.clone()).await;

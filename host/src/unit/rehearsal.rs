@@ -4,18 +4,18 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use oarlock_core::kind::Kind;
-use oarlock_core::ledger::{Cause, Memory};
+use oarlock_core::ledger::Memory;
 use oarlock_core::mask::{Mask, comparable};
 use oarlock_core::names::{Key, UnitId};
 use oarlock_core::object::Id;
 use oarlock_core::overlay::Layer;
-use oarlock_core::phase::Phase;
 use oarlock_core::queue::Ending;
+use oarlock_core::reconcile::{FailureKind, Pass, Ran};
 use serde_json::Value;
 use tokio::sync::watch;
 
-use super::outlet::Outlet;
-use super::reconcile::{Job, Ran, run};
+use super::job::Job;
+use super::reconcile::{brief, run};
 use super::trial::Trial;
 use super::{Core, Program, Services};
 use crate::leader::Standing;
@@ -72,35 +72,20 @@ impl Rehearsal {
     pub async fn judge(self, key: Key) -> Option<Finding> {
         let mut attempts = 1..ATTEMPTS;
         loop {
-            let trial = Trial::new(self.0.services.cluster.clone());
-            let mut ran = self.run(&key, &trial, Memory::default()).await;
-            let phase = ran.run.as_ref()?.phase;
-            // The object that it held has a successor, which is applied next.
-            if ran.ending == Ending::Done && phase == Phase::LetGo {
+            let trial = Trial::new(Job { core: self.0.clone(), program: self.0.program(), key: key.clone() });
+            let (mut ran, mut judgement) = try_once(&trial, Memory::default()).await?;
+            if ran.attempt.as_ref()?.has_successor {
                 let was_confidential = ran.memory.is_confidential;
-                ran = self.run(&key, &trial, ran.memory).await;
+                (ran, judgement) = try_once(&trial, ran.memory).await?;
                 ran.memory.is_confidential |= was_confidential;
             }
             if ran.ending != Ending::Conflict || attempts.next().is_none() {
-                return Some(self.finding(key, &trial, ran));
+                return Some(self.finding(key, &trial, &ran, judgement));
             }
         }
     }
 
-    async fn run(&self, key: &Key, trial: &Arc<Trial>, memory: Memory) -> Ran {
-        let (core, program) = (self.0.clone(), self.0.program());
-        let reservation = core.services.engine.reserve(&core.id, program.blueprint.limits.memory).await;
-        let job = Job { core, program, ledger: Arc::default(), outlet: Outlet::Trial(trial.clone()), key: key.clone() };
-        run(job, memory, Cause::Rerun, reservation).await
-    }
-
-    fn finding(&self, key: Key, trial: &Trial, ran: Ran) -> Finding {
-        let message = ran.run.and_then(|run| run.message).map(String::from);
-        let judgement = trial.upset.lock().take().unwrap_or(match message {
-            None => Judgement::Succeeded,
-            Some(message) if ran.ending == Ending::Stalled => Judgement::Stalled(message),
-            Some(message) => Judgement::Failed(message),
-        });
+    fn finding(&self, key: Key, trial: &Trial, ran: &Ran, judgement: Judgement) -> Finding {
         let mask = if ran.memory.is_confidential {
             Mask::All
         } else if self.0.program().kinds().any(|declared| declared.usage.kind().is_secret()) {
@@ -119,4 +104,18 @@ impl Rehearsal {
         let changes = layers.filter(|_| !matches!(judgement, Judgement::Unjudged(_))).filter_map(change).collect();
         Finding { unit: self.0.id.clone(), key, judgement, mask, changes }
     }
+}
+
+async fn try_once(trial: &Trial, memory: Memory) -> Option<(Ran, Judgement)> {
+    let job @ Job { core, program, key } = &trial.job;
+    let reservation = core.services.engine.reserve(&core.id, program.blueprint.limits.memory).await;
+    let pass = Arc::new(Pass::new(trial.clone(), key.clone(), memory)?);
+    let (ran, unsaved) = run(job, &pass, &reservation).await;
+    let judgement = match ran.attempt.as_ref().and_then(|attempt| attempt.result.as_ref().err()) {
+        None => Judgement::Succeeded,
+        Some(failure) if failure.kind == FailureKind::Stalled => Judgement::Stalled(brief(&pass, failure)),
+        Some(failure) => Judgement::Failed(brief(&pass, failure)),
+    };
+    let unjudged = trial.unjudged.lock().clone().map(Judgement::Unjudged);
+    Some((ran, unsaved.map(Judgement::Failed).or(unjudged).unwrap_or(judgement)))
 }

@@ -13,11 +13,26 @@ use crate::cluster::Notice;
 
 const REPEAT_AFTER: Duration = Duration::from_mins(10);
 
+/// Calls one of `tracing`'s macros for a module's line. They need each level at compile time.
+macro_rules! at_level {
+    ($level:expr, $macro:ident $(, $argument:expr)*) => {
+        match $level {
+            Level::Error => tracing::$macro!(target: "plugin", tracing::Level::ERROR $(, $argument)*),
+            Level::Warn => tracing::$macro!(target: "plugin", tracing::Level::WARN $(, $argument)*),
+            Level::Info => tracing::$macro!(target: "plugin", tracing::Level::INFO $(, $argument)*),
+            Level::Debug => tracing::$macro!(target: "plugin", tracing::Level::DEBUG $(, $argument)*),
+            Level::Trace => tracing::$macro!(target: "plugin", tracing::Level::TRACE $(, $argument)*),
+        }
+    };
+}
+
+pub(super) use at_level;
+
 pub struct Reporter {
     /// For the module's own lines.
     pub logs: Mutex<Rate>,
     /// For the host's lines about failures, so that a module's flood can't hide them.
-    pub failures: Mutex<Rate>,
+    failures: Mutex<Rate>,
     events: Mutex<(Rate, HashMap<Fingerprint, Moment>)>,
 }
 
@@ -32,6 +47,10 @@ impl Default for Reporter {
 }
 
 impl Reporter {
+    /// Whether the host may log one more line about a reconcile.
+    pub fn admit_failure(&self) -> bool {
+        self.failures.lock().admit(clock::now())
+    }
     /// Whether an Event could be sent now, which is cheaper to ask than to make one.
     pub fn has_room_for_event(&self) -> bool {
         self.events.lock().0.clone().admit(clock::now())
@@ -41,7 +60,7 @@ impl Reporter {
     pub fn admit_event(&self, event: &Notice) -> bool {
         let (reason, note) = event.texts();
         let (now, fingerprint) =
-            (clock::now(), Fingerprint::of([&event.regarding.uid, reason.as_str(), note.as_str()]));
+            (clock::now(), Fingerprint::of([&event.0.regarding.uid, reason.as_str(), note.as_str()]));
         let (rate, recent) = &mut *self.events.lock();
         if recent.get(&fingerprint).is_some_and(|sent| now < *sent + REPEAT_AFTER) || !rate.admit(now) {
             return false;

@@ -1,6 +1,7 @@
 //! What a unit counts.
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 
 use oarlock_core::names::ControllerName;
 use parking_lot::Mutex;
@@ -10,6 +11,8 @@ use prometheus_client::metrics::histogram::{Histogram, exponential_buckets};
 pub struct Stats {
     /// By controller and result.
     pub reconciles: Mutex<BTreeMap<(ControllerName, &'static str), Counter>>,
+    /// By kind.
+    pub pruned: Mutex<BTreeMap<Arc<str>, Counter>>,
     pub seconds: Histogram,
     pub queue_seconds: Histogram,
     pub guest_bytes: Histogram,
@@ -26,6 +29,7 @@ impl Default for Stats {
     fn default() -> Self {
         Self {
             reconciles: Mutex::default(),
+            pruned: Mutex::default(),
             seconds: Histogram::new(exponential_buckets(0.000_25, 4.0, 10)),
             queue_seconds: Histogram::new(exponential_buckets(0.001, 4.0, 10)),
             guest_bytes: Histogram::new(exponential_buckets(f64::from(1 << 21), 2.0, 12)),

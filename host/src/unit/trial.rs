@@ -1,27 +1,42 @@
-//! Takes a reconcile's writes in place of the write gate. All that it sends is a dry run.
+//! The backend of a reconcile that is only tried out. All that it sends is a dry run, and its reads see what those
+//! would have stored.
 
+use std::future::Ready;
 use std::sync::Arc;
+use std::time::{Duration, SystemTime};
 
+use oarlock_core::Moment;
+use oarlock_core::access::Access;
+use oarlock_core::blueprint::Blueprint;
 use oarlock_core::call::{CallError, DeleteOptions, Reason};
-use oarlock_core::kind::Kind;
-use oarlock_core::object::Object;
+use oarlock_core::descriptor::KindUse;
+use oarlock_core::exchange::{HttpError, Level, Response};
+use oarlock_core::filter::Filter;
+use oarlock_core::kind::Resource;
+use oarlock_core::network::Origin;
+use oarlock_core::object::{Id, Object};
 use oarlock_core::overlay::Overlay;
+use oarlock_core::reconcile::{Backend, Event};
+use oarlock_core::stash::Stash;
 use oarlock_core::write::{Operation, Request, Write};
 use parking_lot::{Mutex, MutexGuard};
 
-use super::Judgement;
-use crate::cluster::Cluster;
+use super::job::Job;
+use super::reporter::at_level;
+use crate::clock;
 
+/// Clones share what has been written.
+#[derive(Clone)]
 pub struct Trial {
-    cluster: Cluster,
-    overlay: Mutex<Overlay>,
-    /// Set if the reconcile's own outcome does not count.
-    pub upset: Mutex<Option<Judgement>>,
+    pub job: Job,
+    overlay: Arc<Mutex<Overlay>>,
+    /// Why the key can't be judged, if it can't.
+    pub unjudged: Arc<Mutex<Option<String>>>,
 }
 
 impl Trial {
-    pub fn new(cluster: Cluster) -> Arc<Self> {
-        Arc::new(Self { cluster, overlay: Mutex::default(), upset: Mutex::default() })
+    pub fn new(job: Job) -> Self {
+        Self { job, overlay: Arc::default(), unjudged: Arc::default() }
     }
 
     pub fn overlay(&self) -> MutexGuard<'_, Overlay> {
@@ -29,35 +44,101 @@ impl Trial {
     }
 
     /// Says that the key can't be judged, and returns the error for the call that showed it.
-    pub fn give_up(&self, why: String) -> CallError {
-        self.upset.lock().get_or_insert(Judgement::Unjudged(why));
+    fn give_up(&self, why: String) -> CallError {
+        self.unjudged.lock().get_or_insert(why);
         Reason::Unavailable.error("a dry run can't make this call")
     }
 
-    pub fn fail(&self, why: String) {
-        *self.upset.lock() = Some(Judgement::Failed(why));
+    async fn send(&self, request: Request) -> Result<String, CallError> {
+        self.job.core.services.cluster.send(request.dry_run()).await
     }
 
-    /// Returns the reply that the write would have had.
-    pub async fn write(&self, write: &Write, current: Option<&Arc<Object>>, pinned: bool) -> Result<String, CallError> {
+    fn overlaid(&self, usage: &KindUse, filter: &Filter, live: Vec<Arc<Object>>) -> Vec<Arc<Object>> {
+        let mut objects = self.overlay().list(&usage.kind(), live);
+        objects.retain(|object| filter.matches(object) && usage.selector.matches(object));
+        objects
+    }
+}
+
+impl Backend for Trial {
+    fn blueprint(&self) -> &Blueprint {
+        &self.job.program.blueprint
+    }
+
+    fn access(&self) -> &Access {
+        &self.job.program.access
+    }
+
+    fn now(&self) -> Moment {
+        clock::now()
+    }
+
+    fn time_of_day(&self) -> SystemTime {
+        SystemTime::now()
+    }
+
+    fn resource(&self, usage: &KindUse) -> Result<Arc<Resource>, CallError> {
+        self.job.resource(usage)
+    }
+
+    fn cached(&self, usage: &KindUse, id: &Id) -> Option<Arc<Object>> {
+        let live = self.job.cached(usage, id);
+        self.overlay().get(&usage.kind(), id, live)
+    }
+
+    fn cached_list(&self, usage: &KindUse, filter: &Filter) -> Vec<Arc<Object>> {
+        self.overlaid(usage, filter, self.job.cached_list(usage, filter))
+    }
+
+    async fn get(&self, resource: &Resource, id: &Id) -> Result<Option<Arc<Object>>, CallError> {
+        let live = self.job.get(resource, id).await?;
+        Ok(self.overlay().get(&resource.kind, id, live))
+    }
+
+    async fn list(
+        &self,
+        usage: &KindUse,
+        filter: &Filter,
+        mut keep: impl FnMut(&Object) -> Result<bool, CallError> + Send,
+    ) -> Result<Vec<Arc<Object>>, CallError> {
+        let is_written = |object: &Object| self.overlay().has(&usage.kind(), &object.id);
+        let live = self.job.list(usage, filter, |object| Ok(!is_written(object) && keep(object)?)).await?;
+        let mut objects = Vec::new();
+        for object in self.overlaid(usage, filter, live) {
+            objects.extend((!is_written(&object) || keep(&object)?).then_some(object));
+        }
+        Ok(objects)
+    }
+
+    /// Only the server can give a subresource, and it knows nothing of what a trial has written.
+    async fn get_subresource(&self, resource: &Resource, id: &Id, name: &str) -> Result<String, CallError> {
+        if self.overlay().has(&resource.kind, id) {
+            return Err(self.give_up(format!("it needs the {name} of {} {id} after writing it", resource.kind.kind)));
+        }
+        self.job.get_subresource(resource, id, name).await
+    }
+
+    async fn write(&self, write: &Write, current: Option<&Arc<Object>>, pinned: bool) -> Result<String, CallError> {
         let Write { resource, id, subresource, .. } = write;
         let beyond = || self.give_up(format!("it writes the subresource {subresource} of {} {id}", resource.kind.kind));
         if write.operation == Operation::Create && !subresource.is_empty() {
             // An eviction has options of its own, and is a deletion but for the budget that it heeds.
-            let pod = if subresource == "eviction" {
-                self.cluster.look_up(resource, id).await?.object
-            } else {
+            if subresource != "eviction" {
                 return Err(beyond());
-            };
-            let pod =
-                self.overlay().get(&resource.kind, id, pod).ok_or_else(|| CallError::not_found(&resource.kind, id))?;
-            self.delete(&resource.kind, &pod, Request::delete(resource, &pod, false, &DeleteOptions::default()))
-                .await?;
+            }
+            let pod = self.get(resource, id).await?.ok_or_else(|| CallError::not_found(&resource.kind, id))?;
+            self.delete(resource, &pod, Request::delete(resource, &pod, false, &DeleteOptions::default())).await?;
             return Ok(r#"{"apiVersion":"v1","kind":"Status","status":"Success"}"#.into());
         }
         let request = self.overlay().request(write, current.map(|current| &**current), pinned)?;
         let reply = match request {
-            Some(request) => Some(self.send(request).await?),
+            Some(request) => Some(self.send(request).await.map_err(|refusal| {
+                // The server judges an apply by the managers that it has stored.
+                if refusal.reason == Reason::Invalid && self.overlay().has_moved_fields(&resource.kind, id) {
+                    return self.give_up(format!("it first takes fields of {} {id} over", resource.kind.kind));
+                }
+                refusal
+            })?),
             None => None,
         };
         if subresource == "scale" {
@@ -67,14 +148,38 @@ impl Trial {
         Ok(self.overlay().wrote(write, current, reply.as_deref())?.json_with_managed_fields())
     }
 
-    pub async fn delete(&self, kind: &Kind, current: &Arc<Object>, request: Request) -> Result<(), CallError> {
-        if self.overlay().is_stored(kind, &current.id) {
+    async fn delete(&self, resource: &Resource, current: &Arc<Object>, request: Request) -> Result<(), CallError> {
+        if self.overlay().is_stored(&resource.kind, &current.id) {
             self.send(request).await?;
         }
-        self.overlay().deleted(kind, current, &format!("{:.0}", jiff::Timestamp::now()))
+        self.overlay().deleted(&resource.kind, current, &format!("{:.0}", jiff::Timestamp::now()))
     }
 
-    async fn send(&self, request: Request) -> Result<String, CallError> {
-        self.cluster.send(request.dry_run()).await
+    fn http(
+        &self,
+        origin: &Origin,
+        _: http::Request<Vec<u8>>,
+        _: Duration,
+    ) -> Result<impl Future<Output = Result<Response, HttpError>> + Send, HttpError> {
+        self.job.destination(origin)?;
+        Err::<Ready<_>, _>(HttpError::Failed(self.give_up(format!("it sends HTTP to {origin}")).message))
     }
+
+    fn with_stash<T>(&self, work: impl FnOnce(&mut Stash) -> T) -> T {
+        work(&mut self.job.core.stash.lock())
+    }
+
+    fn admits_log(&self, level: Level) -> bool {
+        self.job.admits_log(level)
+    }
+
+    fn log(&self, level: Level, line: &str) {
+        at_level!(level, event, "{line}");
+    }
+
+    fn admits_event(&self) -> bool {
+        true
+    }
+
+    fn event(&self, _: &Event) {}
 }

@@ -4,6 +4,8 @@ use std::sync::{Arc, Weak};
 
 use oarlock_core::blueprint::Duty;
 use oarlock_core::kind::Kind;
+use oarlock_core::names::Key;
+use oarlock_core::object::Object;
 use oarlock_core::store::Change;
 
 use super::Program;
@@ -24,6 +26,14 @@ impl Waker {
         waker
     }
 
+    /// Anyone may write a stamp in their own namespace. So one that names another wakes only a key that is not at work,
+    /// which then sees to that object without its module.
+    fn parent_to_wake(&self, duty: &Duty, child: &Object) -> Option<Key> {
+        let key = duty.key(duty.parent_of(child)?);
+        let is_local = child.stamp.as_ref().is_some_and(|stamp| stamp.is_local(child));
+        (is_local || !self.ledger.lock().knows(&key)).then_some(key)
+    }
+
     fn wakes_as_primary(&self, duty: &Duty, change: &Change) -> bool {
         let states = change.old.as_ref().zip(change.new.as_ref());
         if duty.controller.ignore_status && states.is_some_and(|(old, new)| old.differs_only_in_status(new)) {
@@ -40,11 +50,15 @@ impl Listener for Waker {
         let mut keys = Vec::new();
         for duty in &self.program.blueprint.duties {
             if duty.controller.is_for(kind) && self.wakes_as_primary(duty, change) {
-                keys.push(duty.key(change.id.clone()));
+                let key = duty.key(change.id.clone());
+                if let Some(primary) = change.states().find(|primary| primary.is_orphaning()) {
+                    self.ledger.lock().orphaning(&key, primary.uid.clone());
+                }
+                keys.push(key);
             }
-            // A child can appear outside any read set: from a late write of the last leader, or a lost reply.
+            // A child can appear outside any read set: from a restore, a late write of the last leader, or a lost reply.
             let child = change.new.as_ref().filter(|_| is_child_kind);
-            keys.extend(child.and_then(|child| duty.parent_of(child)).map(|id| duty.key(id)));
+            keys.extend(child.and_then(|child| self.parent_to_wake(duty, child)));
         }
         if self.ledger.lock().changed(kind, change, keys, clock::now()) {
             self.ledger.bell.notify_one();

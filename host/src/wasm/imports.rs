@@ -130,6 +130,14 @@ impl cluster::Host for Sandbox {
     async fn keep_child(&mut self, target: cluster::Target, options: String) -> Reply<()> {
         Ok(self.imports.answer(Call::KeepChild { target: target.into(), options: Json(options) }).await.done()?)
     }
+
+    async fn free_child(&mut self, target: cluster::Target, options: String) -> Reply<()> {
+        Ok(self.imports.answer(Call::FreeChild { target: target.into(), options: Json(options) }).await.done()?)
+    }
+
+    async fn on_done(&mut self, options: String) -> Reply<()> {
+        Ok(self.imports.answer(Call::OnDone { options: Json(options) }).await.done()?)
+    }
 }
 
 impl stash::Host for Sandbox {

@@ -150,7 +150,19 @@ mod tests {
         wasmtime_wasi::p2::add_to_linker_async(&mut linker).unwrap();
         wasmtime_wasi_http::p2::add_only_http_to_linker_async(&mut linker).unwrap();
         let (called, calls) = std::sync::mpsc::channel();
-        let cluster = ["get", "list", "create", "update", "apply", "patch", "delete", "keep-child", "gained"];
+        let cluster = [
+            "get",
+            "list",
+            "create",
+            "update",
+            "apply",
+            "patch",
+            "delete",
+            "keep-child",
+            "free-child",
+            "on-done",
+            "gained",
+        ];
         for (interface, functions) in
             [("cluster", &cluster[..]), ("report", &["log", "event"]), ("stash", &["get", "set", "delete"])]
         {

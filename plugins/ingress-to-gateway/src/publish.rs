@@ -33,6 +33,8 @@ pub fn reconcile(ingress: &Ingress, cx: &Context<Config>) -> Result<Outcome> {
         check_canary(ingress, &sites, cx)?;
     }
 
+    // A canary has no routes, nor has an Ingress with no rules.
+    cx.want_no_children()?;
     let homes: BTreeSet<usize> =
         sites.iter().filter(|_| restrictions.is_empty()).map(|site| gateways.home(site.host).0).collect();
     let mut addresses: Vec<Value> = homes.into_iter().flat_map(|number| gateways.addresses(number)).collect();

@@ -53,6 +53,7 @@ impl Targets {
 
     /// One namespace that fails holds up neither the others nor the pruning of old copies.
     pub fn push(&self, source: &Value, kind: &Kind, cx: &Context) -> Result<Outcome> {
+        cx.want_no_children()?;
         let mut outcome = Outcome::Done;
         for (namespace, is_named) in &self.namespaces {
             let copy = Replica { source, kind, namespace, strips_labels: self.strips_labels, cx };
@@ -64,7 +65,7 @@ impl Targets {
                 (Some(Reason::NotOwned), _) | (Some(Reason::Forbidden), None) => {}
                 _ => {
                     copy.there().keep_child(cx.name())?;
-                    outcome = Outcome::Again(RETRY_AFTER);
+                    outcome = Outcome::Resync(RETRY_AFTER);
                 }
             }
             let why = if error.reason() == Some(Reason::NotOwned) {

@@ -125,6 +125,14 @@ pub mod cluster {
     pub fn keep_child(target: &Target, json: &str) -> Result<(), Error> {
         ask(Call::KeepChild { target: core_target(target), options: json.into() }).done().map_err(to_sdk)
     }
+
+    pub fn free_child(target: &Target, json: &str) -> Result<(), Error> {
+        ask(Call::FreeChild { target: core_target(target), options: json.into() }).done().map_err(to_sdk)
+    }
+
+    pub fn on_done(json: &str) -> Result<(), Error> {
+        ask(Call::OnDone { options: json.into() }).done().map_err(to_sdk)
+    }
 }
 
 pub mod report {

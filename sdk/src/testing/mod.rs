@@ -28,32 +28,39 @@
 //!
 //! An object is named `NAMESPACE/NAME`, or just `NAME` in `default` or if it is cluster-scoped.
 //!
-//! The harness shares the host's code for declarations, classes, phases, stamps and pins. It is not an API server:
+//! The harness runs the host's own code for every step of a reconcile. It is not an API server:
 //! it validates and defaults nothing, an apply or a strategic patch replaces a list whole, `status` is the only
 //! subresource, every kind has a `generation`, HTTP headers are not checked, and nothing is garbage-collected.
 //! It has no manifest, so all that is declared is granted.
 //!
 //! [`replay`] runs a reconcile that a host has recorded.
 
-mod calls;
+mod backend;
 pub(crate) mod imports;
 mod replay;
 mod server;
-mod session;
 
 use std::cell::RefCell;
+use std::collections::HashMap;
 use std::rc::Rc;
+use std::task::{Context, Poll, Waker};
+use std::time::Duration;
 
 use oarlock_core::blueprint::{Blueprint, Duty, outline};
+use oarlock_core::call;
 use oarlock_core::descriptor::{DescribeRequest, Descriptor};
+use oarlock_core::ledger::Memory;
 use oarlock_core::manifest::{API_VERSION, Manifest};
+use oarlock_core::names::Key;
 use oarlock_core::object::Id;
+use oarlock_core::reconcile::{Attempt, FailureKind, Finish, Pass, Ran};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 
+use self::backend::{InMemory, Shared};
+use self::imports::hosted;
 pub use self::replay::{Replay, replay};
-use self::session::{Exports, Session, Shared};
 use crate::entry::{self, Description};
 use crate::host::bindings::exports::oarlock::reconcile::controllers as exported;
 use crate::http::{Request, Response};
@@ -77,12 +84,14 @@ pub struct Run {
     /// The writes that the host would have sent, its own included, as `apply ConfigMap default/web`,
     /// `apply Ingress default/shop status` or `delete Pod default/a`.
     pub writes: Vec<String>,
-    /// The module's own Events, as `Normal Scaled: the note`.
+    /// The module's own Events, and the host's about a child that is left over, as `Normal Scaled: the note`.
     pub events: Vec<String>,
     /// What it logged through the `log` macros, unless the test has installed a logger of its own.
     pub logs: Vec<String>,
     /// Its HTTP requests, as `PUT https://example.com/a`.
     pub requests: Vec<String>,
+    /// What the host would warn of in its log: that children stay because the run applied and kept none.
+    pub warnings: Vec<String>,
 }
 
 /// A failed reconcile, with its message.
@@ -94,16 +103,18 @@ pub enum Failure {
 }
 
 /// One unit of a module, and the objects around it.
+#[allow(clippy::type_complexity)]
 pub struct Cluster {
-    exports: Exports,
+    exports: Box<dyn Fn(&str, Option<String>) -> exported::Outcome>,
     blueprint: Blueprint,
+    memories: RefCell<HashMap<Key, Memory>>,
     shared: Rc<RefCell<Shared>>,
 }
 
 impl Run {
-    /// Whether the module ran, succeeded and wrote nothing.
+    /// Whether the module ran, succeeded, wrote nothing and left no doubt about its children.
     pub fn is_settled(&self) -> bool {
-        self.phase.is_some() && self.outcome.is_ok() && self.writes.is_empty()
+        self.phase.is_some() && self.outcome.is_ok() && self.writes.is_empty() && self.warnings.is_empty()
     }
 }
 
@@ -136,8 +147,13 @@ impl Cluster {
         let descriptor = ask(DescribeRequest::new(Some(&unit.config), unit.id.class.as_ref()))?;
         let mut shared = Shared::default();
         bare.crds.iter().for_each(|crd| shared.server.learn(crd));
-        let exports = Rc::new(move |request: &str, object| entry::reconcile(describe, request, object));
-        Ok(Self { exports, blueprint: unit.complete(descriptor)?, shared: Rc::new(shared.into()) })
+        let exports = Box::new(move |request: &str, object| entry::reconcile(describe, request, object));
+        Ok(Self {
+            exports,
+            blueprint: unit.complete(descriptor)?,
+            memories: RefCell::default(),
+            shared: Rc::new(shared.into()),
+        })
     }
 
     /// Makes the class the default one, which also takes the objects that name none.
@@ -189,6 +205,16 @@ impl Cluster {
         self.shared.borrow_mut().server.delete(&core_kind(kind), &id);
     }
 
+    /// Deletes an object and sets its children free, as `kubectl delete --cascade=orphan` does.
+    pub fn orphan(&self, kind: &Kind, name: &str) {
+        let id = self.id(kind, name);
+        let shared = &mut *self.shared.borrow_mut();
+        let Some(object) = shared.server.get(&core_kind(kind), &id) else { return };
+        shared.server.disown(&object.uid);
+        shared.server.delete(&core_kind(kind), &id);
+        shared.orphaned.insert(id, object.uid.clone());
+    }
+
     /// Makes the next call with this verb on `T`'s kind fail, even one that the host would have skipped. An apply is [`Verb::Patch`].
     pub fn fail_next<T: Resource>(&self, verb: Verb, reason: Reason) {
         self.shared.borrow_mut().failures.push((Kind::of::<T>().kind, json!(verb), reason));
@@ -221,13 +247,42 @@ impl Cluster {
         let duty = self.blueprint.duties.iter().find(|duty| duty.controller.name.as_str() == controller);
         let duty = duty.unwrap_or_else(|| panic!("this unit has no controller {controller}"));
         let id = duty.controller.primary_kind().map(|kind| self.id(&Kind::new(&kind.api_version, &kind.kind), name));
-        Session::run(&self.exports, &self.blueprint, duty, id.unwrap_or_default(), &self.shared)
+        let key = duty.key(id.unwrap_or_default());
+        let memory = self.memories.borrow_mut().remove(&key).unwrap_or_default();
+        let backend = InMemory::new(self.blueprint.clone(), self.shared.clone(), key.clone());
+        let pass = Rc::new(Pass::new(backend, key.clone(), memory).expect("the controller is the unit's"));
+        let module = |request: String, object| {
+            let host = pass.clone();
+            let outcome = hosted(Rc::new(move |call| at_once(host.answer(call))), || (self.exports)(&request, object));
+            std::future::ready(Ok(match outcome {
+                exported::Outcome::Done => call::Outcome::Done,
+                exported::Outcome::Again(millis) => call::Outcome::Again(Duration::from_millis(millis)),
+                exported::Outcome::Retry(message) => call::Outcome::Retry(message),
+                exported::Outcome::Stalled(message) => call::Outcome::Stalled(message),
+            }))
+        };
+        let Ran { memory, attempt, .. } = at_once(pass.run(module));
+        self.memories.borrow_mut().insert(key, memory);
+
+        let mut run = pass.backend.run.borrow().clone();
+        if let Some(Attempt { phase, calls_module, result, .. }) = attempt {
+            run.phase = calls_module.then(|| phase.name());
+            run.outcome = match result {
+                Ok(Finish::Done | Finish::Deferred) => Ok(Outcome::Done),
+                Ok(Finish::Resync(delay)) => Ok(Outcome::Resync(delay)),
+                Ok(Finish::Again(delay)) => Ok(Outcome::Again(delay)),
+                Err(failure) if failure.kind == FailureKind::Stalled => Err(Failure::Stalled(failure.message)),
+                Err(failure) => Err(Failure::Retry(failure.message)),
+            };
+        }
+        run
     }
 
     /// Runs the controller once more, and panics unless that succeeds and writes nothing.
     #[track_caller]
     pub fn assert_settled<T: Resource>(&self, name: &str) {
-        let Run { phase, outcome, writes, .. } = self.reconcile::<T>(name);
+        let Run { phase, outcome, writes, warnings, .. } = self.reconcile::<T>(name);
+        assert!(warnings.is_empty(), "{name} has not settled: {}", warnings.join("; "));
         assert!(
             phase.is_some(),
             "the controller does not run for {name}: it is absent, or outside the class or selector"
@@ -244,17 +299,12 @@ impl Cluster {
     }
 }
 
-fn ending(outcome: exported::Outcome) -> Result<Outcome, Failure> {
-    match outcome {
-        exported::Outcome::Done => Ok(Outcome::Done),
-        exported::Outcome::Again(millis) => Ok(Outcome::Again(std::time::Duration::from_millis(millis))),
-        exported::Outcome::Retry(message) => Err(Failure::Retry(message)),
-        exported::Outcome::Stalled(message) => Err(Failure::Stalled(message)),
+/// Nothing in the harness waits, so its futures are ready when first asked.
+fn at_once<T>(future: impl Future<Output = T>) -> T {
+    match std::pin::pin!(future).poll(&mut Context::from_waker(Waker::noop())) {
+        Poll::Ready(output) => output,
+        Poll::Pending => unreachable!("the harness has nothing to wait for"),
     }
-}
-
-fn event(is_warning: bool, reason: &str, note: &str) -> String {
-    format!("{} {reason}: {note}", if is_warning { "Warning" } else { "Normal" })
 }
 
 fn core_kind(kind: &Kind) -> oarlock_core::kind::Kind {

@@ -3,16 +3,19 @@
 use std::cell::RefCell;
 use std::path::Path;
 use std::rc::Rc;
+use std::time::Duration;
 
+use oarlock_core::call::{DoneOptions, options};
 use oarlock_core::exchange::Call;
 use oarlock_core::recording::Recording;
 use oarlock_core::replay::{Player, Provenance};
 use serde::de::DeserializeOwned;
 
+use super::Failure;
 use super::imports::hosted;
-use super::{Failure, ending};
 use crate::Outcome;
 use crate::entry::{self, Description};
+use crate::host::bindings::exports::oarlock::reconcile::controllers as exported;
 
 /// What a replayed reconcile did.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -56,12 +59,23 @@ pub fn replay<C: DeserializeOwned, D: Description<C>>(describe: fn(Option<&C>) -
     let player = Rc::new(RefCell::new(Player::new(&recording)));
     let host = player.clone();
     let run = || entry::reconcile(describe, &recording.request.0, recording.object.map(|object| object.0));
-    let outcome = ending(hosted(Rc::new(move |call| host.borrow_mut().answer(call)), run));
+    let outcome = hosted(Rc::new(move |call| host.borrow_mut().answer(call)), run);
     let played = player.borrow_mut().finish();
     assert!(played.count(Provenance::Withheld) == 0, "{limit}");
     let calls = || played.calls.iter().filter(|(call, _)| !matches!(call, Call::Log { .. }));
+    let resync = calls().filter_map(|(call, _)| match call {
+        Call::OnDone { options: json } => options::<DoneOptions>(&json.0).ok()?.resync_after_ms,
+        _ => None,
+    });
     Replay {
-        outcome,
+        outcome: match outcome {
+            exported::Outcome::Done => {
+                Ok(resync.last().map(Duration::from_millis).map_or(Outcome::Done, Outcome::Resync))
+            }
+            exported::Outcome::Again(millis) => Ok(Outcome::Again(Duration::from_millis(millis))),
+            exported::Outcome::Retry(message) => Err(Failure::Retry(message)),
+            exported::Outcome::Stalled(message) => Err(Failure::Stalled(message)),
+        },
         calls: calls().map(|(call, _)| call.to_string()).collect(),
         made_up: calls()
             .filter(|(_, provenance)| *provenance == Provenance::MadeUp)

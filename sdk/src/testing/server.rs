@@ -66,6 +66,21 @@ impl Server {
         }
     }
 
+    /// Takes every reference to this owner off, as the garbage collector does for an orphaning delete.
+    pub fn disown(&mut self, uid: &str) {
+        for ((kind, id), mut stored) in self.objects.clone() {
+            let Some(owners) = stored.value["metadata"].get_mut("ownerReferences").and_then(Value::as_array_mut) else {
+                continue;
+            };
+            if owners.extract_if(.., |owner| owner["uid"] == uid).count() > 0 {
+                if owners.is_empty() {
+                    remove(&mut stored.value, &["metadata", "ownerReferences"]);
+                }
+                self.store(&kind, &id, stored);
+            }
+        }
+    }
+
     pub fn generated_name(&self, prefix: &str) -> String {
         format!("{prefix}{:05}", self.version)
     }
@@ -212,8 +227,17 @@ impl Stored {
 
     fn to_object(&self, kind: &Kind) -> Arc<Object> {
         let mut value = self.value.clone();
-        let entry = |(manager, subresource): &(String, String)| json!({"manager": manager, "operation": "Apply", "subresource": subresource});
-        value["metadata"]["managedFields"] = self.applied.keys().map(entry).collect();
+        let entry = |((manager, subresource), body): (&(String, String), &Value)| {
+            let mut fields = json!({});
+            for path in leaves(body).iter().filter(|path| !at(&self.value, path).is_null()) {
+                *path.iter().fold(&mut fields, |set, name| &mut set[format!("f:{name}")]) = json!({});
+            }
+            json!({
+                "manager": manager, "operation": "Apply", "subresource": subresource, "apiVersion": kind.api_version,
+                "fieldsV1": fields,
+            })
+        };
+        value["metadata"]["managedFields"] = self.applied.iter().map(entry).collect();
         Arc::new(Object::parse(&value.to_string(), kind, Extent::Whole).expect("the object's metadata is well formed"))
     }
 }

@@ -2,7 +2,7 @@
 
 use schemars::schema_for;
 
-use crate::call::{DeleteOptions, GetOptions, ListOptions, WriteOptions};
+use crate::call::{DeleteOptions, DoneOptions, GetOptions, ListOptions, WriteOptions};
 use crate::descriptor::{DescribeRequest, Descriptor};
 use crate::phase::ReconcileRequest;
 
@@ -16,6 +16,7 @@ fn the_published_schemas_are_those_of_the_hosts_types() {
         ("list-options", schema_for!(ListOptions)),
         ("write-options", schema_for!(WriteOptions)),
         ("delete-options", schema_for!(DeleteOptions)),
+        ("done-options", schema_for!(DoneOptions)),
     ];
     for (name, schema) in schemas {
         super::check(&format!("wit/schemas/{name}.json"), &(serde_json::to_string_pretty(&schema).unwrap() + "\n"));

@@ -10,7 +10,7 @@ use std::time::Duration;
 use anyhow::{Context as _, anyhow, bail};
 use futures::{StreamExt as _, TryStreamExt as _};
 use indicatif::{ProgressBar, ProgressStyle};
-use oarlock_core::access::Access;
+
 use oarlock_core::manifest::Manifest;
 use oarlock_core::names::Namespace;
 use serde_json::Value;
@@ -106,6 +106,7 @@ impl Diff {
             )?,
             namespace: super::host_namespace(self.namespace.clone(), &settings)?,
             identity: String::new(),
+            runs_folder: false,
             demand: Arc::default(),
             history: parking_lot::Mutex::default(),
             recordings,
@@ -143,11 +144,9 @@ impl Diff {
 async fn load(services: &Arc<Services>, manifest: &Manifest, module: &LoadedModule) -> Result<Vec<Rehearsal>, String> {
     loader::check_limits(&services.engine, manifest).map_err(|refusal| refusal.message)?;
     let units = loader::load(&services.engine, manifest, module).await.map_err(|refusal| refusal.message)?;
-    let (access, mut progress) =
-        (Arc::new(Access::new(&manifest.spec, &services.namespace)), services.caches.progress());
-    let program = |unit| Arc::new(Program::new(module.clone(), unit, access.clone(), &services.caches));
-    let programs: Vec<_> = units.into_iter().map(program).collect();
-    while let Some(hindrance) = programs.iter().filter_map(|program| program.hindrance(&access)).max() {
+    let mut progress = services.caches.progress();
+    let programs = Program::all(module, manifest, &units, &services.namespace, &services.caches);
+    while let Some(hindrance) = programs.iter().filter_map(|program| program.hindrance(&program.access)).max() {
         if let Some(reason) = hindrance.reason() {
             return Err(format!("the plugin can't start: {}", reason.replace("the host can't", "you can't")));
         }

@@ -38,7 +38,7 @@ pub struct Config {
 #[derive(Clone, Deserialize)]
 struct Usage {
     kind: Kind,
-    /// Verbs, as `patch` or `status:patch`, and the flags `read`, `children`, `optional` and `metadataOnly`.
+    /// Verbs, as `patch` or `status:patch`, and the flags `read`, `children`, `holdsData`, `optional` and `metadataOnly`.
     how: Vec<String>,
     #[serde(default)]
     with: BTreeMap<String, String>,
@@ -92,6 +92,7 @@ fn usage(Usage { kind, how, with }: &Usage) -> Use {
     let usage = how.iter().fold(Use::kind(kind.clone()), |usage, word| match (word.as_str(), word.split_once(':')) {
         ("read", _) => usage.read(),
         ("children", _) => usage.children(),
+        ("holdsData", _) => usage.holds_data(),
         ("optional", _) => usage.optional(),
         ("metadataOnly", _) => usage.metadata_only(),
         (_, Some((subresource, name))) => usage.subresource(subresource, verb(name)),
@@ -123,6 +124,12 @@ fn run(phase: &str, primary: Option<&Value>, cx: &Context<Config>) -> Result<Out
                 outcome = Ok(Outcome::Again(Duration::from_millis(step["ms"].as_u64().unwrap_or_default())));
                 Ok(Value::Null)
             }
+            "resync" => {
+                outcome = Ok(Outcome::Resync(Duration::from_millis(step["ms"].as_u64().unwrap_or_default())));
+                Ok(Value::Null)
+            }
+            "wantNone" => cx.want_no_children().map(|()| Value::Null),
+            "keepAll" => cx.keep_all_children().map(|()| Value::Null),
             "fail" => Err(Error::retry(step["text"].as_str().unwrap_or_default())),
             "stall" => Err(Error::stalled(step["text"].as_str().unwrap_or_default())),
             "http" => outside::http(&step),

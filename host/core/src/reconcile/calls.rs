@@ -2,23 +2,21 @@
 
 use std::time::Duration;
 
-use oarlock_core::call::{CallError, NoOptions, Reason, Target, options};
-use oarlock_core::exchange::{self, Answer, Call};
-use oarlock_core::grants::Verb;
-use oarlock_core::history::{Action, Fate, Step};
-use oarlock_core::object::Id;
-use oarlock_core::payload::Blob;
-use tracing::Level;
+use crate::call::{CallError, DoneOptions, NoOptions, Reason, Target, options};
+use crate::exchange::{Answer, Call, Level};
+use crate::grants::Verb;
+use crate::history::{Action, Fate, Step};
+use crate::object::Id;
+use crate::payload::Blob;
 
-use super::Pass;
-use crate::wasm::Imports;
+use super::{Backend, Pass};
 
 /// Bounds what the host remembers for one reconcile.
 const MOST_CALLS: u32 = 50_000;
 
-impl Pass {
+impl<B: Backend> Pass<B> {
     fn count_call(&self) -> Result<(), CallError> {
-        let mut notes = self.notes.lock();
+        let mut notes = self.notes();
         notes.calls = notes.calls.saturating_add(1);
         if notes.calls > MOST_CALLS {
             return Err(Reason::Invalid.error(format!("one reconcile may make at most {MOST_CALLS} calls")));
@@ -36,8 +34,9 @@ impl Pass {
             Call::List { kind, .. } => return step(Action::List, kind, Id::default()),
             _ => return None,
         };
-        let is_global = self.job.program.kind(kind).is_some_and(|it| it.view.resource().is_ok_and(|it| !it.namespaced));
-        let namespace = if is_global { "" } else { namespace.as_deref().unwrap_or(&self.job.key.id.namespace) };
+        let usage = self.backend.blueprint().kinds.iter().find(|usage| usage.is(kind));
+        let is_global = usage.is_some_and(|usage| self.backend.resource(usage).is_ok_and(|it| !it.namespaced));
+        let namespace = if is_global { "" } else { namespace.as_deref().unwrap_or(&self.key.id.namespace) };
         step(action, kind, Id::new(namespace, name))
     }
 
@@ -54,13 +53,23 @@ impl Pass {
             }
             Call::Delete { target, options: json } => {
                 let subject = self.subject(target, Verb::Delete, "")?;
-                Answer::Deleted(self.delete_object(&subject, &options(&json.0)?).await?)
+                if !self.is_primary(&subject) {
+                    self.watch_object(&subject);
+                }
+                Answer::Deleted(self.delete_object(&subject, &options(&json.0)?).await?.state)
             }
             Call::KeepChild { target, options: json } => {
                 options::<NoOptions>(&json.0)?;
-                let subject = self.subject(target, Verb::Get, "")?;
-                self.watch_object(&subject);
-                self.keep(&subject).map(|()| Answer::Nothing)?
+                self.keep_child(&self.subject(target, Verb::Get, "")?).await.map(|()| Answer::Nothing)?
+            }
+            Call::FreeChild { target, options: json } => {
+                options::<NoOptions>(&json.0)?;
+                self.free_child(&self.subject(target, Verb::Patch, "")?).await.map(|()| Answer::Nothing)?
+            }
+            Call::OnDone { options: json } => {
+                let (stated, mut notes) = (options::<DoneOptions>(&json.0)?, self.notes());
+                notes.on_done = stated.or(notes.on_done);
+                Answer::Nothing
             }
             Call::Http { method, url, headers, body } => self
                 .send_http(method, url, headers, std::mem::take(&mut body.0))
@@ -72,40 +81,38 @@ impl Pass {
                 self.stash_set(key, &value.0, Duration::from_millis(*lifetime_ms)).map(|()| Answer::Nothing)?
             }
             Call::StashDelete { key } => {
-                self.job.core.stash.lock().delete(key);
+                self.backend.with_stash(|stash| stash.delete(key));
                 Answer::Nothing
             }
             Call::Log { level, message } => {
-                self.log_line(tracing_level(*level), message);
+                self.log_line(*level, message);
                 Answer::Nothing
             }
             Call::Event { warning, reason, note, regarding, options: json } => {
                 match options::<NoOptions>(&json.0) {
                     Ok(_) => self.record_event(*warning, reason, note, regarding.as_ref()),
-                    Err(error) => self.log_line(Level::WARN, &format!("an Event was dropped: {error}")),
+                    Err(error) => self.log_line(Level::Warn, &format!("an Event was dropped: {error}")),
                 }
                 Answer::Nothing
             }
         })
     }
-}
 
-fn tracing_level(level: exchange::Level) -> Level {
-    [Level::TRACE, Level::DEBUG, Level::INFO, Level::WARN, Level::ERROR][level as usize]
-}
-
-#[async_trait::async_trait]
-impl Imports for Pass {
-    async fn answer(&self, mut call: Call) -> Answer {
+    /// Answers one of the module's calls.
+    pub async fn answer(&self, mut call: Call) -> Answer {
         let exposure = call.exposure();
         let is_exposed = |answer: &Answer| exposure.is_some_and(|exposure| exposure.given(answer).is_some());
-        self.notes.lock().is_confidential |= is_exposed(&Answer::Nothing);
+        self.notes().is_confidential |= is_exposed(&Answer::Nothing);
         let result = self.dispatch(&mut call).await;
         if let Some(step) = result.as_ref().err().and_then(|error| self.failed_step(&call, error.reason)) {
             self.note(step);
         }
-        let mut notes = self.notes.lock();
-        if matches!(call, Call::Get { .. } | Call::List { .. } | Call::Write { .. } | Call::Delete { .. }) {
+        let mut notes = self.notes();
+        let reaches_cluster = matches!(
+            call,
+            Call::Get { .. } | Call::List { .. } | Call::Write { .. } | Call::Delete { .. } | Call::FreeChild { .. }
+        );
+        if reaches_cluster || result.as_ref().is_err_and(|error| error.reason == Reason::Conflict) {
             notes.conflict = match &result {
                 Err(error) if error.reason == Reason::Conflict => Some((error.message.clone(), true)),
                 _ => notes.conflict.take().map(|(message, _)| (message, false)),

@@ -1,20 +1,29 @@
 //! Deletes.
 
-use oarlock_core::call::{CallError, DeleteOptions, Deletion};
-use oarlock_core::history::{Action, Fate};
-use oarlock_core::object::Extent;
-use oarlock_core::pin::Footing;
-use oarlock_core::write::Request;
-
+use super::pass::Subject;
 use super::write::ATTEMPTS;
-use super::{Pass, Subject};
+use super::{Backend, Pass};
+use crate::call::{CallError, DeleteOptions, Deletion};
+use crate::grants::Verb;
+use crate::history::{Action, Fate};
+use crate::names::Fingerprint;
+use crate::object::Extent;
+use crate::pin::Footing;
+use crate::write::Request;
 
-impl Pass {
+pub(super) struct Deleted {
+    pub state: Deletion,
+    /// False if the object was gone or terminating already.
+    pub was_sent: bool,
+}
+
+impl<B: Backend> Pass<B> {
     pub(super) async fn delete_object(
         &self,
         subject: &Subject<'_>,
         options: &DeleteOptions,
-    ) -> Result<Deletion, CallError> {
+    ) -> Result<Deleted, CallError> {
+        self.backend.admit(subject.kind(), Verb::Delete)?;
         let terms = options.terms();
         let mut current = self.current(subject, Extent::Metadata).await?;
         for _ in 0..ATTEMPTS {
@@ -26,24 +35,30 @@ impl Pass {
                 // A shorter grace period is the one thing that a second delete can still change.
                 Some(object) if !object.terminating || options.grace_period_seconds.is_some() => object,
                 rest => {
-                    self.job.core.stats.writes_skipped.inc();
+                    self.backend.skipped_write();
                     self.note(subject.step(Action::Delete, "", Fate::Skipped));
-                    return Ok(rest.map_or(Deletion::Gone, |_| Deletion::Terminating));
+                    return Ok(Deleted {
+                        state: rest.map_or(Deletion::Gone, |_| Deletion::Terminating),
+                        was_sent: false,
+                    });
                 }
             };
             if footing == Footing::Stale {
                 break;
             }
             let request = Request::delete(&subject.resource, &object, terms.is_pinned(), options);
-            if let Err(error) = self.send_delete(subject, &object, request).await {
+            let fingerprint = Fingerprint::of([request.method, &request.path]);
+            if let Err(error) = self.backend.delete(&subject.resource, &object, request).await {
                 current = self.moved_on(subject, Some(&object), error).await?;
                 continue;
             }
+            self.notes().sent.insert(fingerprint);
             self.note(subject.step(Action::Delete, "", Fate::Sent));
             // The reply may be a Status with no version, or an object that is already gone.
-            let remains = self.look_after_write(subject).await?.filter(|now| now.uid == object.uid);
+            let remains = self.backend.get_after_write(&subject.resource, &subject.id).await?;
+            let remains = remains.filter(|now| now.uid == object.uid);
             self.saw(subject.kind(), &subject.id, remains.clone());
-            return Ok(remains.map_or(Deletion::Gone, |_| Deletion::Terminating));
+            return Ok(Deleted { state: remains.map_or(Deletion::Gone, |_| Deletion::Terminating), was_sent: true });
         }
         Err(CallError::conflict(subject.kind(), &subject.id))
     }

@@ -1,0 +1,172 @@
+//! All that a reconcile needs from the world around it.
+
+use std::collections::HashSet;
+use std::future::ready;
+use std::sync::Arc;
+use std::time::{Duration, SystemTime};
+
+use crate::Moment;
+use crate::access::Access;
+use crate::blueprint::Blueprint;
+use crate::call::CallError;
+use crate::claims::Claim;
+use crate::descriptor::KindUse;
+use crate::exchange::{HttpError, Level, Response};
+use crate::filter::Filter;
+use crate::grants::Verb;
+use crate::hold::ChildId;
+use crate::kind::{Kind, Resource};
+use crate::network::Origin;
+use crate::object::{Extent, Id, Object, Version};
+use crate::reads::Read;
+use crate::stash::Stash;
+use crate::write::{Request, Write};
+
+/// A Kubernetes Event, with no Secret's value left in its texts.
+pub struct Event<'a> {
+    pub is_warning: bool,
+    pub reason: &'a str,
+    pub note: &'a str,
+    pub kind: &'a Kind,
+    pub regarding: &'a Object,
+}
+
+/// Why a reconcile that succeeded left children which it had not asked for.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Spared {
+    Unfinished,
+    NoChildStated,
+}
+
+type Found = Result<Option<Arc<Object>>, CallError>;
+
+/// The cluster and the unit, as one key's reconcile sees them. The methods that have a default concern a queue, Leases
+/// and metrics, which only a host that leads has.
+pub trait Backend {
+    fn blueprint(&self) -> &Blueprint;
+
+    /// What the running version's manifest allows.
+    fn access(&self) -> &Access;
+
+    /// What a newer manifest allows, if there is one. It binds the reconcile too.
+    fn newer_access(&self) -> Option<Arc<Access>> {
+        None
+    }
+
+    /// A monotonic clock.
+    fn now(&self) -> Moment;
+
+    fn time_of_day(&self) -> SystemTime;
+
+    /// How the cluster serves a declared kind. Fails with `NotServed` if it doesn't.
+    fn resource(&self, usage: &KindUse) -> Result<Arc<Resource>, CallError>;
+
+    /// Called before each read or write, even one that needs no request.
+    fn admit(&self, _: &Kind, _: Verb) -> Result<(), CallError> {
+        Ok(())
+    }
+
+    fn cached(&self, usage: &KindUse, id: &Id) -> Option<Arc<Object>>;
+
+    /// By namespace and then name.
+    fn cached_list(&self, usage: &KindUse, filter: &Filter) -> Vec<Arc<Object>>;
+
+    /// The whole object, as the API server has it now.
+    fn get(&self, resource: &Resource, id: &Id) -> impl Future<Output = Found> + Send;
+
+    /// Whole objects from the API server, by namespace and then name. `keep` may drop each, or end the list early.
+    fn list(
+        &self,
+        usage: &KindUse,
+        filter: &Filter,
+        keep: impl FnMut(&Object) -> Result<bool, CallError> + Send,
+    ) -> impl Future<Output = Result<Vec<Arc<Object>>, CallError>> + Send;
+
+    fn get_subresource(
+        &self,
+        resource: &Resource,
+        id: &Id,
+        name: &str,
+    ) -> impl Future<Output = Result<String, CallError>> + Send;
+
+    /// Sends a write that can only change `current`, and returns the reply.
+    fn write(
+        &self,
+        write: &Write,
+        current: Option<&Arc<Object>>,
+        pinned: bool,
+    ) -> impl Future<Output = Result<String, CallError>> + Send;
+
+    /// Sends the request that deletes `current`.
+    fn delete(
+        &self,
+        resource: &Resource,
+        current: &Arc<Object>,
+        request: Request,
+    ) -> impl Future<Output = Result<(), CallError>> + Send;
+
+    fn parse(&self, reply: &str, kind: &Kind) -> Result<Arc<Object>, CallError> {
+        Object::parse(reply, kind, Extent::Whole).map(Arc::new).map_err(|error| CallError::malformed(&error))
+    }
+
+    /// Tells the caches what a write stored.
+    fn publish(&self, _: &Resource, _: &Arc<Object>) -> impl Future<Output = ()> + Send {
+        ready(())
+    }
+
+    /// Finds what became of an object whose write's reply does not say, and tells the caches.
+    fn get_after_write(&self, resource: &Resource, id: &Id) -> impl Future<Output = Found> + Send {
+        self.get(resource, id)
+    }
+
+    /// Fails at once if the request may not be sent.
+    fn http(
+        &self,
+        origin: &Origin,
+        request: http::Request<Vec<u8>>,
+        time_left: Duration,
+    ) -> Result<impl Future<Output = Result<Response, HttpError>> + Send, HttpError>;
+
+    fn with_stash<T>(&self, work: impl FnOnce(&mut Stash) -> T) -> T;
+
+    /// Whether a line of the module's would be shown. It is asked first, because redacting costs.
+    fn admits_log(&self, level: Level) -> bool;
+
+    fn log(&self, level: Level, line: &str);
+
+    /// Likewise for an Event.
+    fn admits_event(&self) -> bool;
+
+    fn event(&self, event: &Event);
+
+    /// `line` says what stays and why, and `is_repeat` that the key's last reconcile also spared children.
+    fn spared(&self, _: Spared, _line: &str, _is_repeat: bool) {}
+
+    fn pruned(&self, _: &Kind, _: &Id, _why: &str) {}
+
+    fn skipped_write(&self) {}
+
+    /// Adds to the key's read set. It is called before the read.
+    fn watch(&self, _: &Kind, _: Read) {}
+
+    /// Says that the key's own write made this version, which therefore must not wake it.
+    fn echo(&self, _: &Kind, _: &Id, _: &Version) {}
+
+    /// Runs the key again as soon as this reconcile has ended.
+    fn requeue(&self) {}
+
+    /// The uid of the key's primary, if that was seen in an orphaning delete.
+    fn orphaned(&self) -> Option<Arc<str>> {
+        None
+    }
+
+    /// Whether another plugin runs for this class.
+    fn is_claimed_elsewhere(&self, _: &Claim) -> bool {
+        false
+    }
+
+    /// See [`Review::defer`](crate::hold::Review::defer).
+    fn defer(&self, _unwanted: &[ChildId], _left: Option<&Object>) -> HashSet<ChildId> {
+        HashSet::new()
+    }
+}

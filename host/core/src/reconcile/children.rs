@@ -1,0 +1,235 @@
+//! What sets a child apart from any other object that a key writes: its stamp, and taking it over or setting it free.
+
+use std::sync::Arc;
+
+use serde_json::{Value, json};
+
+use super::pass::Subject;
+use super::{Backend, Pass};
+use crate::call::{CallError, ChildMode, Reason};
+use crate::child::{Kinship, Maker};
+use crate::inherit;
+use crate::names::Role;
+use crate::object::Object;
+use crate::phase::Phase;
+use crate::stamp::{Extras, Link, Stamp};
+use crate::write::{Operation, Write};
+
+/// How a module applies a child.
+#[derive(Clone, Copy)]
+pub(super) struct Want {
+    pub mode: ChildMode,
+    pub once: bool,
+}
+
+/// What is left to do about a child that exists.
+pub(super) enum Plan {
+    /// It is as it should be.
+    Leave(Arc<Object>),
+    /// With this apply in place of the usual one, if the stamp differs.
+    Apply(Option<Write>),
+}
+
+impl<B: Backend> Pass<B> {
+    /// A run never prunes what it has written.
+    pub(super) fn spare_written(&self, subject: &Subject) {
+        if subject.usage.children {
+            self.notes().spared.insert(subject.child_id());
+        }
+    }
+
+    fn state_child(&self, subject: &Subject, phase: Option<Phase>) -> Result<(), CallError> {
+        subject.usage.check_children(phase.unwrap_or(Phase::Apply))?;
+        self.spare_written(subject);
+        self.notes().has_stated_child = true;
+        Ok(())
+    }
+
+    /// The stamp keeps a module's mark, which a later version may forget along with the child.
+    fn is_marked(subject: &Subject, once: bool) -> bool {
+        (once || subject.usage.holds_data) && !subject.kind().holds_data()
+    }
+
+    /// Turns an apply into that of a new child.
+    pub(super) fn make_child(&self, subject: &Subject, want: Want, write: &mut Write) -> Result<(), CallError> {
+        let (phase, primary, selector) = (self.notes().phase, self.primary(), &subject.usage.selector);
+        self.state_child(subject, phase)?;
+        if primary.is_none() && self.duty().controller.primary.is_some() {
+            return Err(Reason::Conflict.error("the primary is gone"));
+        }
+        let extras = Extras { holds_data: Self::is_marked(subject, want.once), ..Extras::default() };
+        self.duty().stamp(primary.as_deref(), subject.kind(), &subject.id, extras, &mut write.body)?;
+        if !selector.matches_labels(|name| write.body["metadata"]["labels"][name].as_str()) {
+            return Err(Reason::Invalid.error(format!("the child's labels must match its kind's selector, {selector}")));
+        }
+        Ok(())
+    }
+
+    /// Checks that `apply` may take `existing`.
+    pub(super) async fn plan_child(
+        &self,
+        subject: &Subject<'_>,
+        want: Want,
+        apply: &Write,
+        existing: &Arc<Object>,
+    ) -> Result<Plan, CallError> {
+        let primary = self.primary();
+        let kinship = self.duty().may_apply_child(primary.as_deref(), subject.kind(), existing, want.mode)?;
+        if kinship != Kinship::Own {
+            if primary.as_ref().is_some_and(|primary| primary.is_orphaning()) {
+                return Err(Reason::Conflict.error("the primary's children are being set free"));
+            }
+            self.confirm_primary().await?;
+        }
+        let is_marked = Self::is_marked(subject, want.once);
+        let extras = Extras::carried_from(existing, kinship, &apply.body, is_marked);
+        if want.once {
+            return self.restamp(subject, existing, extras).await.map(Plan::Leave);
+        }
+        if extras == (Extras { holds_data: is_marked, ..Extras::default() }) {
+            return Ok(Plan::Apply(None));
+        }
+        let mut apply = apply.clone();
+        self.duty().stamp(primary.as_deref(), subject.kind(), &subject.id, extras, &mut apply.body)?;
+        Ok(Plan::Apply(Some(apply)))
+    }
+
+    /// Makes the fields that `apply` drops this key's alone. Returns the child, if that changed it.
+    pub(super) async fn inherit_fields(
+        &self,
+        subject: &Subject<'_>,
+        apply: &Write,
+        child: &Arc<Object>,
+    ) -> Result<Option<Arc<Object>>, CallError> {
+        let earlier = child.stamp.as_ref().map(|stamp| stamp.extras().earlier_writers).unwrap_or_default();
+        let Some(entries) = inherit::managed_fields_for(apply, child, &self.duty().marks, &earlier) else {
+            return Ok(None);
+        };
+        let patch = json!([{"op": "replace", "path": "/metadata/managedFields", "value": entries}]);
+        self.patch_child(subject, child, Operation::JsonPatch, patch).await.map(Some)
+    }
+
+    /// Adds to the refusal of a child's apply what an earlier writer has left in its way.
+    pub(super) fn explain_inherited(apply: &Write, child: &Object, kind: Kinship, refusal: CallError) -> CallError {
+        let earlier = Extras::carried_from(child, kind, &apply.body, false).earlier_writers;
+        let details: Value =
+            refusal.details.as_deref().and_then(|it| serde_json::from_str(it).ok()).unwrap_or_default();
+        let paths = details["causes"].as_array().into_iter().flatten().filter_map(|cause| cause["field"].as_str());
+        let left: Vec<String> =
+            paths.flat_map(|path| inherit::unstated_fields(child, &apply.body, &earlier, path)).collect();
+        if refusal.reason != Reason::Invalid || left.is_empty() {
+            return refusal;
+        }
+        let message = format!(
+            "{refusal}. An earlier writer left {} there, which the module has never applied; if that is in the way, \
+             remove it with kubectl",
+            left.join(", ")
+        );
+        CallError { message, ..refusal }
+    }
+
+    /// Spares a child from pruning. One that was restored, or that this controller left under another name or class,
+    /// becomes the key's own.
+    pub(super) async fn keep_child(&self, subject: &Subject<'_>) -> Result<(), CallError> {
+        let phase = self.notes().phase;
+        self.state_child(subject, phase)?;
+        self.watch_object(subject);
+        let Some(child) = self.stamped_child(subject).filter(|_| phase == Some(Phase::Apply)) else { return Ok(()) };
+        let kinship = self.duty().kinship(self.primary().as_deref(), &child);
+        if kinship == Kinship::Reclaimable {
+            self.confirm_primary().await?;
+        } else if kinship != Kinship::Own {
+            return Ok(());
+        }
+        let content = if kinship == Kinship::Own { Value::Null } else { child.value().unwrap_or_default() };
+        let extras = Extras::carried_from(&child, kinship, &content, Self::is_marked(subject, false));
+        self.restamp(subject, &child, extras).await.map(drop)
+    }
+
+    /// Leaves a child in place for good. Any other object is left as it is.
+    pub(super) async fn free_child(&self, subject: &Subject<'_>) -> Result<(), CallError> {
+        self.state_child(subject, None)?;
+        self.watch_object(subject);
+        // A cache may not show a child yet that another leader made.
+        if self.cached(subject).is_none() {
+            self.refresh(subject).await?;
+        }
+        let Some(child) = self.stamped_child(subject) else { return Ok(()) };
+        self.unstamp(subject, &child).await
+    }
+
+    fn stamped_child(&self, subject: &Subject) -> Option<Arc<Object>> {
+        self.cached(subject).filter(|it| self.duty().stamp_of(it).is_some_and(|(stamp, _)| stamp.key == self.key.id))
+    }
+
+    /// Gives restored children their owner reference back, so that the module finds them as it left them.
+    pub(super) async fn relink_restored(&self) -> Result<(), CallError> {
+        let mut restored = self.stamped();
+        restored.retain(|it| it.is_local && it.link == Link::Restored && it.maker != Maker::Former);
+        if !restored.is_empty() {
+            self.confirm_primary().await?;
+        }
+        for stamped in restored {
+            let (subject, child) = (self.own_subject(stamped.usage, &stamped.child.id)?, &stamped.child);
+            let is_with_primary =
+                self.primary().zip(child.stamp.as_ref()).is_some_and(|(it, stamp)| it.uid != stamp.uid);
+            let extras = Extras::carried_from(child, Kinship::Reclaimable, &child.value().unwrap_or_default(), false);
+            self.watch_object(&subject);
+            self.restamp(&subject, child, Extras { restored: is_with_primary, ..extras }).await?;
+        }
+        Ok(())
+    }
+
+    /// Slow admission can make a new child look restored, and then it would not go with its primary.
+    pub(super) async fn vouch_for(&self, subject: &Subject<'_>, child: Arc<Object>) -> Result<Arc<Object>, CallError> {
+        let Some(stamp) = child.stamp.as_ref().filter(|it| !it.owned && it.link(&child) == Link::Restored) else {
+            return Ok(child);
+        };
+        self.restamp(subject, &child, Extras { object_uid: child.uid.to_string(), ..stamp.extras() }).await
+    }
+
+    /// Makes `child` the key's own, and changes nothing else.
+    async fn restamp(
+        &self,
+        subject: &Subject<'_>,
+        child: &Arc<Object>,
+        extras: Extras,
+    ) -> Result<Arc<Object>, CallError> {
+        let primary = self.primary();
+        let is_own = self.duty().kinship(primary.as_deref(), child) == Kinship::Own;
+        if is_own && child.stamp.as_ref().is_some_and(|stamp| stamp.extras() == extras) {
+            return Ok(child.clone());
+        }
+        let mut patch = other_owners(child);
+        self.duty().stamp(primary.as_deref(), subject.kind(), &subject.id, extras, &mut patch)?;
+        self.patch_child(subject, child, Operation::MergePatch, patch).await
+    }
+
+    pub(super) async fn unstamp(&self, subject: &Subject<'_>, child: &Arc<Object>) -> Result<(), CallError> {
+        let mut patch = other_owners(child);
+        patch["metadata"]["labels"][Stamp::LABEL] = Value::Null;
+        patch["metadata"]["annotations"][Stamp::ANNOTATION] = Value::Null;
+        self.patch_child(subject, child, Operation::MergePatch, patch).await.map(drop)
+    }
+
+    /// Changes this state of `child` and no other.
+    async fn patch_child(
+        &self,
+        subject: &Subject<'_>,
+        child: &Arc<Object>,
+        operation: Operation,
+        patch: Value,
+    ) -> Result<Arc<Object>, CallError> {
+        self.saw(subject.kind(), &subject.id, Some(child.clone()));
+        let manager = self.duty().marks.manager(Role::Child, None);
+        self.own_write(subject, subject.write(operation, "", manager, patch)).await
+    }
+}
+
+/// The merge patch that takes off the owner reference to the primary that the stamp names.
+fn other_owners(child: &Object) -> Value {
+    let mut owners =
+        child.value().and_then(|it| it["metadata"]["ownerReferences"].as_array().cloned()).unwrap_or_default();
+    owners.retain(|owner| child.stamp.as_ref().is_none_or(|stamp| owner["uid"] != *stamp.uid));
+    json!({"metadata": {"ownerReferences": Some(owners).filter(|owners| !owners.is_empty())}})
+}

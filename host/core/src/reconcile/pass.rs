@@ -1,0 +1,160 @@
+//! The state of one reconcile.
+
+use std::collections::{HashMap, HashSet};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+
+use super::Backend;
+use crate::Moment;
+use crate::blueprint::Duty;
+use crate::call::DoneOptions;
+use crate::descriptor::KindUse;
+use crate::history::{Action, Fate, Step, Steps};
+use crate::hold::ChildId;
+use crate::kind::{Kind, Resource};
+use crate::ledger::Memory;
+use crate::names::{Fingerprint, Key};
+use crate::object::{Extent, Id, Object, Version};
+use crate::phase::Phase;
+use crate::pin::{Footing, Sighting, Sightings, Terms};
+use crate::redact::Redactor;
+use crate::shared::shared;
+
+/// One run of one key. The module's calls reach it through [`Pass::answer`] while [`Pass::run`] waits for the module.
+pub struct Pass<B> {
+    pub backend: B,
+    pub key: Key,
+    /// The key's place among the blueprint's duties.
+    duty: usize,
+    /// What the key's last reconcile left.
+    pub(super) memory: Memory,
+    pub(super) earlier_receipts: HashSet<Fingerprint>,
+    notes: Mutex<Notes>,
+}
+
+#[derive(Default)]
+#[allow(clippy::struct_excessive_bools)]
+pub(super) struct Notes {
+    pub phase: Option<Phase>,
+    /// When the module's time is up.
+    pub deadline: Moment,
+    pub seen: Sightings,
+    /// What the module has written or kept, of the kinds that it has children of.
+    pub spared: HashSet<ChildId>,
+    /// The module has applied, kept or freed a child.
+    pub has_stated_child: bool,
+    /// A call was refused for a manifest that is newer than the running version.
+    pub met_narrowing: bool,
+    pub on_done: DoneOptions,
+    pub receipts: HashSet<Fingerprint>,
+    pub sent: HashSet<Fingerprint>,
+    pub steps: Steps,
+    /// The module has had a Secret or the like in its hands.
+    pub is_confidential: bool,
+    /// The bytes of all HTTP responses.
+    pub received: usize,
+    pub calls: u32,
+    pub owes_events: bool,
+    /// The newest conflict that the module was told of, and whether it has made no call since.
+    pub conflict: Option<(String, bool)>,
+    /// Secrets that the pass has seen and `redactor` has not yet learned. Most passes never report anything.
+    secrets: HashMap<(Id, Version, Extent), Arc<Object>>,
+    pub redactor: Redactor,
+}
+
+/// An object of a declared kind that the cluster serves.
+#[derive(Clone)]
+pub(super) struct Subject<'a> {
+    pub usage: &'a KindUse,
+    pub resource: Arc<Resource>,
+    pub id: Id,
+}
+
+impl Subject<'_> {
+    pub fn kind(&self) -> &Kind {
+        &self.resource.kind
+    }
+
+    pub fn child_id(&self) -> ChildId {
+        (shared(&self.kind().unversioned()), self.id.clone())
+    }
+
+    pub fn step(&self, action: Action, subresource: &str, fate: Fate) -> Step {
+        Step::new(action, self.kind(), &self.id, subresource, fate)
+    }
+}
+
+impl<B: Backend> Pass<B> {
+    /// None if the unit does not have the key's controller.
+    pub fn new(backend: B, key: Key, mut memory: Memory) -> Option<Self> {
+        let duty = backend.blueprint().duties.iter().position(|duty| duty.controller.name == key.controller)?;
+        let earlier_receipts = std::mem::take(&mut memory.receipts).into_iter().collect();
+        let pass = Self { backend, key, duty, memory, earlier_receipts, notes: Mutex::default() };
+        pass.notes().is_confidential = pass.is_for_secrets();
+        Some(pass)
+    }
+
+    pub(super) fn notes(&self) -> MutexGuard<'_, Notes> {
+        self.notes.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    pub(super) fn duty(&self) -> &Duty {
+        &self.backend.blueprint().duties[self.duty]
+    }
+
+    /// The primary, as the pass last saw it.
+    pub(super) fn primary(&self) -> Option<Arc<Object>> {
+        self.seen(&self.duty().controller.primary_kind()?, &self.key.id).object()
+    }
+
+    /// Whether the module's failure is a conflict that it passed on, and not one that it had dealt with.
+    pub fn is_conflict(&self, failure: &str) -> bool {
+        self.notes().conflict.as_ref().is_some_and(|(message, was_last)| *was_last || failure.contains(message))
+    }
+
+    pub fn is_for_secrets(&self) -> bool {
+        self.duty().controller.primary_kind().is_some_and(|kind| kind.is_secret())
+    }
+
+    pub(super) fn note(&self, step: Step) {
+        self.notes().steps.push(step);
+    }
+
+    pub(super) fn is_primary(&self, subject: &Subject) -> bool {
+        subject.id == self.key.id && self.duty().controller.is_for(subject.kind())
+    }
+
+    pub(super) fn seen(&self, kind: &Kind, id: &Id) -> Sighting {
+        self.notes().seen.of(kind, id)
+    }
+
+    pub(super) fn saw(&self, kind: &Kind, id: &Id, object: Option<Arc<Object>>) {
+        let mut notes = self.notes();
+        notes.handled(kind, object.iter());
+        notes.seen.replace(kind, id, object);
+    }
+
+    pub(super) fn is_stale(&self, subject: &Subject, current: Option<&Object>) -> bool {
+        self.footing(subject, &Terms::default(), current) == Footing::Stale
+    }
+
+    pub(super) fn footing(&self, subject: &Subject, terms: &Terms, current: Option<&Object>) -> Footing {
+        terms.footing(&self.seen(subject.kind(), &subject.id), current, &subject.usage.selector)
+    }
+}
+
+impl Notes {
+    /// Call for each object that the module may learn of.
+    pub fn handled<'a>(&mut self, kind: &Kind, objects: impl Iterator<Item = &'a Arc<Object>>) {
+        if kind.is_secret() {
+            self.secrets.extend(
+                objects.map(|object| ((object.id.clone(), object.version.clone(), object.extent), object.clone())),
+            );
+        }
+    }
+
+    pub fn learn_secrets(&mut self) {
+        for (_, secret) in self.secrets.drain() {
+            self.redactor.learn(&secret.value().unwrap_or_default());
+        }
+    }
+}

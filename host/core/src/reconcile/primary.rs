@@ -1,0 +1,69 @@
+//! The host's own work on the primary: its finalizer, and withdrawing fields.
+
+use serde_json::json;
+
+use super::pass::Subject;
+use super::{Backend, Pass};
+use crate::call::CallError;
+use crate::grants::Verb;
+use crate::names::Role;
+use crate::object::Extent;
+use crate::phase::Phase;
+use crate::write::Operation;
+
+impl<B: Backend> Pass<B> {
+    fn primary_subject(&self) -> Result<Option<Subject<'_>>, CallError> {
+        let usage = self.backend.blueprint().primary_use(self.duty());
+        usage.map(|usage| self.own_subject(usage, &self.key.id)).transpose()
+    }
+
+    /// Before the module runs: reads the whole primary if only its metadata is cached, and adds the finalizer.
+    pub(super) async fn prepare_primary(&self, phase: Phase) -> Result<(), CallError> {
+        let (Some(subject), Some(cached)) = (self.primary_subject()?, self.primary()) else { return Ok(()) };
+        if cached.extent == Extent::Metadata {
+            let whole = self.refresh(&subject).await?;
+            if self.is_stale(&subject, whole.as_deref()) {
+                return Err(CallError::conflict(subject.kind(), &subject.id));
+            }
+            self.saw(subject.kind(), &subject.id, whole);
+        }
+        if phase == Phase::Apply && self.duty().controller.finalizer {
+            self.set_finalizer(&subject, true).await?;
+        }
+        Ok(())
+    }
+
+    /// After the module has finalized or let go.
+    pub(super) async fn release_primary(&self, phase: Phase) -> Result<(), CallError> {
+        let Some(subject) = self.primary_subject()?.filter(|_| phase != Phase::Apply) else { return Ok(()) };
+        if let Some(primary) = self.primary().filter(|_| phase == Phase::LetGo) {
+            // An empty apply removes a manager's fields, and leaves those that another manager also owns.
+            for entry in self.duty().applied(Role::Primary, &primary) {
+                let (apply, manager) = (Operation::Apply { force: true }, entry.manager.to_string());
+                // Fields that are no longer granted stay.
+                if self.permit(&subject, Verb::Patch, &entry.subresource).is_ok() {
+                    self.own_write(&subject, subject.write(apply, &entry.subresource, manager, json!({}))).await?;
+                }
+            }
+        }
+        self.set_finalizer(&subject, false).await
+    }
+
+    /// Fails with a conflict unless the API server has the primary just as the pass saw it.
+    pub(super) async fn confirm_primary(&self) -> Result<(), CallError> {
+        let Some(primary) = self.primary_subject()? else { return Ok(()) };
+        let now = self.refresh(&primary).await?;
+        if self.is_stale(&primary, now.as_deref()) {
+            return Err(CallError::conflict(primary.kind(), &primary.id));
+        }
+        Ok(())
+    }
+
+    async fn set_finalizer(&self, subject: &Subject<'_>, wanted: bool) -> Result<(), CallError> {
+        let Some(patch) = self.primary().and_then(|primary| self.duty().finalizer_patch(&primary, wanted)) else {
+            return Ok(());
+        };
+        let manager = self.duty().marks.manager(Role::Finalizer, None);
+        self.own_write(subject, subject.write(Operation::MergePatch, "", manager, patch)).await.map(drop)
+    }
+}

@@ -1,0 +1,237 @@
+//! Finds the children that a key has not asked for, and deals with each as its [`Leftover`] says.
+
+use std::collections::HashSet;
+use std::sync::Arc;
+use std::time::Duration;
+
+use super::pass::Subject;
+use super::{Backend, Pass, Spared};
+use crate::call::{CallError, DeleteOptions, Reason};
+use crate::child::Maker;
+use crate::claims::Claim;
+use crate::descriptor::KindUse;
+use crate::filter::{Filter, Index};
+use crate::grants::Verb;
+use crate::hold::ChildId;
+use crate::leftover::{Leftover, Parent};
+use crate::object::Object;
+use crate::phase::Phase;
+use crate::reads::Read;
+use crate::shared::shared;
+use crate::stamp::Link;
+
+/// How long another plugin has to take over the children of a primary that has moved to its class.
+const HANDED_OVER_WITHIN: Duration = Duration::from_secs(30);
+
+/// What pruning left for later.
+#[derive(Clone, Copy, Debug, Default)]
+pub(super) struct Tidied {
+    /// Children wait for something that will wake the key.
+    pub is_waiting: bool,
+    pub again_after: Option<Duration>,
+    pub has_spared: bool,
+}
+
+impl Tidied {
+    fn wait(&mut self, time: Option<Duration>) {
+        self.is_waiting = true;
+        self.again_after = self.again_after.into_iter().chain(time).min();
+    }
+}
+
+pub(super) struct Stamped<'a> {
+    pub usage: &'a KindUse,
+    pub child: Arc<Object>,
+    pub maker: Maker,
+    pub link: Link,
+    /// It is in the key's own namespace. Nothing else may wake the key on the strength of its stamp alone.
+    pub is_local: bool,
+}
+
+impl Stamped<'_> {
+    fn id(&self) -> ChildId {
+        (shared(&self.usage.kind().unversioned()), self.child.id.clone())
+    }
+}
+
+impl<B: Backend> Pass<B> {
+    fn stamp_filter(&self) -> Filter {
+        Filter { index: Some((Index::Stamp, self.key.id.to_string())), ..Filter::default() }
+    }
+
+    fn child_kinds(&self) -> impl Iterator<Item = &KindUse> {
+        let is_served = |usage| self.backend.resource(usage).err().is_none_or(|it| it.reason != Reason::NotServed);
+        self.backend.blueprint().kinds.iter().filter(move |usage| usage.children && is_served(usage))
+    }
+
+    /// The objects that are stamped for this key. Those outside its grants are left in place.
+    pub(super) fn stamped(&self) -> Vec<Stamped<'_>> {
+        let (filter, mut found) = (self.stamp_filter(), Vec::new());
+        for usage in self.child_kinds() {
+            for child in self.backend.cached_list(usage, &filter) {
+                let Some((stamp, maker)) = self.duty().stamp_of(&child) else { continue };
+                if self.granted(|access| access.allows(usage.need(Verb::Delete, ""), &child.id)) {
+                    let (link, is_local) = (stamp.link(&child), stamp.is_local(&child));
+                    found.push(Stamped { usage, child, maker, link, is_local });
+                }
+            }
+        }
+        found
+    }
+
+    /// The uid of the primary for which the key's children were made, if it has any that can be believed. One that holds
+    /// data outlasts a let-go, so it does not show that one is due.
+    pub(super) fn stamped_uid(&self) -> Option<Arc<str>> {
+        let is_trace = |it: &Stamped| {
+            it.is_local && it.maker == Maker::This && it.link == Link::Intact && !it.usage.protects(&it.child)
+        };
+        self.stamped().into_iter().find(is_trace).and_then(|it| Some(it.child.stamp.as_ref()?.uid.clone()))
+    }
+
+    fn parent<'a>(&self, primary: Option<&'a Object>) -> Parent<'a> {
+        let is_the_same = |uid: Arc<str>| primary.is_none_or(|primary| primary.uid == uid);
+        self.duty().parent(primary, self.backend.orphaned().is_some_and(is_the_same))
+    }
+
+    fn leftovers(&self, parent: Parent) -> Vec<(Stamped<'_>, Leftover)> {
+        let mut all = self.stamped();
+        all.retain(|it| !self.notes().spared.contains(&it.id()));
+        let judge = |it: &Stamped| self.duty().leftover(it.usage, &it.child, parent, self.backend.time_of_day());
+        all.into_iter().filter_map(|it| judge(&it).map(|leftover| (it, leftover))).collect()
+    }
+
+    /// Those of `leftovers` that wait for the verdict on a new version. A user's deletion never waits.
+    fn deferred(&self, parent: Parent, leftovers: &[(Stamped, Leftover)]) -> HashSet<ChildId> {
+        let unwanted: Vec<_> =
+            leftovers.iter().filter(|(_, it)| *it == Leftover::Prune).map(|(it, _)| it.id()).collect();
+        match parent {
+            Parent::Taken(_) => self.backend.defer(&unwanted, None),
+            Parent::Left(primary) => self.backend.defer(&unwanted, Some(primary)),
+            Parent::Deleted | Parent::Orphaning => self.backend.defer(&[], None),
+        }
+    }
+
+    /// A let-go waits whole, because the module may delete things itself, and the finalizer guards the children.
+    pub(super) fn must_defer_let_go(&self) -> bool {
+        let primary = self.primary();
+        let parent = self.parent(primary.as_deref());
+        let leftovers = self.leftovers(parent);
+        let must_wait = !self.deferred(parent, &leftovers).is_empty();
+        leftovers.iter().filter(|_| must_wait).for_each(|(it, _)| self.watch_stamped(it));
+        must_wait
+    }
+
+    fn watch_stamped(&self, stamped: &Stamped) {
+        self.backend.watch(&stamped.usage.kind(), Read::Object(stamped.child.id.clone()));
+    }
+
+    /// Prunes nothing, and says so if that leaves something.
+    pub(super) fn spare(&self, why: Spared) -> Tidied {
+        let primary = self.primary();
+        let mut leftovers = self.leftovers(self.parent(primary.as_deref()));
+        leftovers.retain(|(_, leftover)| *leftover == Leftover::Prune);
+        let Some((first, _)) = leftovers.first() else { return Tidied::default() };
+        let more = if leftovers.len() > 1 { format!(" and {} more", leftovers.len() - 1) } else { String::new() };
+        let cause = match why {
+            Spared::Unfinished => "is not finished; work that is finished and repeats returns Outcome::Resync",
+            Spared::NoChildStated => {
+                "applied and kept no child; call cx.want_no_children() to prune, or cx.keep_all_children() to keep"
+            }
+        };
+        let line =
+            format!("not pruning {} {}{more}, because this run {cause}", first.usage.kind().kind, first.child.id);
+        self.backend.spared(why, &line, self.memory.has_spared);
+        Tidied { has_spared: true, ..Tidied::default() }
+    }
+
+    /// After the module is done.
+    pub(super) async fn prune(&self, phase: Phase) -> Result<Tidied, CallError> {
+        let (options, has_stated_child, met_narrowing) = {
+            let notes = self.notes();
+            (notes.on_done, notes.has_stated_child, notes.met_narrowing)
+        };
+        // The module may have taken a refusal to mean that a child is not wanted.
+        if options.prune == Some(false) || (met_narrowing && phase == Phase::Apply) {
+            return Ok(Tidied::default());
+        }
+        if phase == Phase::Apply
+            && !has_stated_child
+            && !options.allow_empty.unwrap_or(self.duty().controller.allow_empty)
+        {
+            return Ok(self.spare(Spared::NoChildStated));
+        }
+        if phase != Phase::Apply {
+            // A late write of the last leader may yet add one.
+            let filter = Arc::new(self.stamp_filter());
+            self.child_kinds().for_each(|usage| self.backend.watch(&usage.kind(), Read::List(filter.clone())));
+        }
+        let primary = self.primary();
+        let parent = self.parent(primary.as_deref());
+        let leftovers = self.leftovers(parent);
+        let (deferred, grace) = (self.deferred(parent, &leftovers), self.grace(parent));
+
+        let (mut tidied, mut is_confirmed) = (Tidied::default(), false);
+        for (stamped, leftover) in leftovers {
+            let subject = self.own_subject(stamped.usage, &stamped.child.id)?;
+            // Pins a write to the very state that was judged.
+            self.saw(subject.kind(), &subject.id, Some(stamped.child.clone()));
+            match leftover {
+                Leftover::Retain => self.report_retained(&subject),
+                Leftover::AwaitRestore(time) => tidied.wait(stamped.is_local.then_some(time)),
+                Leftover::HandOver => tidied.wait(None),
+                Leftover::Prune if deferred.contains(&subject.child_id()) => {
+                    self.watch_stamped(&stamped);
+                    tidied.wait(None);
+                }
+                Leftover::Prune if grace.is_some() => tidied.wait(grace),
+                Leftover::Prune | Leftover::Free => {
+                    // A cache that lags behind the child's can show a new primary as gone, or in its old class.
+                    let is_doubtful = primary.is_none() || stamped.maker != Maker::This || leftover == Leftover::Free;
+                    if is_doubtful && !std::mem::replace(&mut is_confirmed, true) {
+                        self.confirm_primary().await?;
+                    }
+                    if leftover == Leftover::Free {
+                        self.unstamp(&subject, &stamped.child).await?;
+                    } else {
+                        self.prune_child(&subject, stamped.is_local, parent).await?;
+                    }
+                }
+            }
+        }
+        Ok(tidied)
+    }
+
+    /// How much longer another plugin may take to claim the children.
+    fn grace(&self, parent: Parent) -> Option<Duration> {
+        let Parent::Left(primary) = parent else { return None };
+        let kind = self.duty().controller.primary_kind()?.unversioned();
+        let claim = Claim { kind, class: self.duty().intake.class_of(primary)? };
+        let waited = self.memory.let_go_at.map(|since| self.backend.now().saturating_sub(since)).unwrap_or_default();
+        HANDED_OVER_WITHIN.checked_sub(waited).filter(|_| self.backend.is_claimed_elsewhere(&claim))
+    }
+
+    async fn prune_child(&self, subject: &Subject<'_>, is_local: bool, parent: Parent<'_>) -> Result<(), CallError> {
+        if is_local {
+            self.watch_object(subject);
+        }
+        if self.delete_object(subject, &DeleteOptions::default()).await?.was_sent {
+            let why = match parent {
+                Parent::Taken(_) => "the reconcile did not apply or keep it",
+                Parent::Left(_) => "its primary has left the class or selector",
+                Parent::Deleted | Parent::Orphaning => "its primary was deleted",
+            };
+            self.backend.pruned(subject.kind(), &subject.id, why);
+        }
+        Ok(())
+    }
+
+    fn report_retained(&self, subject: &Subject) {
+        let (kind, plugin) = (&subject.kind().kind, &self.backend.blueprint().id.plugin);
+        let note = format!(
+            "{kind} {} is left over: the key {} of the plugin {plugin} no longer asks for it. It holds data, so it is \
+             not pruned; delete it if it is not needed",
+            subject.id, self.key,
+        );
+        self.event_on(true, "LeftOver", &note, subject.kind(), &subject.id);
+    }
+}

@@ -1,0 +1,82 @@
+//! Logs and Events. All text that a module had a hand in leaves through [`Pass::redact`].
+
+use super::{Backend, Event, Pass};
+use crate::call::Target;
+use crate::exchange::Level;
+use crate::history::{Action, Fate, Steps};
+use crate::kind::Kind;
+use crate::object::Id;
+use crate::text::line;
+
+const MOST_LINE: usize = 4096;
+
+impl<B: Backend> Pass<B> {
+    /// Call this before shortening: half a value would not be recognised.
+    pub fn redact(&self, text: &str) -> String {
+        let notes = &mut *self.notes();
+        notes.learn_secrets();
+        notes.redactor.redact(text)
+    }
+
+    pub fn line(&self, text: &str) -> String {
+        line(&self.redact(text), MOST_LINE)
+    }
+
+    /// What the pass did. The name of an object that exists is no secret, but any other may spell one.
+    pub fn take_steps(&self) -> Steps {
+        let mut notes = self.notes();
+        let (mut steps, is_confidential) = (std::mem::take(&mut notes.steps), notes.is_confidential);
+        drop(notes);
+        for step in steps.kept.iter_mut().filter(|_| is_confidential) {
+            let is_doubtful = step.action == Action::List || matches!(step.fate, Fate::Found(0) | Fate::Failed(_));
+            let is_foreign = step.id.namespace != self.key.id.namespace;
+            let names = [(&mut step.id.namespace, is_foreign), (&mut step.id.name, true), (&mut step.part, true)];
+            let names = names.into_iter().filter(|(name, is_chosen)| is_doubtful && *is_chosen && !name.is_empty());
+            for text in names.map(|(name, _)| name).chain(step.takeover.as_mut().map(|taken| &mut taken.fields)) {
+                *text = self.redact(text).into();
+            }
+        }
+        steps
+    }
+
+    pub(super) fn log_line(&self, level: Level, message: &str) {
+        if self.backend.admits_log(level) {
+            self.backend.log(level, &self.line(message));
+        }
+    }
+
+    /// Records an Event on the primary, if there is one.
+    pub fn event_on_primary(&self, is_warning: bool, reason: &str, note: &str) {
+        if let Some(kind) = self.duty().controller.primary_kind() {
+            self.event_on(is_warning, reason, note, &kind, &self.key.id);
+        }
+    }
+
+    pub(super) fn record_event(&self, is_warning: bool, reason: &str, note: &str, regarding: Option<&Target>) {
+        match regarding {
+            None if self.primary().is_some() => self.event_on_primary(is_warning, reason, note),
+            None => self.log_line(if is_warning { Level::Warn } else { Level::Info }, &format!("{reason}: {note}")),
+            Some(target) => {
+                if let Some(id) = self.id_of(target) {
+                    self.event_on(is_warning, reason, note, &target.kind, &id);
+                }
+            }
+        }
+    }
+
+    /// Does nothing unless the pass has seen that object.
+    pub(super) fn event_on(&self, is_warning: bool, reason: &str, note: &str, kind: &Kind, id: &Id) {
+        let Some(object) = self.seen(kind, id).object() else { return };
+        if self.backend.admits_event() {
+            let (reason, note) = (&self.redact(reason), &self.redact(note));
+            self.backend.event(&Event { is_warning, reason, note, kind, regarding: &object });
+        } else {
+            self.notes().owes_events = true;
+        }
+    }
+
+    fn id_of(&self, target: &Target) -> Option<Id> {
+        let usage = self.backend.blueprint().kinds.iter().find(|usage| usage.is(&target.kind))?;
+        target.id(&*self.backend.resource(usage).ok()?, &self.key.id, false).ok()
+    }
+}

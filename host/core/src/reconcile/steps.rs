@@ -1,0 +1,244 @@
+//! One run of one key, from choosing its phase to saying how it ended.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use super::prune::Tidied;
+use super::{Backend, Pass, Spared};
+use crate::call::{CallError, Outcome, Reason};
+use crate::grants::Verb;
+use crate::ledger::Memory;
+use crate::phase::{Phase, ReconcileRequest, Work};
+use crate::queue::Ending;
+
+/// Many keys can each have something to report at once, as when a plugin is installed.
+const EVENTS_AGAIN_AFTER: Duration = Duration::from_secs(30);
+/// Keeps a key that fails for ever, with new writes each time, from growing.
+const MOST_CARRIED_RECEIPTS: usize = 1000;
+
+/// What came of running a key.
+pub struct Ran {
+    pub ending: Ending,
+    /// What the key's next reconcile should know.
+    pub memory: Memory,
+    /// None if the key had no work.
+    pub attempt: Option<Attempt>,
+}
+
+pub struct Attempt {
+    pub phase: Phase,
+    /// False if there were only children to see to, or the phase has to wait.
+    pub calls_module: bool,
+    /// The primary that was let go has a successor, which is applied next.
+    pub has_successor: bool,
+    pub result: Result<Finish, Failure>,
+}
+
+/// How a reconcile succeeded.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Finish {
+    Done,
+    /// Done, and the module wants to run again after this long.
+    Resync(Duration),
+    /// Not done yet.
+    Again(Duration),
+    /// It would let go of a primary for a new version, whose pruning has not been let through.
+    Deferred,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Failure {
+    pub kind: FailureKind,
+    /// It may hold a Secret's value.
+    pub message: String,
+    pub backtrace: Vec<String>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum FailureKind {
+    Conflict,
+    Retry,
+    Stalled,
+    /// The module did not return.
+    Fault,
+}
+
+impl FailureKind {
+    fn with(self, message: String) -> Failure {
+        Failure { kind: self, message, backtrace: Vec::new() }
+    }
+}
+
+impl From<CallError> for Failure {
+    fn from(error: CallError) -> Self {
+        (if error.reason == Reason::Conflict { FailureKind::Conflict } else { FailureKind::Retry }).with(error.message)
+    }
+}
+
+impl Attempt {
+    /// As metrics and `why` name it.
+    pub fn label(&self) -> &'static str {
+        match &self.result {
+            Ok(Finish::Done | Finish::Resync(_)) => "done",
+            Ok(Finish::Again(_)) => "again",
+            Ok(Finish::Deferred) => "deferred",
+            Err(failure) => ["conflict", "retry", "stalled", "fault"][failure.kind as usize],
+        }
+    }
+}
+
+impl Ran {
+    /// For a key that is not, or no longer, the unit's.
+    pub fn gone() -> Self {
+        Self { ending: Ending::Gone, memory: Memory::default(), attempt: None }
+    }
+}
+
+impl<B: Backend> Pass<B> {
+    /// `module` takes the request and the primary, and passes the module's calls to [`Pass::answer`].
+    pub async fn run<M>(&self, module: impl FnOnce(String, Option<String>) -> M) -> Ran
+    where
+        M: Future<Output = Result<Outcome, Failure>>,
+    {
+        if !self.read_primary() {
+            return Ran::gone();
+        }
+        let primary = self.primary();
+        let uid = primary.as_ref().map(|primary| primary.uid.clone());
+        let held = self.memory.held.clone().or_else(|| self.stamped_uid().filter(|_| self.memory.let_go_at.is_none()));
+        let work = self.duty().work(primary.as_deref(), held.as_deref());
+
+        let (phase, result) = match work {
+            Work::Wait => {
+                // The finalizer is gone, so `finalize` has already run.
+                let held = held.or(uid).filter(|_| !self.duty().controller.finalizer);
+                return Ran { ending: Ending::Done, memory: self.remember(held, true), attempt: None };
+            }
+            Work::Nothing => (Phase::LetGo, self.sweep().await),
+            Work::Run(phase) => (phase, self.run_phase(phase, uid.as_deref().or(held.as_deref()), module).await),
+            Work::LetGoOfPredecessor => {
+                let again = self.call(Phase::LetGo, held.as_deref(), None, module).await;
+                (Phase::LetGo, again.map(|again| (again.map_or(Finish::Done, Finish::Again), Tidied::default())))
+            }
+        };
+        let tidied = result.as_ref().map(|(_, tidied)| *tidied).unwrap_or_default();
+        let result = result.map(|(finish, _)| finish);
+
+        let is_done = matches!(result, Ok(Finish::Done | Finish::Resync(_)));
+        let has_successor = is_done && work == Work::LetGoOfPredecessor;
+        if has_successor {
+            self.backend.requeue();
+        }
+        let ending = self.ending(&result, phase == Phase::Apply || has_successor, tidied);
+        let mut memory = self.remember(work.held_after(is_done, uid, held), result.is_ok());
+        memory.has_spared = tidied.has_spared;
+        if phase != Phase::Apply && !has_successor {
+            memory.let_go_at = self.memory.let_go_at.or(is_done.then(|| self.backend.now()));
+        }
+        let calls_module = work != Work::Nothing && result != Ok(Finish::Deferred);
+        let had_work = calls_module || result != Ok(Finish::Done) || !memory.sent.is_empty();
+        Ran { ending, memory, attempt: had_work.then_some(Attempt { phase, calls_module, has_successor, result }) }
+    }
+
+    /// False if the key is not this version's: its kind or namespace has been taken away.
+    fn read_primary(&self) -> bool {
+        let id = &self.key.id;
+        let Some(usage) = self.backend.blueprint().primary_use(self.duty()) else { return id.name.is_empty() };
+        let in_scope = self
+            .granted(|access| access.has_primaries_in(&id.namespace) && access.allows(usage.need(Verb::Get, ""), id));
+        // The primary is read first: a cache that can't be read would show it as gone, and its children would be pruned.
+        self.saw(&usage.kind(), id, self.backend.cached(usage, id));
+        in_scope && !id.name.is_empty() && self.backend.resource(usage).is_ok()
+    }
+
+    async fn run_phase<M>(
+        &self,
+        phase: Phase,
+        uid: Option<&str>,
+        module: impl FnOnce(String, Option<String>) -> M,
+    ) -> Result<(Finish, Tidied), Failure>
+    where
+        M: Future<Output = Result<Outcome, Failure>>,
+    {
+        if phase == Phase::LetGo && self.must_defer_let_go() {
+            return Ok((Finish::Deferred, Tidied { is_waiting: true, ..Tidied::default() }));
+        }
+        self.prepare_primary(phase).await?;
+        if phase == Phase::Apply {
+            self.relink_restored().await?;
+        }
+        let object = self.primary().map(|primary| primary.json().to_owned());
+        if let Some(delay) = self.call(phase, uid, object, module).await? {
+            let has_stated_child = self.notes().has_stated_child;
+            let tidied = if has_stated_child { self.spare(Spared::Unfinished) } else { Tidied::default() };
+            return Ok((Finish::Again(delay), tidied));
+        }
+        let tidied = self.prune(phase).await?;
+        // The finalizer goes last, so that a crash before then loses nothing.
+        self.release_primary(phase).await?;
+        let resync = self.notes().on_done.resync_after_ms.filter(|_| phase == Phase::Apply);
+        Ok((resync.map_or(Finish::Done, |millis| Finish::Resync(Duration::from_millis(millis))), tidied))
+    }
+
+    /// Sees to what is stamped for a key that the module need not hear of.
+    async fn sweep(&self) -> Result<(Finish, Tidied), Failure> {
+        Ok((Finish::Done, self.prune(Phase::LetGo).await?))
+    }
+
+    /// Returns the delay after which the module wants to go on, if it is not done.
+    async fn call<M>(
+        &self,
+        phase: Phase,
+        uid: Option<&str>,
+        object: Option<String>,
+        module: impl FnOnce(String, Option<String>) -> M,
+    ) -> Result<Option<Duration>, Failure>
+    where
+        M: Future<Output = Result<Outcome, Failure>>,
+    {
+        let blueprint = self.backend.blueprint();
+        self.notes().phase = Some(phase);
+        self.notes().deadline = self.backend.now() + blueprint.limits.timeout;
+        match module(ReconcileRequest::text(blueprint, &self.key, uid, phase), object).await? {
+            Outcome::Done => Ok(None),
+            Outcome::Again(delay) => Ok(Some(delay)),
+            Outcome::Retry(message) | Outcome::Stalled(message) if self.is_conflict(&message) => {
+                Err(FailureKind::Conflict.with(message))
+            }
+            Outcome::Retry(message) => Err(FailureKind::Retry.with(message)),
+            Outcome::Stalled(message) => Err(FailureKind::Stalled.with(message)),
+        }
+    }
+
+    fn ending(&self, result: &Result<Finish, Failure>, has_primary: bool, tidied: Tidied) -> Ending {
+        let for_events = (has_primary && self.notes().owes_events).then_some(EVENTS_AGAIN_AFTER);
+        let (delay, otherwise) = match result {
+            Ok(Finish::Again(delay)) => return Ending::Again(*delay),
+            Ok(Finish::Resync(delay)) => (Some(*delay), Ending::Done),
+            Ok(_) if has_primary || tidied.is_waiting => (None, Ending::Done),
+            Ok(_) => (None, Ending::Gone),
+            Err(failure) => match failure.kind {
+                FailureKind::Conflict => return Ending::Conflict,
+                FailureKind::Retry | FailureKind::Fault => return Ending::Retry,
+                FailureKind::Stalled => (None, Ending::Stalled),
+            },
+        };
+        [delay, for_events, tidied.again_after].into_iter().flatten().min().map_or(otherwise, Ending::Again)
+    }
+
+    /// A pass that failed may not have come to every write.
+    fn remember(&self, held: Option<Arc<str>>, succeeded: bool) -> Memory {
+        let mut notes = self.notes();
+        let mut receipts = std::mem::take(&mut notes.receipts);
+        if !succeeded {
+            receipts.extend(self.earlier_receipts.iter().take(MOST_CARRIED_RECEIPTS));
+        }
+        Memory {
+            held,
+            receipts: receipts.into_iter().collect(),
+            sent: notes.sent.drain().collect(),
+            is_confidential: notes.is_confidential,
+            ..Memory::default()
+        }
+    }
+}

@@ -1,0 +1,353 @@
+//! Creates, updates, applies and patches.
+
+use std::sync::Arc;
+
+use serde_json::Value;
+
+use super::children::{Plan, Want};
+use super::pass::Subject;
+use super::{Backend, Pass};
+use crate::call::{CallError, Target, WriteOptions};
+use crate::emptying::{body_before_emptying, emptying_patch};
+use crate::grants::Verb;
+use crate::history::{Action, Fate, Step};
+use crate::inherit::has_former_manager;
+use crate::object::{Extent, Object};
+use crate::pin::{Footing, Terms};
+use crate::takeover::Takeover;
+use crate::write::{Operation, Write, parse_body};
+
+/// How often a write that depends on nothing that the pass saw is tried on the newest version.
+pub(super) const ATTEMPTS: usize = 3;
+
+/// How one try at a write went.
+enum Sent {
+    Stored(Arc<Object>),
+    /// The object had changed, and is now this.
+    MovedOn(Option<Arc<Object>>),
+}
+
+impl<B: Backend> Pass<B> {
+    pub(super) async fn write_object(
+        &self,
+        operation: Operation,
+        target: &Target,
+        body: &str,
+        options: &WriteOptions,
+    ) -> Result<String, CallError> {
+        let subject = self.subject(target, operation.verb(), &options.subresource)?;
+        let body = parse_body(body)?;
+        if target.kind.is_secret() {
+            self.notes().redactor.learn(&body);
+        }
+        let (operation, role) = options.resolve(operation, self.is_primary(&subject))?;
+        let manager = self.duty().marks.manager(role, options.manager.as_ref());
+        let mut write = subject.write(operation, &options.subresource, manager, body);
+        let terms = Terms { unpinned: options.unpinned, ..write.normalize()? };
+        write.check_owners(&self.notes().seen)?;
+        let want = options.child.map(|mode| Want { mode, once: options.once });
+        self.spare_written(&subject);
+        if let Some(want) = want {
+            self.make_child(&subject, want, &mut write)?;
+        }
+        self.backend.admit(subject.kind(), operation.verb())?;
+        if operation == Operation::Create {
+            return self.create(subject, &write).await;
+        }
+        // The primary wakes its key anyway, by the controller's own rule about status.
+        if !self.is_primary(&subject) {
+            self.watch_object(&subject);
+        }
+        Ok(self.change(&subject, &write, &terms, want).await?.json().to_owned())
+    }
+
+    /// A write of the host's own. It needs grants like any other, and is pinned to what the pass saw.
+    pub(super) async fn own_write(&self, subject: &Subject<'_>, mut write: Write) -> Result<Arc<Object>, CallError> {
+        self.permit(subject, write.operation.verb(), &write.subresource)?;
+        self.backend.admit(subject.kind(), write.operation.verb())?;
+        write.normalize()?;
+        let current = self.current(subject, Extent::Whole).await?;
+        match current.filter(|current| !self.is_stale(subject, Some(current))) {
+            Some(current) => match self.send(subject, &write, &Terms::default(), Some(&current), None).await? {
+                Sent::Stored(stored) => Ok(stored),
+                Sent::MovedOn(_) => Err(CallError::conflict(subject.kind(), &subject.id)),
+            },
+            None => Err(CallError::conflict(subject.kind(), &subject.id)),
+        }
+    }
+
+    async fn create(&self, mut subject: Subject<'_>, write: &Write) -> Result<String, CallError> {
+        let is_generated = subject.id.name.is_empty();
+        if !is_generated && subject.usage.is_watched() {
+            self.watch_object(&subject);
+        }
+        let reply = self.backend.write(write, None, false).await?;
+        self.notes().sent.insert(write.fingerprint());
+        if !write.subresource.is_empty() {
+            self.note(subject.step(Action::Create, &write.subresource, Fate::Sent));
+            // An eviction or a binding changes the object.
+            if subject.usage.is_watched() {
+                self.backend.get_after_write(&subject.resource, &subject.id).await?;
+            }
+            return self.subresource_text(&subject, &reply);
+        }
+        let stored = self.parse(&reply, write)?;
+        subject.id = stored.id.clone();
+        self.note(subject.step(Action::Create, "", Fate::Sent));
+        // Reviews and the like are answered, not stored.
+        if stored.uid.is_empty() {
+            return Ok(stored.json().to_owned());
+        }
+        self.landed(&subject, write, &stored, true).await?;
+        if is_generated && subject.usage.is_watched() {
+            self.watch_object(&subject);
+            let has_changed = self.cached(&subject).is_none_or(|now| now.version != stored.version);
+            if has_changed && subject.usage.selector.matches(&stored) {
+                self.backend.requeue();
+            }
+        }
+        Ok(stored.json().to_owned())
+    }
+
+    /// Updates, applies or patches. Returns the stored object, or the `Scale` of it.
+    async fn change(
+        &self,
+        subject: &Subject<'_>,
+        write: &Write,
+        terms: &Terms,
+        want: Option<Want>,
+    ) -> Result<Arc<Object>, CallError> {
+        let mut current = self.current(subject, Extent::Whole).await?;
+        for _ in 0..ATTEMPTS {
+            let sent = match (self.footing(subject, terms, current.as_deref()), &current) {
+                (Footing::Wrong, _) => return Err(CallError::other_object(subject.kind(), &subject.id)),
+                (Footing::Stale, None) => break,
+                (Footing::Firm, None) => {
+                    self.check_create(subject, write)?;
+                    self.send(subject, write, terms, None, None).await?
+                }
+                (footing, Some(current)) => self.change_existing(subject, write, terms, want, current, footing).await?,
+            };
+            match sent {
+                Sent::Stored(stored) if want.is_some() && current.is_none() => {
+                    return self.vouch_for(subject, stored).await;
+                }
+                Sent::Stored(stored) => return Ok(stored),
+                Sent::MovedOn(now) => current = now,
+            }
+        }
+        Err(CallError::conflict(subject.kind(), &subject.id))
+    }
+
+    async fn change_existing(
+        &self,
+        subject: &Subject<'_>,
+        write: &Write,
+        terms: &Terms,
+        want: Option<Want>,
+        current: &Arc<Object>,
+        footing: Footing,
+    ) -> Result<Sent, CallError> {
+        // A skipped write returns it, and a refusal may quote it.
+        self.notes().handled(subject.kind(), [current].into_iter());
+        let plan = match want {
+            Some(want) => self.plan_child(subject, want, write, current).await?,
+            None => Plan::Apply(None),
+        };
+        let write = match &plan {
+            Plan::Leave(child) => return Ok(Sent::Stored(child.clone())),
+            Plan::Apply(restamped) => restamped.as_ref().unwrap_or(write),
+        };
+        let before = self.as_written(subject, write, current).await?;
+        if self.can_skip(write, &before) && !(want.is_some() && has_former_manager(current, &self.duty().marks)) {
+            self.backend.skipped_write();
+            self.note(subject.step(write.operation.into(), &write.subresource, Fate::Skipped));
+            self.notes().seen.add(subject.kind(), &subject.id, Some(current.clone()));
+            return Ok(Sent::Stored(before));
+        }
+        if footing == Footing::Stale {
+            return Err(CallError::conflict(subject.kind(), &subject.id));
+        }
+        if want.is_none() {
+            return self.send_emptying(subject, write, terms, current, current).await;
+        }
+        let inherited = self.inherit_fields(subject, write, current).await?;
+        let sent = self.send_emptying(subject, write, terms, inherited.as_ref().unwrap_or(current), current).await;
+        let kinship = || self.duty().kinship(self.primary().as_deref(), current);
+        sent.map_err(|refusal| Self::explain_inherited(write, current, kinship(), refusal))
+    }
+
+    /// Sends a write, and then empties what it could not. `found` is the object as the call first found it.
+    async fn send_emptying(
+        &self,
+        subject: &Subject<'_>,
+        write: &Write,
+        terms: &Terms,
+        current: &Arc<Object>,
+        found: &Object,
+    ) -> Result<Sent, CallError> {
+        let Some(body) = body_before_emptying(write, current) else {
+            return self.send(subject, write, terms, Some(current), Some(found)).await;
+        };
+        let first = Write { body, ..write.clone() };
+        let applied = if first.changes_nothing(current) {
+            current.clone()
+        } else {
+            match self.send(subject, &first, terms, Some(current), Some(found)).await? {
+                Sent::Stored(stored) => stored,
+                moved_on @ Sent::MovedOn(_) => return Ok(moved_on),
+            }
+        };
+        let Some(patch) = emptying_patch(write, &applied) else { return Ok(Sent::Stored(applied)) };
+        let patch = subject.write(Operation::JsonPatch, &write.subresource, write.manager.clone(), patch);
+        let sent = self.send(subject, &patch, &Terms::default(), Some(&applied), None).await?;
+        if let Sent::Stored(emptied) = &sent {
+            self.notes().receipts.extend(write.receipt(emptied));
+        }
+        Ok(sent)
+    }
+
+    /// Sends one request. `found` is the state of the object against which to tell whose fields it took.
+    async fn send(
+        &self,
+        subject: &Subject<'_>,
+        write: &Write,
+        terms: &Terms,
+        current: Option<&Arc<Object>>,
+        found: Option<&Object>,
+    ) -> Result<Sent, CallError> {
+        let before = current.map(|current| &**current);
+        let reply = match self.backend.write(write, current, terms.is_pinned()).await {
+            Ok(reply) => reply,
+            Err(refusal) => {
+                let now = self.moved_on(subject, before, refusal).await;
+                return now.map(Sent::MovedOn).map_err(|refusal| write.explain(refusal));
+            }
+        };
+        self.notes().sent.insert(write.fingerprint());
+        let stored = self.parse(&reply, write)?;
+        let takeover = (found.filter(|_| write.subresource != "scale"))
+            .and_then(|found| Takeover::between(found, &stored, &write.manager).map(Box::new));
+        self.note(Step { takeover, ..subject.step(write.operation.into(), &write.subresource, Fate::Sent) });
+        let receipt = write.earned_receipt(before, &stored);
+        self.notes().receipts.extend(receipt);
+        self.landed(subject, write, &stored, terms.is_echo(before, &stored)).await?;
+        Ok(Sent::Stored(stored))
+    }
+
+    /// The newest known state of an object that is about to be written.
+    pub(super) async fn current(
+        &self,
+        subject: &Subject<'_>,
+        extent: Extent,
+    ) -> Result<Option<Arc<Object>>, CallError> {
+        match self.cached(subject) {
+            Some(cached) if cached.extent == Extent::Whole || extent == Extent::Metadata => Ok(Some(cached)),
+            Some(cached) => match self.seen(subject.kind(), &subject.id).object() {
+                Some(seen) if seen.extent == Extent::Whole && seen.version == cached.version => Ok(Some(seen)),
+                _ => self.refresh(subject).await,
+            },
+            None if subject.usage.selector.is_empty() => Ok(None),
+            None => self.refresh(subject).await,
+        }
+    }
+
+    /// After a refused write: the object's new state if the refusal was because it changed, else the refusal.
+    /// Kinds differ in how they refuse a stale pin, so the object itself is asked.
+    pub(super) async fn moved_on(
+        &self,
+        subject: &Subject<'_>,
+        before: Option<&Object>,
+        refusal: CallError,
+    ) -> Result<Option<Arc<Object>>, CallError> {
+        if ![404, 409, 422].contains(&refusal.code) {
+            return Err(refusal);
+        }
+        let now = self.refresh(subject).await?;
+        if now.as_ref().map(|now| &now.version) == before.map(|before| &before.version) {
+            Err(refusal)
+        } else {
+            Ok(now)
+        }
+    }
+
+    /// Only an apply makes a missing object, never the primary, and only if it may create.
+    fn check_create(&self, subject: &Subject, write: &Write) -> Result<(), CallError> {
+        if self.is_primary(subject) && self.primary().is_some() {
+            return Err(CallError::conflict(subject.kind(), &subject.id));
+        }
+        if !write.may_create() || self.is_primary(subject) {
+            return Err(CallError::not_found(subject.kind(), &subject.id));
+        }
+        (self.backend.blueprint().declared(subject.kind(), Verb::Create, ""))
+            .and_then(|_| self.permit(subject, Verb::Create, ""))
+            .map_err(|error| error.reason.error(format!("this apply would create {}, but {error}", subject.id)))
+    }
+
+    /// What the write's body is compared with: the object, or its `Scale`.
+    async fn as_written(
+        &self,
+        subject: &Subject<'_>,
+        write: &Write,
+        current: &Arc<Object>,
+    ) -> Result<Arc<Object>, CallError> {
+        if write.subresource != "scale" {
+            return Ok(current.clone());
+        }
+        self.parse(&self.backend.get_subresource(&subject.resource, &subject.id, "scale").await?, write)
+    }
+
+    fn parse(&self, reply: &str, write: &Write) -> Result<Arc<Object>, CallError> {
+        self.backend.parse(reply, &write.body_kind().unwrap_or_else(|| write.resource.kind.clone()))
+    }
+
+    fn can_skip(&self, write: &Write, before: &Object) -> bool {
+        if write.changes_nothing(before) {
+            return true;
+        }
+        let mut notes = self.notes();
+        if self.earlier_receipts.is_empty() && notes.receipts.is_empty() {
+            return false;
+        }
+        let known = write
+            .receipt(before)
+            .filter(|receipt| self.earlier_receipts.contains(receipt) || notes.receipts.contains(receipt));
+        notes.receipts.extend(known);
+        known.is_some()
+    }
+
+    /// Tells the caches, the queue and the pass of a write's reply.
+    async fn landed(
+        &self,
+        subject: &Subject<'_>,
+        write: &Write,
+        stored: &Arc<Object>,
+        is_echo: bool,
+    ) -> Result<(), CallError> {
+        // Removing the last finalizer returns an object that may be gone, and a Scale is not the object at all.
+        let now = if (stored.terminating && stored.finalizers.is_empty()) || write.subresource == "scale" {
+            self.backend.get_after_write(&subject.resource, &subject.id).await?
+        } else {
+            self.backend.publish(&subject.resource, stored).await;
+            Some(stored.clone())
+        };
+        if is_echo {
+            self.backend.echo(subject.kind(), &subject.id, &stored.version);
+        }
+        if now.as_ref().is_none_or(|now| now.version == stored.version) {
+            self.saw(subject.kind(), &subject.id, now);
+        }
+        // Versions that the pass itself makes would otherwise pile up.
+        if subject.kind().is_secret() {
+            self.notes().learn_secrets();
+        }
+        Ok(())
+    }
+}
+
+impl Subject<'_> {
+    pub fn write(&self, operation: Operation, subresource: &str, manager: String, body: Value) -> Write {
+        let (resource, id) = ((*self.resource).clone(), self.id.clone());
+        Write { operation, resource, id, subresource: subresource.into(), manager, body }
+    }
+}

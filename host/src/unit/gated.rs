@@ -1,0 +1,230 @@
+//! The backend of a reconcile on a host that leads: its writes pass the gate, and its reads join the queue's read sets.
+
+use std::collections::HashSet;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU32, Ordering};
+use std::time::{Duration, SystemTime};
+
+use oarlock_core::Moment;
+use oarlock_core::access::Access;
+use oarlock_core::blueprint::Blueprint;
+use oarlock_core::call::CallError;
+use oarlock_core::claims::Claim;
+use oarlock_core::descriptor::KindUse;
+use oarlock_core::exchange::{HttpError, Level, Response};
+use oarlock_core::filter::Filter;
+use oarlock_core::hold::ChildId;
+use oarlock_core::kind::{Kind, Resource};
+use oarlock_core::network::Origin;
+use oarlock_core::object::{Extent, Id, Object, Version};
+use oarlock_core::queue::Lane;
+use oarlock_core::reads::Read;
+use oarlock_core::reconcile::{Backend, Event, Spared};
+use oarlock_core::shared::shared;
+use oarlock_core::stash::Stash;
+use oarlock_core::store::Fact;
+use oarlock_core::text::printable;
+use oarlock_core::write::{Request, Write};
+use tracing::Instrument as _;
+
+use super::gate::Gate;
+use super::job::Job;
+use super::ledger::SharedLedger;
+use super::reporter::at_level;
+use super::review::SharedReview;
+use crate::clock;
+use crate::cluster::Notice;
+
+const MOST_RESPONSE: usize = 8 << 20;
+
+pub struct Gated {
+    pub job: Job,
+    pub gate: Gate,
+    pub ledger: Arc<SharedLedger>,
+    pub review: Arc<SharedReview>,
+    pub writes: AtomicU32,
+}
+
+impl Gated {
+    async fn send(&self, request: Request) -> Result<String, CallError> {
+        let core = &self.job.core;
+        core.throttle.pace(self.writes.fetch_add(1, Ordering::Relaxed) + 1).await;
+        let _turn = core.throttle.turn().await;
+        core.stats.writes_sent.inc_by(self.gate.term.is_open().into());
+        let reply = self.gate.send(request).await;
+        if reply.as_ref().is_err_and(|error| error.code == 403) {
+            core.may_lack_rights.notify_one();
+        }
+        reply
+    }
+}
+
+impl Backend for Gated {
+    fn blueprint(&self) -> &Blueprint {
+        &self.job.program.blueprint
+    }
+
+    fn access(&self) -> &Access {
+        &self.job.program.access
+    }
+
+    fn newer_access(&self) -> Option<Arc<Access>> {
+        self.job.newer_access()
+    }
+
+    fn now(&self) -> Moment {
+        clock::now()
+    }
+
+    fn time_of_day(&self) -> SystemTime {
+        SystemTime::now()
+    }
+
+    fn resource(&self, usage: &KindUse) -> Result<Arc<Resource>, CallError> {
+        self.job.resource(usage)
+    }
+
+    fn cached(&self, usage: &KindUse, id: &Id) -> Option<Arc<Object>> {
+        self.job.cached(usage, id)
+    }
+
+    fn cached_list(&self, usage: &KindUse, filter: &Filter) -> Vec<Arc<Object>> {
+        self.job.cached_list(usage, filter)
+    }
+
+    async fn get(&self, resource: &Resource, id: &Id) -> Result<Option<Arc<Object>>, CallError> {
+        self.job.get(resource, id).await
+    }
+
+    async fn list(
+        &self,
+        usage: &KindUse,
+        filter: &Filter,
+        keep: impl FnMut(&Object) -> Result<bool, CallError> + Send,
+    ) -> Result<Vec<Arc<Object>>, CallError> {
+        self.job.list(usage, filter, keep).await
+    }
+
+    async fn get_subresource(&self, resource: &Resource, id: &Id, name: &str) -> Result<String, CallError> {
+        self.job.get_subresource(resource, id, name).await
+    }
+
+    async fn write(&self, write: &Write, current: Option<&Arc<Object>>, pinned: bool) -> Result<String, CallError> {
+        self.send(write.request(current.map(|current| &**current), pinned)).await
+    }
+
+    async fn delete(&self, _: &Resource, _: &Arc<Object>, request: Request) -> Result<(), CallError> {
+        self.send(request).await.map(drop)
+    }
+
+    fn parse(&self, reply: &str, kind: &Kind) -> Result<Arc<Object>, CallError> {
+        self.job.core.services.cluster.twins.parse(reply, kind, Extent::Whole)
+    }
+
+    async fn publish(&self, resource: &Resource, stored: &Arc<Object>) {
+        self.job.core.services.caches.record_write(resource, &Fact::present(stored.clone())).await;
+    }
+
+    async fn get_after_write(&self, resource: &Resource, id: &Id) -> Result<Option<Arc<Object>>, CallError> {
+        let services = &self.job.core.services;
+        let fact = services.cluster.look_up(resource, id).await?;
+        services.caches.record_write(resource, &fact).await;
+        Ok(fact.object)
+    }
+
+    fn http(
+        &self,
+        origin: &Origin,
+        request: http::Request<Vec<u8>>,
+        time_left: Duration,
+    ) -> Result<impl Future<Output = Result<Response, HttpError>> + Send, HttpError> {
+        let (core, destination) = (&self.job.core, self.job.destination(origin)?);
+        Ok(async move {
+            let sender = core.outbound.client(destination, &core.services.cluster, &core.services.namespace).await?;
+            let exchange = async move {
+                tokio::time::timeout(time_left, sender.send(request.map(Into::into), MOST_RESPONSE)).await
+            };
+            (self.gate.pass(exchange, |reply| !matches!(reply, Ok(Ok(_)))).await)
+                .map_err(|error| HttpError::Failed(error.message))?
+                .map_err(|_| HttpError::Failed("no answer in time".into()))?
+        })
+    }
+
+    fn with_stash<T>(&self, work: impl FnOnce(&mut Stash) -> T) -> T {
+        work(&mut self.job.core.stash.lock())
+    }
+
+    fn admits_log(&self, level: Level) -> bool {
+        self.job.admits_log(level)
+    }
+
+    fn log(&self, level: Level, line: &str) {
+        at_level!(level, event, "{line}");
+    }
+
+    fn admits_event(&self) -> bool {
+        let has_room = self.job.core.reporter.has_room_for_event();
+        self.job.core.stats.events_dropped.inc_by((!has_room).into());
+        has_room
+    }
+
+    fn event(&self, event: &Event) {
+        let (gate, core) = (self.gate.clone(), self.job.core.clone());
+        let event = Notice(event);
+        if !core.reporter.admit_event(&event) {
+            core.stats.events_dropped.inc();
+            return;
+        }
+        let request = event.request(core.id.plugin.as_str(), self.job.key.controller.as_str(), &core.services.identity);
+        let send = async move {
+            if let Err(error) = gate.send(request).await {
+                core.stats.events_dropped.inc();
+                let level = if error.code == 403 && core.reporter.admit_failure() { Level::Warn } else { Level::Debug };
+                at_level!(level, event, "can't record an Event: {}", printable(&error.message));
+            }
+        };
+        self.job.core.services.cluster.home().spawn(send.in_current_span());
+    }
+
+    fn spared(&self, why: Spared, line: &str, is_repeat: bool) {
+        if !is_repeat && self.job.core.reporter.admit_failure() {
+            match why {
+                Spared::Unfinished => tracing::info!("{}", printable(line)),
+                Spared::NoChildStated => tracing::warn!("{}", printable(line)),
+            }
+        }
+    }
+
+    fn pruned(&self, kind: &Kind, id: &Id, why: &str) {
+        tracing::info!("pruned {} {}, because {why}", kind.kind, printable(&id.to_string()));
+        self.job.core.stats.pruned.lock().entry(shared(&kind.unversioned())).or_default().inc();
+    }
+
+    fn skipped_write(&self) {
+        self.job.core.stats.writes_skipped.inc();
+    }
+
+    fn watch(&self, kind: &Kind, read: Read) {
+        self.ledger.lock().read(&self.job.key, kind, read);
+    }
+
+    fn echo(&self, kind: &Kind, id: &Id, version: &Version) {
+        self.ledger.lock().echo(&self.job.key, kind, id, version);
+    }
+
+    fn requeue(&self) {
+        self.ledger.lock().push(&self.job.key, Lane::Fresh, clock::now());
+    }
+
+    fn orphaned(&self) -> Option<Arc<str>> {
+        self.ledger.lock().orphaned(&self.job.key)
+    }
+
+    fn is_claimed_elsewhere(&self, claim: &Claim) -> bool {
+        self.review.board.is_claimed_by_another(&self.job.core.id.plugin, claim)
+    }
+
+    fn defer(&self, unwanted: &[ChildId], left: Option<&Object>) -> HashSet<ChildId> {
+        self.review.lock().defer(&self.job.key, unwanted, left, clock::now())
+    }
+}

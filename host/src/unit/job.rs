@@ -1,0 +1,105 @@
+//! A started key, and the reads that are the same whether its writes are real or dry runs.
+
+use std::sync::Arc;
+
+use oarlock_core::access::Access;
+use oarlock_core::call::{CallError, Reason};
+use oarlock_core::descriptor::KindUse;
+use oarlock_core::exchange::{HttpError, Level};
+use oarlock_core::filter::Filter;
+use oarlock_core::kind::Resource;
+use oarlock_core::names::Key;
+use oarlock_core::network::{Destination, Origin};
+use oarlock_core::object::{Extent, Id, Object};
+use oarlock_core::store::Fact;
+
+use super::reporter::at_level;
+use super::{Core, Program};
+use crate::cache::Condition;
+use crate::clock;
+use crate::cluster::Query;
+
+/// It keeps its program to the end, whatever is swapped in meanwhile.
+#[derive(Clone)]
+pub struct Job {
+    pub core: Arc<Core>,
+    pub program: Arc<Program>,
+    pub key: Key,
+}
+
+impl Job {
+    pub fn newer_access(&self) -> Option<Arc<Access>> {
+        let newest = self.core.newest.borrow();
+        (!Arc::ptr_eq(&newest, &self.program.access)).then(|| newest.clone())
+    }
+
+    pub fn resource(&self, usage: &KindUse) -> Result<Arc<Resource>, CallError> {
+        self.program.view(usage).ok_or(Condition::Starting).and_then(crate::cache::View::resource).map_err(
+            |condition| match condition {
+                Condition::Missing => Reason::NotServed.error(format!("the cluster does not serve {}", usage.kind())),
+                _ => Reason::Unavailable.error(format!("the cache of {} is not ready", usage.kind())),
+            },
+        )
+    }
+
+    pub fn cached(&self, usage: &KindUse, id: &Id) -> Option<Arc<Object>> {
+        self.program.view(usage)?.get(id)
+    }
+
+    pub fn cached_list(&self, usage: &KindUse, filter: &Filter) -> Vec<Arc<Object>> {
+        self.program.view(usage).map(|view| view.list(filter)).unwrap_or_default()
+    }
+
+    pub async fn get(&self, resource: &Resource, id: &Id) -> Result<Option<Arc<Object>>, CallError> {
+        let _turn = self.core.throttle.turn().await;
+        Ok(self.core.services.caches.refresh(resource, id).await?.object)
+    }
+
+    pub async fn get_subresource(&self, resource: &Resource, id: &Id, name: &str) -> Result<String, CallError> {
+        let _turn = self.core.throttle.turn().await;
+        self.core.services.cluster.get(resource.object_path(id, name)).await
+    }
+
+    pub async fn list(
+        &self,
+        usage: &KindUse,
+        filter: &Filter,
+        mut keep: impl FnMut(&Object) -> Result<bool, CallError>,
+    ) -> Result<Vec<Arc<Object>>, CallError> {
+        let services = &self.core.services;
+        let _turn = self.core.throttle.turn().await;
+        let mut found = Vec::new();
+        for watched in
+            self.program.view(usage).map(|view| view.queries(filter.namespace.as_deref())).unwrap_or_default()
+        {
+            let namespace = filter.namespace.as_deref().map_or(watched.namespace, Into::into);
+            let query =
+                Query { namespace, selector: watched.selector.and(&filter.selector), extent: Extent::Whole, ..watched };
+            let keep = |object: Arc<Object>| {
+                services.caches.record(&query.resource, &Fact::present(object.clone()));
+                Ok((filter.matches(&object) && keep(&object)?).then_some(object))
+            };
+            found.extend(services.cluster.list(&query, keep).await?.1);
+        }
+        found.sort_by(|a, b| a.id.cmp(&b.id));
+        Ok(found)
+    }
+
+    /// The entry of `spec.network` that allows HTTP to `origin`.
+    pub fn destination(&self, origin: &Origin) -> Result<&Destination, HttpError> {
+        let is_still_allowed = self.newer_access().is_none_or(|newer| newer.destination(origin).is_some());
+        self.program.access.destination(origin).filter(|_| is_still_allowed).ok_or_else(|| {
+            HttpError::Denied(format!(
+                "the manifest does not allow HTTP to {origin}; add to spec.network: {{origin: \"{origin}\"}}"
+            ))
+        })
+    }
+
+    pub fn admits_log(&self, level: Level) -> bool {
+        at_level!(level, enabled) && {
+            let is_admitted = self.core.reporter.logs.lock().admit(clock::now());
+            self.core.stats.logs_dropped.inc_by((!is_admitted).into());
+            is_admitted
+        }
+    }
+}

@@ -1,0 +1,238 @@
+//! The harness's side of a reconcile: the host's own steps run on these objects in memory.
+
+use std::cell::RefCell;
+use std::collections::HashMap;
+use std::future::ready;
+use std::rc::Rc;
+use std::sync::Arc;
+use std::time::{Duration, SystemTime, UNIX_EPOCH};
+
+use oarlock_core::Moment;
+use oarlock_core::access::Access;
+use oarlock_core::blueprint::Blueprint;
+use oarlock_core::call::{self, CallError};
+use oarlock_core::descriptor::KindUse;
+use oarlock_core::exchange::{self, HttpError, Level};
+use oarlock_core::filter::Filter;
+use oarlock_core::grants::Verb;
+use oarlock_core::kind::{Kind, Resource};
+use oarlock_core::names::Key;
+use oarlock_core::network::Origin;
+use oarlock_core::object::{Id, Object};
+use oarlock_core::payload::Blob;
+use oarlock_core::reconcile::{Backend, Event, Spared};
+use oarlock_core::stash::Stash;
+use oarlock_core::write::{self, Write};
+use serde_json::Value;
+
+use super::Run;
+use super::imports::from_sdk;
+use super::server::{Server, no_subresource};
+use crate::http::{Request, Response};
+use crate::{Outcome, Reason};
+
+type Service = Box<dyn FnMut(&Request) -> Response>;
+
+/// What lasts from one reconcile to the next.
+#[derive(Default)]
+pub struct Shared {
+    pub server: Server,
+    /// The kind, the verb and the error.
+    pub failures: Vec<(String, Value, Reason)>,
+    pub http: Option<Service>,
+    pub http_failures: u32,
+    pub stash: Stash,
+    /// The uids of the objects that an orphaning delete has taken.
+    pub orphaned: HashMap<Id, Arc<str>>,
+}
+
+pub struct InMemory {
+    blueprint: Blueprint,
+    access: Access,
+    shared: Rc<RefCell<Shared>>,
+    key: Key,
+    /// All but its phase and outcome.
+    pub run: RefCell<Run>,
+}
+
+impl InMemory {
+    pub fn new(blueprint: Blueprint, shared: Rc<RefCell<Shared>>, key: Key) -> Self {
+        let [writes, events, logs, requests, warnings] = Default::default();
+        let run = Run { phase: None, outcome: Ok(Outcome::Done), writes, events, logs, requests, warnings };
+        Self { blueprint, access: Access::unlimited(), shared, key, run: run.into() }
+    }
+
+    fn stored(&self, kind: &Kind, id: &Id) -> Option<Arc<Object>> {
+        self.shared.borrow().server.get(kind, id)
+    }
+
+    fn matching(&self, usage: &KindUse, filter: &Filter) -> Vec<Arc<Object>> {
+        let mut objects = self.shared.borrow().server.list(&usage.kind());
+        objects.retain(|object| usage.selector.matches(object) && filter.matches(object));
+        objects
+    }
+
+    fn store(&self, write: &Write) -> Result<String, CallError> {
+        let (server, mut write) = (&mut self.shared.borrow_mut().server, write.clone());
+        if write.id.name.is_empty() {
+            let prefix = write.body["metadata"]["generateName"].as_str();
+            let prefix = prefix.ok_or_else(|| call::Reason::Invalid.error("name or generateName is required"))?;
+            write.id.name = server.generated_name(prefix).into();
+        }
+        let Write { operation, resource: Resource { kind, .. }, id, subresource, .. } = &write;
+        let changed = server.write(&write)?;
+        let line = format!("{} {} {id} {subresource}", operation.name(), kind.kind);
+        self.run.borrow_mut().writes.extend(changed.is_some().then(|| line.trim_end().into()));
+        let stored = changed.or_else(|| server.get(kind, id)).ok_or_else(|| CallError::not_found(kind, id))?;
+        Ok(stored.json_with_managed_fields())
+    }
+
+    fn exchange(&self, request: http::Request<Vec<u8>>) -> Result<exchange::Response, HttpError> {
+        let (head, body) = request.into_parts();
+        let text = |value: &http::HeaderValue| String::from_utf8_lossy(value.as_bytes()).into_owned();
+        let headers = head.headers.iter().map(|(name, value)| (name.to_string(), text(value))).collect();
+        let request = Request { method: head.method.to_string(), url: head.uri.to_string(), headers, body };
+        self.run.borrow_mut().requests.push(format!("{} {}", request.method, request.url));
+        let shared = &mut *self.shared.borrow_mut();
+        if let Some(left) = shared.http_failures.checked_sub(1) {
+            shared.http_failures = left;
+            return Err(HttpError::Failed("the test broke the connection".into()));
+        }
+        let answer = shared.http.as_mut().ok_or_else(|| HttpError::Denied("the test answers no HTTP".into()))?;
+        let Response { status, headers, body } = answer(&request);
+        let headers = headers.into_iter().map(|(name, value)| (name, Blob(value.into()))).collect();
+        Ok(exchange::Response { status, headers, body: Blob(body) })
+    }
+}
+
+/// A cache of a metadata-only kind holds no more than that.
+fn as_cached(usage: &KindUse, object: Arc<Object>) -> Arc<Object> {
+    usage.metadata_only.then(|| object.to_metadata(&usage.kind()).ok()).flatten().map_or(object, Arc::new)
+}
+
+impl Backend for InMemory {
+    fn blueprint(&self) -> &Blueprint {
+        &self.blueprint
+    }
+
+    fn access(&self) -> &Access {
+        &self.access
+    }
+
+    fn now(&self) -> Moment {
+        self.time_of_day().duration_since(UNIX_EPOCH).unwrap_or_default()
+    }
+
+    fn time_of_day(&self) -> SystemTime {
+        SystemTime::now()
+    }
+
+    fn resource(&self, usage: &KindUse) -> Result<Arc<Resource>, CallError> {
+        let kind = usage.kind();
+        let namespaced = self.shared.borrow().server.is_namespaced(&kind.kind);
+        Ok(Arc::new(Resource { kind, plural: usage.plural.clone(), namespaced }))
+    }
+
+    fn admit(&self, kind: &Kind, verb: Verb) -> Result<(), CallError> {
+        let failures = &mut self.shared.borrow_mut().failures;
+        let place = failures.iter().position(|(name, own, _)| *name == kind.kind && own == verb.as_str());
+        place.map_or(Ok(()), |place| {
+            Err(from_sdk(failures.remove(place).2).error(format!("the test made this {verb} of {kind} fail")))
+        })
+    }
+
+    fn cached(&self, usage: &KindUse, id: &Id) -> Option<Arc<Object>> {
+        self.stored(&usage.kind(), id).map(|object| as_cached(usage, object))
+    }
+
+    fn cached_list(&self, usage: &KindUse, filter: &Filter) -> Vec<Arc<Object>> {
+        self.matching(usage, filter).into_iter().map(|object| as_cached(usage, object)).collect()
+    }
+
+    fn get(&self, resource: &Resource, id: &Id) -> impl Future<Output = Result<Option<Arc<Object>>, CallError>> + Send {
+        ready(Ok(self.stored(&resource.kind, id)))
+    }
+
+    fn list(
+        &self,
+        usage: &KindUse,
+        filter: &Filter,
+        mut keep: impl FnMut(&Object) -> Result<bool, CallError> + Send,
+    ) -> impl Future<Output = Result<Vec<Arc<Object>>, CallError>> + Send {
+        let all = self.matching(usage, filter).into_iter();
+        ready(all.filter_map(|object| keep(&object).map(|is_kept| is_kept.then_some(object)).transpose()).collect())
+    }
+
+    fn get_subresource(
+        &self,
+        resource: &Resource,
+        id: &Id,
+        name: &str,
+    ) -> impl Future<Output = Result<String, CallError>> + Send {
+        let object = self.stored(&resource.kind, id).ok_or_else(|| CallError::not_found(&resource.kind, id));
+        ready(if name == "status" { object.map(|object| object.json().into()) } else { Err(no_subresource(name)) })
+    }
+
+    /// Nothing else writes during a reconcile, so there is no pin to check.
+    fn write(
+        &self,
+        write: &Write,
+        _: Option<&Arc<Object>>,
+        _: bool,
+    ) -> impl Future<Output = Result<String, CallError>> + Send {
+        ready(self.store(write))
+    }
+
+    fn delete(
+        &self,
+        resource: &Resource,
+        current: &Arc<Object>,
+        _: write::Request,
+    ) -> impl Future<Output = Result<(), CallError>> + Send {
+        self.shared.borrow_mut().server.delete(&resource.kind, &current.id);
+        self.run.borrow_mut().writes.push(format!("delete {} {}", resource.kind.kind, current.id));
+        ready(Ok(()))
+    }
+
+    fn http(
+        &self,
+        _: &Origin,
+        request: http::Request<Vec<u8>>,
+        _: Duration,
+    ) -> Result<impl Future<Output = Result<exchange::Response, HttpError>> + Send, HttpError> {
+        Ok(ready(self.exchange(request)))
+    }
+
+    fn with_stash<T>(&self, work: impl FnOnce(&mut Stash) -> T) -> T {
+        work(&mut self.shared.borrow_mut().stash)
+    }
+
+    fn admits_log(&self, _: Level) -> bool {
+        true
+    }
+
+    fn log(&self, _: Level, line: &str) {
+        self.run.borrow_mut().logs.push(line.into());
+    }
+
+    fn admits_event(&self) -> bool {
+        true
+    }
+
+    fn event(&self, Event { is_warning, reason, note, .. }: &Event) {
+        self.run
+            .borrow_mut()
+            .events
+            .push(format!("{} {reason}: {note}", if *is_warning { "Warning" } else { "Normal" }));
+    }
+
+    fn spared(&self, why: Spared, line: &str, _: bool) {
+        // The test harness shows this if the test fails.
+        eprintln!("{line}");
+        self.run.borrow_mut().warnings.extend((why == Spared::NoChildStated).then(|| line.into()));
+    }
+
+    fn orphaned(&self) -> Option<Arc<str>> {
+        self.shared.borrow().orphaned.get(&self.key.id).cloned()
+    }
+}
