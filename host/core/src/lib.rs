@@ -9,6 +9,7 @@ pub mod budget;
 pub mod call;
 pub mod child;
 pub mod claims;
+pub mod crd_change;
 pub mod demand;
 pub mod descriptor;
 pub mod election;
