@@ -3,16 +3,13 @@
 use anyhow::{anyhow, ensure};
 use oarlock_core::descriptor::KindUse;
 use oarlock_core::kind::Resource;
-use oarlock_core::kind::qualified;
 use oarlock_core::manifest::Manifest;
-use oarlock_core::names::PLUGIN_LABEL;
 use oarlock_core::object::Id;
-use oarlock_core::rights::ClusterScoped;
 use serde_json::{Value, json};
 
-use super::delivery::{Delivery, path_of, title};
+use super::delivery::Delivery;
 use super::shipment::Shipment;
-use super::{Add, Addition, difference};
+use super::{Add, Addition, crds, spec_difference};
 use crate::cli::{note, show, show_objects};
 use crate::cluster::{Cluster, Settings};
 use crate::loader;
@@ -21,7 +18,13 @@ use crate::source::{parse_manifest, read_manifest_text, resources};
 pub async fn add(command: &Add, addition: &Addition, zipped: &[u8]) -> anyhow::Result<()> {
     if command.print {
         let manifest = revised(command, addition, None).await?;
-        let shipment = Shipment::new(command, addition, zipped, manifest, ClusterScoped::default()).await?;
+        let shipment = Shipment::new(command, addition, zipped, manifest, &[]).await?;
+        if !shipment.crds.is_empty() {
+            note(
+                "the CRDs were not compared with any cluster's, and an older one drops stored fields; \
+                 to leave them out, add --skip-crds",
+            );
+        }
         show("# For `kubectl apply --server-side`, in any order.");
         shipment.allowance().lines().for_each(|line| show(&format!("# {line}")));
         return show_objects(shipment.objects());
@@ -30,14 +33,12 @@ pub async fn add(command: &Add, addition: &Addition, zipped: &[u8]) -> anyhow::R
     check_installation(&cluster, command).await?;
     let before = cluster.find(resources::resource().object_path(&Id::new("", addition.name.as_str()), "")).await?;
     let manifest = revised(command, addition, before.as_ref()).await?;
-    let scopes = served_scopes(&cluster, addition, &manifest).await?;
-    let mut shipment = Shipment::new(command, addition, zipped, manifest, scopes).await?;
-    leave_out_foreign_crds(&cluster, &mut shipment).await?;
+    let served = served_resources(&cluster, addition, &manifest).await?;
+    let mut shipment = Shipment::new(command, addition, zipped, manifest, &served).await?;
+    crds::review(command, &cluster, &mut shipment).await?;
     show(&shipment.allowance());
     if let Some(before) = before.as_ref().filter(|before| before["spec"] != shipment.plugin["spec"]) {
-        let [old, new] =
-            [&before["spec"], &shipment.plugin["spec"]].map(|spec| serde_saphyr::to_string(spec).unwrap_or_default());
-        show(&format!("Its spec changes:\n{}", difference(&old, &new)));
+        show(&format!("Its spec changes:\n{}", spec_difference(before, &shipment.plugin)));
     }
 
     Delivery { cluster: &cluster, account: &command.account, shipment: &shipment, before: before.as_ref() }
@@ -81,30 +82,16 @@ async fn check_installation(cluster: &Cluster, command: &Add) -> anyhow::Result<
     Ok(())
 }
 
-async fn served_scopes(cluster: &Cluster, addition: &Addition, manifest: &Manifest) -> anyhow::Result<ClusterScoped> {
+async fn served_resources(
+    cluster: &Cluster,
+    addition: &Addition,
+    manifest: &Manifest,
+) -> anyhow::Result<Vec<Resource>> {
     let units = loader::blueprints(&addition.engine, &addition.module, manifest).await.map_err(anyhow::Error::msg)?;
     let kinds: std::collections::BTreeSet<_> = units.iter().flat_map(|unit| &unit.kinds).map(KindUse::kind).collect();
-    let mut scopes = ClusterScoped::default();
+    let mut served = Vec::new();
     for kind in kinds {
-        let global = cluster.discover(&kind).await?.filter(|resource| !resource.namespaced);
-        scopes.0.extend(global.map(|resource| qualified(&resource.plural, kind.group())));
+        served.extend(cluster.discover(&kind).await?);
     }
-    Ok(scopes)
-}
-
-/// A module may not change a definition that it did not bring.
-async fn leave_out_foreign_crds(cluster: &Cluster, shipment: &mut Shipment) -> anyhow::Result<()> {
-    let label = |crd: &Value| crd["metadata"]["labels"][PLUGIN_LABEL].clone();
-    for crd in std::mem::take(&mut shipment.crds) {
-        if cluster.find(path_of(&crd)).await?.is_some_and(|there| label(&there) != label(&crd)) {
-            note(&format!(
-                "the cluster already has {}, so it is left as it is; to have the module keep it, label it {PLUGIN_LABEL}={}",
-                title(&crd),
-                shipment.manifest.metadata.name,
-            ));
-        } else {
-            shipment.crds.push(crd);
-        }
-    }
-    Ok(())
+    Ok(served)
 }

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use anyhow::{Context as _, bail};
-use oarlock_core::call::Reason;
+use oarlock_core::call::{CallError, Reason};
 use oarlock_core::kind::Resource;
 use oarlock_core::names::PLUGIN_LABEL;
 use oarlock_core::object::{Extent, Id, Object};
@@ -109,8 +109,7 @@ impl Delivery<'_> {
     }
 
     async fn apply(&self, object: &Value, options: &str) -> anyhow::Result<Value> {
-        let request = Request::json("PATCH", format!("{}?force=true&{options}", path_of(object)), object);
-        match self.cluster.value(Request { content_type: "application/apply-patch+yaml", ..request }).await {
+        match self.cluster.value(apply_request(object, options)).await {
             // The server checks a binding against its role, which a dry run has not made.
             Err(error) if error.reason == Reason::NotFound && options == DRY_RUN && object["roleRef"].is_object() => {
                 Ok(Value::Null)
@@ -144,6 +143,16 @@ impl Delivery<'_> {
         }
         Ok(())
     }
+}
+
+/// The object as the server would store it.
+pub async fn rehearse(cluster: &Cluster, object: &Value) -> Result<Value, CallError> {
+    cluster.value(apply_request(object, DRY_RUN)).await
+}
+
+fn apply_request(object: &Value, options: &str) -> Request {
+    let request = Request::json("PATCH", format!("{}?force=true&{options}", path_of(object)), object);
+    Request { content_type: "application/apply-patch+yaml", ..request }
 }
 
 fn id_in(names: &Value) -> Id {

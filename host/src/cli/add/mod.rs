@@ -1,6 +1,7 @@
 //! `oarlock add`
 
 mod cluster;
+mod crds;
 mod delivery;
 mod folder;
 mod manifest_edit;
@@ -25,6 +26,7 @@ use crate::wasm::{Engine, EngineOptions, LoadedModule};
 /// Namespaces and names to which grants were narrowed by hand are kept. Only --cluster without --print needs a cluster.
 #[derive(clap::Args)]
 #[command(mut_args(for_cluster))]
+#[allow(clippy::struct_excessive_bools)]
 pub struct Add {
     /// A .wasm module
     file: PathBuf,
@@ -49,6 +51,12 @@ pub struct Add {
     /// Print those objects as YAML instead
     #[arg(long, requires = "cluster", help_heading = CLUSTER)]
     print: bool,
+    /// Leave out the module's CRDs, so that the cluster's stay as they are
+    #[arg(long, requires = "cluster", help_heading = CLUSTER)]
+    skip_crds: bool,
+    /// Change a CRD even if stored objects would lose a field or a version, or no longer be valid
+    #[arg(long, requires = "cluster", conflicts_with_all = ["print", "skip_crds"], help_heading = CLUSTER)]
+    force_crds: bool,
     /// The kubeconfig's context to use [default: the current one]
     #[arg(long, value_name = "NAME", requires = "cluster", conflicts_with = "print", help_heading = CLUSTER)]
     context: Option<String>,
@@ -153,6 +161,11 @@ fn explain(problem: &str, manifest: &Manifest) -> anyhow::Error {
     } else {
         anyhow!("{problem}")
     }
+}
+
+fn spec_difference(old: &Value, new: &Value) -> String {
+    let [old, new] = [old, new].map(|object| serde_saphyr::to_string(&object["spec"]).unwrap_or_default());
+    difference(&old, &new)
 }
 
 fn difference(old: &str, new: &str) -> String {

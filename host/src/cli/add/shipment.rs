@@ -8,6 +8,7 @@ use base64::Engine as _;
 use base64::prelude::BASE64_STANDARD;
 use flate2::Compression;
 use flate2::read::GzEncoder;
+use oarlock_core::kind::{Resource, qualified};
 use oarlock_core::manifest::{API_VERSION, Manifest};
 use oarlock_core::module_source::{ConfigMapSource, ModuleSource};
 use oarlock_core::names::{Namespace, PLUGIN_LABEL};
@@ -49,7 +50,7 @@ impl Shipment {
         addition: &Addition,
         zipped: &[u8],
         mut manifest: Manifest,
-        served: ClusterScoped,
+        served: &[Resource],
     ) -> anyhow::Result<Self> {
         let Addition { engine, module, name, .. } = addition;
         let holder = format!("{name}-{}", module.digest.short()).parse().map_err(anyhow::Error::msg)?;
@@ -71,7 +72,18 @@ impl Shipment {
             crd["metadata"]["labels"][PLUGIN_LABEL] = json!(name);
         }
         let mut cluster_scoped = ClusterScoped::known(&crds);
-        cluster_scoped.0.extend(served.0);
+        // The cluster has the last word, since its CRD may not be the module's.
+        for resource in served {
+            let name = qualified(&resource.plural, resource.kind.group());
+            if resource.namespaced {
+                cluster_scoped.0.remove(&name);
+            } else {
+                cluster_scoped.0.insert(name);
+            }
+        }
+        if command.skip_crds {
+            crds.clear();
+        }
         let roles = command.account.roles(&manifest, cluster_scoped).map_err(anyhow::Error::msg)?;
         let plugin =
             json!({"apiVersion": API_VERSION, "kind": "Plugin", "metadata": {"name": name}, "spec": manifest.spec});

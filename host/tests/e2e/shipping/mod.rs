@@ -2,6 +2,7 @@
 
 mod add;
 mod config_maps;
+mod crds;
 mod registries;
 mod rights;
 mod status;

@@ -1,0 +1,55 @@
+//! Decides which of a module's CRDs go to a cluster, and refuses a change that would cost stored data.
+
+use anyhow::{Context as _, ensure};
+use oarlock_core::crd_change::losses;
+use oarlock_core::names::PLUGIN_LABEL;
+use serde_json::Value;
+
+use super::delivery::{path_of, rehearse, title};
+use super::shipment::Shipment;
+use super::{Add, spec_difference};
+use crate::cli::{note, show};
+use crate::cluster::Cluster;
+
+/// Shows how each CRD would change. One that the module did not bring is taken out of the shipment.
+pub async fn review(command: &Add, cluster: &Cluster, shipment: &mut Shipment) -> anyhow::Result<()> {
+    let label = |crd: &Value| crd["metadata"]["labels"][PLUGIN_LABEL].clone();
+    let mut harms = Vec::new();
+    for mut crd in std::mem::take(&mut shipment.crds) {
+        let stored = cluster.find(path_of(&crd)).await.with_context(|| {
+            format!("nothing was changed: can't read {}; to ship the module without it, add --skip-crds", title(&crd))
+        })?;
+        match stored {
+            Some(stored) if label(&stored) != label(&crd) => note(&format!(
+                "the cluster already has {}, so it is left as it is; to have the module keep it, label it {PLUGIN_LABEL}={}",
+                title(&crd),
+                shipment.manifest.metadata.name,
+            )),
+            Some(stored) => {
+                // The verdict is about this version of the CRD, so no other may be replaced.
+                crd["metadata"]["resourceVersion"] = stored["metadata"]["resourceVersion"].clone();
+                // The server's result has its defaults and others' fields. Delivery reports it if the server refuses.
+                let next = rehearse(cluster, &crd).await.unwrap_or_else(|_| crd.clone());
+                if stored["spec"] != next["spec"] {
+                    show(&format!("{} changes:\n{}", title(&crd), spec_difference(&stored, &next)));
+                }
+                let lost: Vec<String> = losses(&stored, &next).iter().map(ToString::to_string).collect();
+                if !lost.is_empty() {
+                    harms.push(format!("objects of {} can lose data ({})", title(&crd), lost.join("; ")));
+                }
+                shipment.crds.push(crd);
+            }
+            None => shipment.crds.push(crd),
+        }
+    }
+    ensure!(
+        harms.is_empty() || command.force_crds,
+        "nothing was changed: with this module's CRDs, {}; ship it without them with --skip-crds, or accept the loss \
+         with --force-crds",
+        harms.join(", and "),
+    );
+    for harm in &harms {
+        note(harm);
+    }
+    Ok(())
+}
