@@ -57,13 +57,8 @@ impl Demo {
             "ingress-routes.yaml",
             &std::fs::read(in_checkout("examples/ingress-routes/ingress-routes.yaml"))?,
         )?;
-        loop {
-            bench.host.check_running()?;
-            if let Some(admin) = bench.new_lines().iter().find_map(|line| line["fields"]["admin"].as_str()) {
-                return Ok(Self(bench, admin.into()));
-            }
-            tokio::time::sleep(Duration::from_millis(50)).await;
-        }
+        let admin = bench.announce(&in_checkout("examples/ingress-routes")).await?;
+        Ok(Self(bench, admin))
     }
 
     async fn run(&mut self) -> anyhow::Result<()> {
@@ -178,7 +173,7 @@ impl Demo {
         let admin = &self.1;
         println!("\nIt all stays up until Ctrl-C. In another terminal:\n\n  {}", self.0.kubectl().unwrap_or_default());
         println!(
-            "  kubectl get ingresses,configmaps\n  curl {admin}/status\n  {} why ingress/shop --admin-address {admin}\n  tail -f {}/host.log",
+            "  kubectl get ingresses,configmaps\n  curl {admin}/status\n  {} why ingress/shop\n  tail -f {}/host.log",
             in_checkout("target/debug/oarlock").display(),
             self.0.folder.path().display()
         );

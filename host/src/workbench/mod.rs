@@ -1,6 +1,9 @@
 //! A host on a plugin folder of its own, with a cluster to run on. `oarlock dev` and the demo stand on this.
 
+mod contents;
+pub(crate) mod listing;
 mod objects;
+mod removal;
 
 use std::io::{BufRead as _, BufReader};
 use std::path::{Path, PathBuf};
@@ -15,6 +18,8 @@ use rustix::process::Signal;
 use serde_json::{Value, json};
 
 use self::objects::Made;
+pub use self::removal::Kept;
+use self::removal::Leftovers;
 use crate::cli::DEFAULT_NAMESPACE;
 use crate::cluster::{Cluster, Settings};
 use crate::control_plane::{ControlPlane, Folder, Process, Programs, say};
@@ -22,14 +27,24 @@ use crate::leader::{Lease, leases_in};
 
 const POLL: Duration = Duration::from_millis(50);
 
+/// A cluster of the user's, on which only what the workbench made may be changed or deleted.
+pub struct LentCluster<'a> {
+    pub context: &'a str,
+    pub cluster: Cluster,
+    /// Where the host holds its elections.
+    pub namespace: Namespace,
+}
+
 /// Dropping it kills the host and any control plane; [`Workbench::stop`] also tidies a cluster that was lent.
 pub struct Workbench {
     // In the order in which they stop.
+    listed: Option<tempfile::NamedTempFile>,
     pub host: Process,
     /// None on a cluster that the user named.
     pub plane: Option<ControlPlane>,
     pub folder: Folder,
     pub cluster: Cluster,
+    namespace: Namespace,
     log: BufReader<std::fs::File>,
     unfinished_line: String,
     /// Oldest first.
@@ -38,11 +53,12 @@ pub struct Workbench {
     made_namespace: Vec<Made>,
     /// The uids of the Leases that were there before.
     leases_before: Vec<Arc<str>>,
+    leftovers: Leftovers,
 }
 
 impl Workbench {
-    /// Runs `oarlock` on the kubeconfig's `context`, or else on a throwaway control plane.
-    pub async fn start(oarlock: &Path, context: Option<&str>) -> anyhow::Result<Self> {
+    /// Runs `oarlock` on the `lent` cluster, or else on a throwaway control plane.
+    pub async fn start(oarlock: &Path, lent: Option<LentCluster<'_>>) -> anyhow::Result<Self> {
         let folder = Folder::new("oarlock-workbench-")?;
         std::fs::create_dir(folder.path().join("plugins"))?;
         let mut command = Command::new(oarlock);
@@ -50,9 +66,9 @@ impl Workbench {
             .args(["run", "--log-json", "--admin-address", "127.0.0.1:0", "--plugins"])
             .arg(folder.path().join("plugins"));
         command.env("RUST_LOG", "info,plugin=debug,reconciled=debug");
-        let (plane, settings) = if let Some(context) = context {
+        let (plane, cluster, namespace) = if let Some(LentCluster { context, cluster, namespace }) = lent {
             command.args(["--context", context]);
-            (None, Settings::find(Some(context)).await?)
+            (None, cluster, namespace)
         } else {
             let programs = tokio::task::spawn_blocking(Programs::find_or_install).await??;
             if programs.controller_manager.is_none() {
@@ -60,26 +76,55 @@ impl Workbench {
             }
             let plane = ControlPlane::start(programs).await?;
             command.env("KUBECONFIG", plane.kubeconfig());
-            let settings = Settings::from_file(&plane.kubeconfig()).await?;
-            (Some(plane), settings)
+            let cluster = Settings::from_file(&plane.kubeconfig()).await?.connect()?;
+            (Some(plane), cluster, DEFAULT_NAMESPACE.parse().map_err(anyhow::Error::msg)?)
         };
-        let (cluster, mut made_namespace) = (settings.connect()?, Vec::new());
-        let leases_before = leases(&cluster).await?.iter().map(|lease| lease.uid.clone()).collect();
-        let namespace = json!({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": DEFAULT_NAMESPACE}});
-        objects::apply(&cluster, &namespace, &mut made_namespace, true).await?;
+        command.args(["--namespace", namespace.as_str()]);
+        let leases_before = leases(&cluster, &namespace).await?.iter().map(|lease| lease.uid.clone()).collect();
+        let mut made_namespace = Vec::new();
+        if cluster.lacks_namespace(namespace.as_str()).await {
+            let object = json!({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": namespace}});
+            objects::apply(&cluster, &object, &mut made_namespace, true).await?;
+        }
         let log = folder.path().join("host.log");
         let (host, log) = (Process::start(&mut command, &log)?, BufReader::new(std::fs::File::open(log)?));
         Ok(Self {
+            listed: None,
             host,
             plane,
             folder,
             cluster,
+            namespace,
             log,
             unfinished_line: String::new(),
             made: Vec::new(),
             made_namespace,
             leases_before,
+            leftovers: Leftovers::default(),
         })
+    }
+
+    /// Waits for the host's admin port, and lists it for `why` and `status` under `project`. Returns its address.
+    pub async fn announce(&mut self, project: &Path) -> anyhow::Result<String> {
+        let address_in =
+            |line: &str| serde_json::from_str::<Value>(line).ok()?["fields"]["admin"].as_str().map(ToOwned::to_owned);
+        let admin_address = loop {
+            self.host.check_running()?;
+            if let Some(address) = self.host.log().lines().find_map(address_in) {
+                break address;
+            }
+            tokio::time::sleep(POLL).await;
+        };
+        let kubeconfig = self.plane.as_ref().map(ControlPlane::kubeconfig);
+        let entry = listing::Entry { admin_address, project: project.into(), kubeconfig };
+        match entry.publish() {
+            Ok(file) => self.listed = Some(file),
+            Err(error) => say(&format!(
+                "The host can't be listed ({error}), so give `why` and `status` --admin-address {}.",
+                entry.admin_address
+            )),
+        }
+        Ok(entry.admin_address)
     }
 
     pub fn plugins(&self) -> PathBuf {
@@ -130,52 +175,52 @@ impl Workbench {
 
     /// On a lent cluster, deletes what was applied while the host can still run finalizers, and then removes the
     /// plugin, so that the host logs any finalizers that it leaves on other objects.
-    pub async fn withdraw(&mut self, plugin: &PluginName) -> anyhow::Result<()> {
+    pub async fn withdraw(&mut self, plugin: &PluginName) {
         if self.plane.is_some() {
-            return Ok(());
+            return;
         }
-        let remaining = objects::remove(&self.cluster, std::mem::take(&mut self.made)).await;
+        self.leftovers.remove(&self.cluster, std::mem::take(&mut self.made)).await;
         if std::fs::remove_file(self.plugins().join(format!("{plugin}.yaml"))).is_ok() {
             // The host takes a second to trust a removal, in which it also lets go of what was just deleted.
             tokio::time::sleep(Duration::from_millis(2500)).await;
         }
-        ensure!(remaining.is_empty(), "these are not gone yet, perhaps for a finalizer: {}", remaining.join(", "));
-        Ok(())
     }
 
-    /// Stops the host. On a lent cluster, its new Leases go too, and its namespace if that is new and holds no others.
-    pub async fn stop(mut self, plugin: Option<&PluginName>) -> anyhow::Result<()> {
+    /// Stops the host. On a lent cluster, its new Leases go too, and its namespace if that is new and holds no more.
+    pub async fn stop(&mut self, plugin: Option<&PluginName>) -> anyhow::Result<()> {
+        self.listed = None;
         self.host.signal(Signal::TERM);
         while self.host.exit_status().is_none() {
             tokio::time::sleep(POLL).await;
         }
         if self.plane.is_none() {
-            let is_own = |object: &&std::sync::Arc<Object>| {
+            let is_own = |object: &&Arc<Object>| {
                 let lease = Lease::read(object);
                 !self.leases_before.contains(&object.uid)
                     && lease.record.holder.is_empty()
                     && lease.unit.map(|unit| unit.plugin).as_ref() == plugin
             };
-            let (all, resource) = (leases(&self.cluster).await?, leases_in(&default_namespace()?).resource);
-            let own: Vec<Made> = all
-                .iter()
-                .filter(is_own)
-                .map(|lease| Made { path: resource.object_path(&lease.id, ""), uid: json!(lease.uid) })
-                .collect();
-            let mut made = if own.len() == all.len() { std::mem::take(&mut self.made_namespace) } else { Vec::new() };
-            made.extend(own);
-            let remaining = objects::remove(&self.cluster, made).await;
-            ensure!(remaining.is_empty(), "these are not gone yet: {}", remaining.join(", "));
+            let (all, resource) = (leases(&self.cluster, &self.namespace).await?, leases_in(&self.namespace).resource);
+            let mut made = std::mem::take(&mut self.made_namespace);
+            made.extend(all.iter().filter(is_own).map(|lease| Made {
+                resource: resource.clone(),
+                id: lease.id.clone(),
+                uid: lease.uid.clone(),
+            }));
+            self.leftovers.remove(&self.cluster, made).await;
         }
+        let stuck = &self.leftovers.stuck;
+        ensure!(stuck.is_empty(), "these are not gone yet, perhaps for a finalizer: {}", stuck.join(", "));
         ensure!(self.host.exit_status().is_some_and(|status| status.success()), "the host did not stop cleanly");
         Ok(())
     }
+
+    /// What [`Workbench::withdraw`] and [`Workbench::stop`] have left on a lent cluster on purpose.
+    pub fn kept(&self) -> &[Kept] {
+        &self.leftovers.kept
+    }
 }
 
-fn default_namespace() -> anyhow::Result<Namespace> {
-    DEFAULT_NAMESPACE.parse().map_err(anyhow::Error::msg)
-}
-
-async fn leases(cluster: &Cluster) -> anyhow::Result<Vec<std::sync::Arc<Object>>> {
-    Ok(cluster.list(&leases_in(&default_namespace()?), |lease| Ok(Some(lease))).await?.1)
+async fn leases(cluster: &Cluster, namespace: &Namespace) -> anyhow::Result<Vec<Arc<Object>>> {
+    Ok(cluster.list(&leases_in(namespace), |lease| Ok(Some(lease))).await?.1)
 }

@@ -1,28 +1,42 @@
-//! The objects that a workbench applies, and their removal from a cluster that was only lent.
+//! The objects that a workbench applies.
 
+use std::collections::HashSet;
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context as _, ensure};
-use oarlock_core::call::Reason;
-use oarlock_core::kind::Kind;
+use oarlock_core::crd_change::losses;
+use oarlock_core::kind::{Kind, Resource};
 use oarlock_core::object::Id;
-use oarlock_core::write::{Operation, Request, Write};
-use serde_json::{Value, json};
+use oarlock_core::write::{Operation, Write};
+use serde_json::Value;
 
+use super::contents::{Container, some_of};
 use crate::cluster::Cluster;
 
 const POLL: Duration = Duration::from_millis(100);
 const SERVED_WITHIN: Duration = Duration::from_secs(10);
-const GONE_WITHIN: Duration = Duration::from_secs(15);
 
 /// An object that was not there before.
 pub struct Made {
-    pub path: String,
-    pub uid: Value,
+    pub resource: Resource,
+    pub id: Id,
+    pub uid: Arc<str>,
+}
+
+impl Made {
+    pub fn path(&self) -> String {
+        self.resource.object_path(&self.id, "")
+    }
+}
+
+pub fn uids(made: &[Made]) -> HashSet<Arc<str>> {
+    made.iter().map(|object| object.uid.clone()).collect()
 }
 
 /// Applies an object, in the namespace `default` unless it names one, and adds it to `made` if it is new.
-/// With `spare`, an object that is there and not in `made` is left alone. Returns whether it was applied.
+/// With `spare`, an object that is there and not in `made` is left alone, and a CRD is not narrowed under such
+/// objects. Returns whether it was applied.
 pub async fn apply(cluster: &Cluster, object: &Value, made: &mut Vec<Made>, spare: bool) -> anyhow::Result<bool> {
     let header = object["apiVersion"].as_str().zip(object["kind"].as_str()).zip(object["metadata"]["name"].as_str());
     let ((api_version, kind), name) = header.context("an object needs apiVersion, kind and metadata.name")?;
@@ -37,45 +51,44 @@ pub async fn apply(cluster: &Cluster, object: &Value, made: &mut Vec<Made>, spar
     };
     let namespace = object["metadata"]["namespace"].as_str().unwrap_or("default");
     let id = Id::new(if resource.namespaced { namespace } else { "" }, name);
-    let path = resource.object_path(&id, "");
-    let existing = match cluster.get(path.clone()).await {
-        Err(error) if error.reason == Reason::NotFound => None,
-        reply => Some(uid(&reply?)?),
-    };
-    if spare && existing.as_ref().is_some_and(|uid| !made.iter().any(|own| own.uid == *uid)) {
-        return Ok(false);
+    let existing = cluster.find(resource.object_path(&id, "")).await?;
+    if let Some(existing) = existing.as_ref().filter(|_| spare) {
+        if !made.iter().any(|own| own.uid == uid(existing)) {
+            return Ok(false);
+        }
+        if Container::of(&kind) == Some(Container::Crd) {
+            check_narrowing(cluster, existing, object, made)
+                .await
+                .with_context(|| format!("{} {name} is left as it is", kind.kind))?;
+        }
     }
     let (operation, manager) = (Operation::Apply { force: true }, "oarlock-dev".into());
     let write = Write { operation, resource, id, subresource: String::new(), manager, body: object.clone() };
     let stored = cluster
-        .send(write.unconditional_request())
+        .value(write.unconditional_request())
         .await
         .with_context(|| format!("can't apply {} {name}", kind.kind))?;
     if existing.is_none() {
-        made.push(Made { path, uid: uid(&stored)? });
+        made.push(Made { resource: write.resource, id: write.id, uid: uid(&stored) });
     }
     Ok(true)
 }
 
-fn uid(object: &str) -> serde_json::Result<Value> {
-    Ok(serde_json::from_str::<Value>(object)?["metadata"]["uid"].take())
+async fn check_narrowing(cluster: &Cluster, old: &Value, new: &Value, made: &[Made]) -> anyhow::Result<()> {
+    let lost: Vec<String> = losses(old, new).iter().map(ToString::to_string).collect();
+    if lost.is_empty() {
+        return Ok(());
+    }
+    let foreign = Container::Crd.foreign_objects(cluster, old, uids(made)).await.context("can't tell what it holds")?;
+    ensure!(
+        foreign.is_empty(),
+        "objects that dev did not make ({}) could lose data ({}); undo the change, or delete them and save again",
+        some_of(&foreign),
+        some_of(&lost),
+    );
+    Ok(())
 }
 
-/// Deletes the objects, newest first, each once the one before is gone. Returns the paths of those that stay.
-pub async fn remove(cluster: &Cluster, made: Vec<Made>) -> Vec<String> {
-    let mut remaining = Vec::new();
-    for Made { path, uid } in made.into_iter().rev() {
-        let options = json!({"propagationPolicy": "Background", "preconditions": {"uid": uid}});
-        let (began, delete) = (Instant::now(), Request::json("DELETE", path.clone(), &options));
-        _ = cluster.send(delete).await;
-        loop {
-            match cluster.get(path.clone()).await {
-                Err(error) if error.reason == Reason::NotFound => break,
-                Ok(now) if self::uid(&now).is_ok_and(|now| now != uid) => break,
-                _ if began.elapsed() > GONE_WITHIN => break remaining.push(path),
-                _ => tokio::time::sleep(POLL).await,
-            }
-        }
-    }
-    remaining
+fn uid(object: &Value) -> Arc<str> {
+    object["metadata"]["uid"].as_str().unwrap_or_default().into()
 }

@@ -9,6 +9,7 @@ mod conformance;
 mod counts;
 mod debugging;
 mod deploy;
+mod dev;
 mod examples;
 mod faults;
 mod harness;

@@ -2,27 +2,35 @@
 
 mod deploy;
 mod lines;
+mod namespace;
 
 use std::time::Duration;
 
+use oarlock_core::names::Namespace;
 use tokio::signal::unix::{SignalKind, signal};
 
 use self::deploy::Deployer;
 use super::show;
+use crate::cluster::Settings;
 use crate::project::Project;
-use crate::workbench::Workbench;
+use crate::workbench::{Kept, LentCluster, Workbench};
 
 const LOOK_EVERY: Duration = Duration::from_millis(100);
 
 /// Run the plugin in this folder on a throwaway control plane, and rebuild and swap it on every save.
 ///
 /// It applies the module's CRDs and the objects in samples/, takes classes, config and network from NAME.yaml, grants
-/// what the module declares, and prints a line per reconcile. Ctrl-C removes all that it applied or started.
+/// what the module declares, and prints a line per reconcile. Ctrl-C removes all that it applied or started, but for a
+/// CRD or namespace that holds objects which it did not make.
 #[derive(clap::Args)]
 pub struct Dev {
     /// Use this context of your kubeconfig instead. The current context is never used unless you name it
     #[arg(long, value_name = "NAME")]
     context: Option<String>,
+    /// The namespace of that cluster's host, with which to hold elections [default: the one that has a host's Leases
+    /// or Deployment, else oarlock-system]
+    #[arg(long, value_name = "NS", requires = "context")]
+    namespace: Option<Namespace>,
 }
 
 impl Dev {
@@ -43,25 +51,44 @@ impl Dev {
         let Some(mut bench) = bench else { return ending };
         show("Stopping.");
         let stop = async {
-            let withdrawn = bench.withdraw(&project.name).await;
+            bench.withdraw(&project.name).await;
             lines::show_new(&mut bench);
-            bench.stop(Some(&project.name)).await.and(withdrawn)
+            bench.stop(Some(&project.name)).await
         };
-        tokio::select! { stopped = stop => ending.and(stopped),
+        let ending = tokio::select! {
+            stopped = stop => ending.and(stopped),
             _ = interrupt.recv() => ending,
+        };
+        let context = shlex::try_quote(self.context.as_deref().unwrap_or_default()).unwrap_or_default();
+        for Kept { name, reason } in bench.kept() {
+            show(&format!("note: {name} stays, because {reason}"));
+            show(&format!("      to delete it with all that it holds: kubectl --context {context} delete {name}"));
         }
+        ending
+    }
+
+    async fn lent_cluster(&self) -> anyhow::Result<Option<LentCluster<'_>>> {
+        let Some(context) = &self.context else { return Ok(None) };
+        let cluster = Settings::find(Some(context)).await?.connect()?;
+        let namespace = namespace::find(&cluster, self.namespace.as_ref()).await?;
+        Ok(Some(LentCluster { context, cluster, namespace }))
     }
 
     /// Runs until it fails. The workbench outlives it, to be tidied.
     async fn develop(&self, project: &Project, slot: &mut Option<Workbench>) -> anyhow::Result<()> {
-        show(
-            &self
-                .context
-                .as_ref()
-                .map_or("Starting a throwaway control plane.".into(), |name| format!("Using the context {name}.")),
-        );
+        let lent = self.lent_cluster().await?;
+        show(&lent.as_ref().map_or(
+            "Starting a throwaway control plane.".into(),
+            |LentCluster { context, namespace, .. }| {
+                format!("Using the context {context}, and electing with any host in the namespace {namespace}.")
+            },
+        ));
         let (mut deployer, oarlock, mut files) = (Deployer::new()?, std::env::current_exe()?, project.files());
-        let start = async { anyhow::Ok(slot.insert(Workbench::start(&oarlock, self.context.as_deref()).await?)) };
+        let start = async {
+            let bench = slot.insert(Workbench::start(&oarlock, lent).await?);
+            bench.announce(&project.folder).await?;
+            anyhow::Ok(bench)
+        };
         let (bench, mut built) = tokio::try_join!(start, async { Ok(project.build().await) })?;
         if let Some(export) = bench.kubectl() {
             show(&format!("To use it from another terminal: {export}"));
