@@ -260,7 +260,9 @@ spec:
                     type: string
                 type: object
               conditions:
-                description: Ready is true while that generation runs and each of its units has a leader.
+                description: |-
+                  Ready is true while that generation runs and each of its units has a leader. `DeletionsHeld` is true while pruning
+                  waits for an approval.
                 items:
                   properties:
                     lastTransitionTime:

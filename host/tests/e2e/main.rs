@@ -4,6 +4,7 @@
 mod bad_input;
 mod calls;
 mod chaos;
+mod children;
 mod commands;
 mod conformance;
 mod counts;

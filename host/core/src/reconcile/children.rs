@@ -38,8 +38,12 @@ impl<B: Backend> Pass<B> {
         }
     }
 
-    fn state_child(&self, subject: &Subject, phase: Option<Phase>) -> Result<(), CallError> {
-        subject.usage.check_children(phase.unwrap_or(Phase::Apply))?;
+    fn phase(&self) -> Phase {
+        self.notes().phase.unwrap_or(Phase::Apply)
+    }
+
+    fn state_child(&self, subject: &Subject, phase: Phase) -> Result<(), CallError> {
+        subject.usage.check_children(phase)?;
         self.spare_written(subject);
         self.notes().has_stated_child = true;
         Ok(())
@@ -52,8 +56,8 @@ impl<B: Backend> Pass<B> {
 
     /// Turns an apply into that of a new child.
     pub(super) fn make_child(&self, subject: &Subject, want: Want, write: &mut Write) -> Result<(), CallError> {
-        let (phase, primary, selector) = (self.notes().phase, self.primary(), &subject.usage.selector);
-        self.state_child(subject, phase)?;
+        self.state_child(subject, self.phase())?;
+        let (primary, selector) = (self.primary(), &subject.usage.selector);
         if primary.is_none() && self.duty().controller.primary.is_some() {
             return Err(Reason::Conflict.error("the primary is gone"));
         }
@@ -131,10 +135,10 @@ impl<B: Backend> Pass<B> {
     /// Spares a child from pruning. One that was restored, or that this controller left under another name or class,
     /// becomes the key's own.
     pub(super) async fn keep_child(&self, subject: &Subject<'_>) -> Result<(), CallError> {
-        let phase = self.notes().phase;
+        let phase = self.phase();
         self.state_child(subject, phase)?;
         self.watch_object(subject);
-        let Some(child) = self.stamped_child(subject).filter(|_| phase == Some(Phase::Apply)) else { return Ok(()) };
+        let Some(child) = self.stamped_child(subject).filter(|_| phase == Phase::Apply) else { return Ok(()) };
         let kinship = self.duty().kinship(self.primary().as_deref(), &child);
         if kinship == Kinship::Reclaimable {
             self.confirm_primary().await?;
@@ -148,7 +152,8 @@ impl<B: Backend> Pass<B> {
 
     /// Leaves a child in place for good. Any other object is left as it is.
     pub(super) async fn free_child(&self, subject: &Subject<'_>) -> Result<(), CallError> {
-        self.state_child(subject, None)?;
+        // Unlike applying one, this is also allowed while letting go.
+        self.state_child(subject, Phase::Apply)?;
         self.watch_object(subject);
         // A cache may not show a child yet that another leader made.
         if self.cached(subject).is_none() {

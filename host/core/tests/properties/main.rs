@@ -4,6 +4,7 @@ mod debugging;
 mod election;
 mod fixtures;
 mod grants;
+mod holds;
 mod limits;
 mod names;
 mod ownership;

@@ -1,15 +1,18 @@
 use std::sync::Arc;
 
-use oarlock_core::blueprint::{Duty, outline};
-use oarlock_core::child::{Kinship, Leftover};
+use oarlock_core::blueprint::{Duty, link_siblings, outline};
+use oarlock_core::child::Kinship;
 use oarlock_core::descriptor::Descriptor;
+use oarlock_core::leftover::{Leftover, Parent};
 use oarlock_core::names::Role;
 use oarlock_core::object::{Id, Object};
 use oarlock_core::phase::{Phase, Work};
+use oarlock_core::stamp::Extras;
 use proptest::option::of;
 use proptest::prelude::*;
 use proptest::sample::select;
 use serde_json::{Value, json};
+use std::time::UNIX_EPOCH;
 
 use crate::fixtures::{kind, manifest, parse, seeded};
 
@@ -17,11 +20,19 @@ use crate::fixtures::{kind, manifest, parse, seeded};
 fn duties() -> Vec<Duty> {
     let controller =
         json!({"name": "c", "primary": {"apiVersion": "networking.k8s.io/v1", "kind": "Ingress"}, "perClass": {}});
-    let descriptor = Descriptor::parse(&json!({"controllers": [controller]}).to_string()).unwrap();
+    let kinds = json!([{"apiVersion": "v1", "kind": "ConfigMap", "children": true}]);
+    let descriptor = Descriptor::parse(&json!({"controllers": [controller], "kinds": kinds}).to_string()).unwrap();
     let units =
         outline(&manifest("p", json!({"classes": [{"name": "a", "default": true}, {"name": "b"}]})), &descriptor)
             .unwrap();
-    units.into_iter().flat_map(|unit| unit.complete(descriptor.clone()).unwrap().duties).collect()
+    let mut units: Vec<_> = units.into_iter().map(|unit| unit.complete(descriptor.clone()).unwrap()).collect();
+    link_siblings(&mut units);
+    units.into_iter().flat_map(|unit| unit.duties).collect()
+}
+
+fn leftover(duty: &Duty, child: &Object, parent: Parent) -> Option<Leftover> {
+    let usage = serde_json::from_value(json!({"apiVersion": "v1", "kind": "ConfigMap"})).unwrap();
+    duty.leftover(&usage, child, parent, UNIX_EPOCH)
 }
 
 fn primary(name: &str, uid: &str) -> Arc<Object> {
@@ -30,9 +41,10 @@ fn primary(name: &str, uid: &str) -> Arc<Object> {
 
 fn child(duty: &Duty, primary: &Object, namespace: &str) -> Value {
     let mut body = json!({"metadata": {"namespace": namespace, "name": "child"}});
-    duty.stamp(Some(primary), &kind(), &Id::new(namespace, "child"), &mut body).unwrap();
+    duty.stamp(Some(primary), &kind(), &Id::new(namespace, "child"), Extras::default(), &mut body).unwrap();
+    let fields = json!({"f:metadata": {"f:annotations": {"f:oarlock.dev/stamp": {}}}});
     body["metadata"]["managedFields"] =
-        json!([{"manager": duty.marks.manager(Role::Child, None), "operation": "Apply"}]);
+        json!([{"manager": duty.marks.manager(Role::Child, None), "operation": "Apply", "fieldsV1": fields}]);
     body
 }
 
@@ -90,21 +102,27 @@ proptest! {
             }
         }
         let (object, is_own) = (parse(&body), !(copied || taken || (freed && is_owned)));
-        prop_assert_eq!(duty.leftover(&object), (is_own && !terminating).then_some(Leftover::Delete));
+        prop_assert_eq!(leftover(duty, &object, Parent::Taken(Some(&parent))), (is_own && !terminating).then_some(Leftover::Prune));
         prop_assert_eq!(duty.kinship(Some(&parent), &object) == Kinship::Own, is_own);
         prop_assert!(matches!(duty.kinship(Some(&primary("other", "v")), &object), Kinship::Foreign | Kinship::Unowned));
-        prop_assert_eq!(duties()[1].leftover(&object), None);
+        prop_assert_eq!(leftover(&duties()[1], &object, Parent::Deleted), None);
     }
 }
 
 #[test]
-fn the_old_class_only_withdraws_from_a_child_that_the_new_class_has_taken() {
-    let (duties, parent) = (duties(), primary("p", "u"));
-    let before = child(&duties[0], &parent, "ns");
-    assert_eq!(duties[1].kinship(Some(&parent), &parse(&before)), Kinship::Reclaimable);
-    let mut after = child(&duties[1], &parent, "ns");
-    after["metadata"]["managedFields"] = before["metadata"]["managedFields"].clone();
-    assert_eq!(duties[0].leftover(&parse(&after)), Some(Leftover::Withdraw));
+fn the_old_class_leaves_a_moved_primarys_child_to_the_new_class() {
+    let duties = duties();
+    let moved = |class| {
+        parse(&json!({"metadata": {"namespace": "ns", "name": "p", "uid": "u"}, "spec": {"ingressClassName": class}}))
+    };
+    let (before, parent) = (parse(&child(&duties[0], &primary("p", "u"), "ns")), moved("b"));
+    assert_eq!(duties[1].kinship(Some(&parent), &before), Kinship::Reclaimable);
+    assert_eq!(leftover(&duties[0], &before, Parent::Left(&parent)), Some(Leftover::HandOver));
+    assert_eq!(leftover(&duties[1], &before, Parent::Taken(Some(&parent))), Some(Leftover::Prune));
+    assert_eq!(leftover(&duties[0], &before, Parent::Left(&moved("foreign"))), Some(Leftover::Prune));
+
+    let after = parse(&child(&duties[1], &parent, "ns"));
+    assert_eq!(leftover(&duties[0], &after, Parent::Left(&parent)), None);
 }
 
 #[test]

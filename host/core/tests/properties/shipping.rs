@@ -15,7 +15,14 @@ fn outlook(number: u8) -> Outlook {
         1 => Readiness::Ready,
         _ => Readiness::Blocked(Obstacle::InvalidSpec, number.to_string()),
     };
-    Outlook { generation: 1, readiness, digest: (number == 1).then(|| Digest::of(b"")), units: Vec::new(), good: None }
+    Outlook {
+        held: None,
+        generation: 1,
+        readiness,
+        digest: (number == 1).then(|| Digest::of(b"")),
+        units: Vec::new(),
+        good: None,
+    }
 }
 
 proptest! {

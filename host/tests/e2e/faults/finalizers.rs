@@ -99,3 +99,54 @@ async fn a_finalizer_that_a_new_version_cant_remove_is_counted_and_released_whil
     assert!(oarlock("/".as_ref(), Some(&world.plane().kubeconfig()), &words).0);
     settles!(finalizers(&world, "s").await, 0);
 }
+
+#[tokio::test]
+async fn release_refuses_the_finalizers_of_a_plugin_that_is_only_stopped() {
+    let world = World::new().await;
+    world.plugin("sleeper", "puppet", json!({"config": {"finalizer": true}}));
+    let mut host = world.host().await;
+    world.script("s", json!([])).await;
+    becomes!(finalizers(&world, "s").await, 1);
+    let kubeconfig = world.plane().kubeconfig();
+    let release = |more: &[&str]| oarlock("/".as_ref(), Some(&kubeconfig), &[&["release", "sleeper"], more].concat());
+    eventually!(release(&["--controller", "puppet", "--dry-run"]).1.contains("still runs"));
+    host.stop().await;
+    for more in [&[][..], &["--controller", "puppet"]] {
+        let (succeeded, output) = release(more);
+        assert!(!succeeded && output.contains("was still in its host's folder"), "{output}");
+    }
+    assert_eq!(finalizers(&world, "s").await, 1);
+    assert!(release(&["--force"]).1.contains("released 1 objects"));
+}
+
+#[tokio::test]
+async fn release_goes_by_the_plugin_resource_while_no_host_runs() {
+    let world = crate::shipping::world_with_plugins().await;
+    let mut plugin: Value =
+        serde_json::from_str(&world.manifest("p", &json!({"config": {"finalizer": true}}))).unwrap();
+    plugin["spec"]["module"] = crate::shipping::store(&world, "module", &module("puppet")).await;
+    world.create(PLUGIN, "p", plugin).await;
+    let mut host = world.launch().on_resources().leading().await;
+    world.script("s", json!([])).await;
+    becomes!(finalizers(&world, "s").await, 1);
+    host.stop().await;
+    let release = || oarlock("/".as_ref(), Some(&world.plane().kubeconfig()), &["release", "p"]);
+    let (succeeded, output) = release();
+    assert!(!succeeded && output.contains("is still installed"), "{output}");
+    world.delete(PLUGIN, "p").await;
+    assert!(release().1.contains("released 1 objects"));
+}
+
+#[tokio::test]
+async fn a_primary_that_moves_to_another_api_version_keeps_its_finalizer_with_no_advice() {
+    let world = World::new().await;
+    world.puppet(json!({"finalizer": true}));
+    let host = world.host().await;
+    world.script("s", json!([])).await;
+    becomes!(finalizers(&world, "s").await, 1);
+    world.puppet(json!({"finalizer": true, "primary": Kind { api_version: "test.oarlock.dev/v2", ..SCRIPT }}));
+    becomes!(host.runs("s").pop().unwrap()["primary"]["kind"].take(), "test.oarlock.dev/v2/Script");
+    world.delete(SCRIPT, "s").await;
+    eventually!(!world.has(SCRIPT, "s").await);
+    assert_eq!((host.phases("s").contains(&"finalize".into()), host.complaints()), (true, vec![]));
+}

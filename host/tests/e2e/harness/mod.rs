@@ -73,7 +73,11 @@ impl Patience {
     }
 
     pub async fn wait(&mut self, what: &str, actual: &impl Debug) {
-        assert!(self.0.elapsed() < PATIENCE, "gave up waiting for {what}; last saw {actual:?}");
+        let seconds = std::env::var("OARLOCK_TEST_PATIENCE").map(|seconds| seconds.parse().unwrap());
+        assert!(
+            self.0.elapsed() < seconds.map_or(PATIENCE, Duration::from_secs),
+            "gave up waiting for {what}; last saw {actual:?}"
+        );
         tokio::time::sleep(POLL).await;
     }
 }

@@ -46,10 +46,10 @@ async fn a_late_let_go_leaves_the_new_classs_work_alone() {
     let host = world.host().await;
     becomes!(world.address("a").await, "192.0.2.20");
     let child = world.get(CONFIG_MAP, "a-routes").await;
-    assert_eq!(managers(&child).len(), 2);
+    assert!(managers(&child).iter().all(|manager| manager.contains("internal")), "{child}");
 
     world.configure("ingress-routes", World::example_spec("ingress-routes"));
-    becomes!(managers(&world.get(CONFIG_MAP, "a-routes").await).len(), 1);
+    becomes!(managers(&world.get(INGRESS, "a").await).len(), 1);
     settles!(world.address("a").await, "192.0.2.20");
     let after = world.get(CONFIG_MAP, "a-routes").await;
     assert_eq!((&after["metadata"]["uid"], &after["data"]), (&child["metadata"]["uid"], &child["data"]));
@@ -65,24 +65,30 @@ async fn what_left_or_went_while_no_host_ran_is_let_go() {
     let mut host = world.host().await;
     // A child in another namespace has no owner reference, so only its stamp can tell.
     let child = step("child", CONFIG_MAP, "$name", json!({"namespace": far.namespace, "body": data("x")}));
-    for (name, step) in
-        [("gone", &child), ("reborn", &child), ("left", &json!({"do": "status", "body": {"ready": true}}))]
-    {
+    for (name, step) in [
+        ("gone", &child),
+        ("reborn", &child),
+        ("near", &put("child", "near", "x")),
+        ("left", &json!({"do": "status", "body": {"ready": true}})),
+    ] {
         world.create(SCRIPT, name, json!({"metadata": {"labels": {"mine": ""}}, "spec": {"apply": [step]}})).await;
     }
-    becomes!(world.writes().len(), 3);
+    becomes!(world.writes().len(), 4);
     host.stop().await;
 
     world.delete(SCRIPT, "gone").await;
     world.delete(SCRIPT, "reborn").await;
     world.create(SCRIPT, "reborn", json!({"metadata": {"labels": {"mine": ""}}, "spec": {"apply": [child]}})).await;
-    world.patch(SCRIPT, "left", json!({"metadata": {"labels": null}})).await;
+    for name in ["left", "near"] {
+        world.patch(SCRIPT, name, json!({"metadata": {"labels": null}})).await;
+    }
     let host = world.host().await;
     becomes!(far.names(CONFIG_MAP).await, ["reborn"]);
     becomes!(world.get(SCRIPT, "left").await["status"]["ready"].clone(), Value::Null);
-    settles!(host.phases("reborn"), ["letGo", "apply"]);
-    assert_eq!((host.phases("gone"), host.phases("left")), (vec!["letGo".to_owned()], vec!["letGo".to_owned()]));
-    assert!(host.runs("gone")[0]["primary"].is_null() && host.runs("left")[0]["primary"].is_object());
+    // Anyone in that namespace could have written such a stamp, so the module hears nothing of it.
+    settles!((host.phases("reborn"), host.phases("gone")), (vec!["apply".to_owned()], vec![]));
+    assert_eq!((host.phases("left"), host.phases("near")), (vec!["letGo".to_owned()], vec!["letGo".to_owned()]));
+    assert!(host.runs("left")[0]["primary"].is_object() && !world.has(CONFIG_MAP, "near").await);
 }
 
 #[tokio::test]

@@ -12,7 +12,7 @@ use base64::Engine as _;
 use crate::harness::*;
 
 /// Plugins have no namespace, so each of these tests has a control plane of its own.
-async fn world_with_plugins() -> World {
+pub async fn world_with_plugins() -> World {
     let world = World::alone().await;
     let crd = std::fs::read_to_string(in_checkout("deploy/crd.yaml")).unwrap();
     world.install(&serde_saphyr::from_str(&crd).unwrap()).await;
@@ -21,7 +21,7 @@ async fn world_with_plugins() -> World {
 }
 
 /// Puts bytes under the key `module` of a ConfigMap in the hosts' namespace. Returns the `spec.module` for them.
-async fn store(world: &World, name: &str, bytes: &[u8]) -> Value {
+pub async fn store(world: &World, name: &str, bytes: &[u8]) -> Value {
     let body = json!({"binaryData": {"module": base64::prelude::BASE64_STANDARD.encode(bytes)}});
     if world.system().try_create(CONFIG_MAP, name, body.clone()).await.is_err() {
         world.system().patch(CONFIG_MAP, name, body).await;
