@@ -4,6 +4,7 @@
 //! by which the audit log tells its writes apart.
 
 mod api;
+mod backup;
 mod host;
 mod proxy;
 mod registry;
