@@ -15,5 +15,6 @@ mod harness;
 mod noop;
 mod plugins;
 mod promises;
+mod released;
 mod shipping;
 mod tutorial;
