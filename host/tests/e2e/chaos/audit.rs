@@ -7,6 +7,7 @@ use std::collections::HashMap;
 
 use jiff::Timestamp;
 
+use super::UNITS;
 use super::model::CLASSES;
 use super::replica::RENEW_DEADLINE;
 use crate::harness::*;
@@ -38,9 +39,10 @@ pub async fn stop_pulses(world: &World) {
     }
 }
 
-/// `PLUGIN-CLASS`, from the start of a Lease's or a field manager's name.
+/// `PLUGIN-CLASS`, or `PLUGIN` without classes, from the start of a Lease's or a field manager's name.
 fn unit(name: &str) -> String {
-    name.splitn(3, '-').take(2).collect::<Vec<_>>().join("-")
+    let has_class = name.split('-').nth(1).is_some_and(|word| CLASSES.contains(&word));
+    name.split('-').take(if has_class { 2 } else { 1 }).collect::<Vec<_>>().join("-")
 }
 
 /// Panics at a write from a replica that had lost its Lease. Returns a summary.
@@ -86,7 +88,7 @@ pub fn check(world: &World, workers: usize) -> String {
         if !own.iter().any(|((_, unit), deadline)| holders[unit] == user && at <= **deadline) {
             let count = late.entry((user, manager.map(unit), newest)).or_default();
             *count += 1;
-            let most = if manager.is_some() { workers } else { 2 * CLASSES.len() * workers };
+            let most = if manager.is_some() { workers } else { UNITS * workers };
             assert!(*count <= most, "more late writes than had workers to pass the gate: {entry}");
         }
     }

@@ -1,9 +1,11 @@
-//! Three replicas under random edits, swaps, kills, freezes and network faults.
+//! Three replicas under random edits, swaps, buggy versions, renames, restores, kills, freezes and network faults.
 //!
 //! `OARLOCK_CHAOS_SEED` and `OARLOCK_CHAOS_SECONDS` choose the run. The seed fixes what is done, not how the processes
-//! interleave, so a failure may need its seed run more than once.
+//! interleave, so a failure may need its seed run more than once. To narrow a failure down,
+//! `OARLOCK_CHAOS_WITHOUT` spares the databases any of `bugs,renames,restores,deletions`.
 
 mod audit;
+mod databases;
 mod model;
 mod replica;
 
@@ -11,6 +13,7 @@ use std::time::Duration;
 
 use fastrand::Rng;
 
+use self::databases::Databases;
 use self::model::{CLASSES, Model};
 use self::replica::Replica;
 use crate::harness::*;
@@ -19,6 +22,7 @@ const STEP: Duration = Duration::from_millis(100);
 const ROUND_SECONDS: u64 = 20;
 const STEPS_PER_ROUND: u64 = ROUND_SECONDS * 10;
 const WORKERS: usize = 4;
+const UNITS: usize = 2 * CLASSES.len() + databases::PLUGINS.len();
 
 struct SeedOnFailure(u64);
 
@@ -59,12 +63,13 @@ fn install_plugins(world: &World, far: &Api) {
 }
 
 #[tokio::test(flavor = "multi_thread", worker_threads = 2)]
-async fn after_chaos_the_cluster_matches_the_model_and_only_leaders_wrote() {
+async fn after_chaos_the_cluster_matches_the_model_no_data_is_lost_and_only_leaders_wrote() {
     let seed = SeedOnFailure(setting("SEED", 1));
     let mut random = Rng::with_seed(seed.0);
     let world = World::undisturbed().await;
     let far = world.another("far").await;
     install_plugins(&world, &far);
+    let mut databases = Databases::install(&world).await;
     let mut replicas = Vec::new();
     for _ in 0..3 {
         replicas.push(Replica::start(&world).await);
@@ -72,6 +77,7 @@ async fn after_chaos_the_cluster_matches_the_model_and_only_leaders_wrote() {
     let mut model = Model::default();
 
     for round in 0..setting("SECONDS", 60).div_ceil(ROUND_SECONDS) {
+        databases.back_up().await;
         audit::start_pulses(&world).await;
         let mut ticks = tokio::time::interval(STEP);
         for step in 0..STEPS_PER_ROUND {
@@ -80,6 +86,8 @@ async fn after_chaos_the_cluster_matches_the_model_and_only_leaders_wrote() {
             if random.u8(..70) == 0 {
                 model.swap_module(&world, &mut random);
             }
+            databases.edit(&mut random).await;
+            databases.operate(&world, step, &mut random).await;
             for replica in &mut replicas {
                 replica.suffer(&world, step, &mut random).await;
             }
@@ -89,16 +97,20 @@ async fn after_chaos_the_cluster_matches_the_model_and_only_leaders_wrote() {
             replica.heal(&world).await;
         }
         eventually!(is_calm(&replicas, &model).await);
+        databases.heal(&world).await;
         becomes!(model.differences(&world, &far).await, [""; 0]);
+        becomes!(databases.differences().await, [""; 0]);
 
         // A new leader runs every key, which would hide a lost wake. So now only events are lost.
         let late: Vec<_> = replicas.iter().map(Replica::pause_events).collect();
         for _ in 0..15 {
             model.edit(&world, &far, &mut random).await;
+            databases.edit(&mut random).await;
         }
         replicas.iter().for_each(Replica::expire_watches);
         drop(late);
         becomes!(model.differences(&world, &far).await, [""; 0]);
+        becomes!(databases.differences().await, [""; 0]);
         eprintln!("seed {}: round {round} converged", seed.0);
     }
 
@@ -111,6 +123,8 @@ async fn after_chaos_the_cluster_matches_the_model_and_only_leaders_wrote() {
     tokio::time::sleep(Duration::from_secs(8)).await;
     assert_eq!(world.writes()[writes..], [""; 0], "writes started again");
     assert_eq!(model.differences(&world, &far).await, [""; 0]);
+    assert_eq!(databases.differences().await, [""; 0]);
+    Databases::check_audit(&world);
     eprintln!("seed {}: {}", seed.0, audit::check(&world, WORKERS));
 }
 
@@ -124,5 +138,5 @@ async fn is_calm(replicas: &[Replica], model: &Model) -> bool {
         leading +=
             host.units().await.iter().filter(|unit| unit["state"] == "leading" && unit["problem"].is_null()).count();
     }
-    leading == 2 * CLASSES.len()
+    leading == UNITS
 }

@@ -9,7 +9,7 @@ use crate::harness::*;
 
 pub const RENEW_DEADLINE: Duration = Duration::from_secs(2);
 const TIMINGS: &str = "--lease-duration 3s --renew-deadline 2s --retry-period 500ms --watch-timeout 6s";
-const WATCHED: [&str; 4] = ["ingresses", "configmaps", "services", "scripts"];
+const WATCHED: [&str; 6] = ["ingresses", "configmaps", "services", "scripts", "widgets", "persistentvolumeclaims"];
 
 pub struct Replica {
     host: Host,
@@ -74,7 +74,7 @@ impl Replica {
         self.check_alive().await;
     }
 
-    pub fn pause_events(&self) -> [Rule; 4] {
+    pub fn pause_events(&self) -> [Rule; WATCHED.len()] {
         WATCHED.map(|kind| self.proxy.pause_events(kind))
     }
 
