@@ -29,6 +29,8 @@ fn does(action: &str) -> bool {
 pub struct Databases {
     namespaces: Namespaces,
     version: Version,
+    /// The step at which the next version is shipped.
+    version_due: u64,
     made: u32,
     /// The uid of each primary that exists.
     primaries: BTreeMap<String, String>,
@@ -45,6 +47,7 @@ impl Databases {
         let mut databases = Self {
             namespaces: Namespaces { near: world.another("db").await, far: world.another("db-far").await },
             version: Version::default(),
+            version_due: 0,
             made: 0,
             primaries: BTreeMap::new(),
             backups: BTreeMap::new(),
@@ -95,7 +98,9 @@ impl Databases {
 
     /// What operators do: ship versions and restore backups. `step` counts from the last backup.
     pub async fn operate(&mut self, world: &World, step: u64, random: &mut Rng) {
-        if random.u8(..30) == 0 {
+        if step == 0 || step == self.version_due {
+            // Long enough for a leader to load it and act on it.
+            self.version_due = step + random.u64(20..50);
             let (bug, is_buggy, is_renamed) = (Bug::any(random), random.u8(..3) > 0, random.u8(..3) == 0);
             self.ship(world, (is_buggy && does("bugs")).then_some(bug), is_renamed && does("renames"));
         }
@@ -111,9 +116,7 @@ impl Databases {
             self.restores.insert(name.clone(), Restore::begin(&self.namespaces, &name, backup, random).await);
         }
         for name in self.restores.keys().cloned().collect::<Vec<_>>() {
-            // A primary takes seconds, so that the hosts see its children without it.
-            let mean_steps = if matches!(self.restores[&name].parts[0], Part::Primary) { 25 } else { 3 };
-            if random.u8(..mean_steps) == 0 {
+            if self.restores.get_mut(&name).unwrap().is_due(random) {
                 self.restore_next(&name).await;
             }
         }
@@ -156,7 +159,8 @@ impl Databases {
     /// Panics if a host asked to delete a claim, even one that the model never saw.
     pub fn check_audit(world: &World) {
         let deletion = format!("delete {}/", CLAIM.plural);
-        assert_eq!(Vec::from_iter(world.writes().into_iter().filter(|write| write.starts_with(&deletion))), [""; 0]);
+        let deletions: Vec<_> = world.writes().into_iter().filter(|write| write.starts_with(&deletion)).collect();
+        assert_eq!(deletions, [""; 0]);
     }
 
     /// The names that should have children, each with its primary's uid.
@@ -234,7 +238,7 @@ fn facts(child: &Value, primary: &str) -> Value {
     json!({
         "appliedFor": annotations[APPLIED_FOR],
         "isStamped": annotations["oarlock.dev/stamp"].as_str().is_some_and(|stamp| stamp.contains(primary)),
-        "owners": Vec::from_iter(items(&child["metadata"]["ownerReferences"]).iter().map(|owner| &owner["uid"])),
+        "owners": items(&child["metadata"]["ownerReferences"]).iter().map(|owner| &owner["uid"]).collect::<Vec<_>>(),
         "data": child["data"],
     })
 }

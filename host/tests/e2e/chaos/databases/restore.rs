@@ -30,6 +30,8 @@ pub struct Restore {
     has_managed_fields: bool,
     /// What is still to come back, in order.
     pub parts: VecDeque<Part>,
+    /// Steps since the last part came back.
+    waited: u64,
 }
 
 impl Restore {
@@ -46,7 +48,16 @@ impl Restore {
         for child in Child::ALL {
             child.force_away(namespaces, name).await;
         }
-        Self { name: name.into(), backup, has_managed_fields, parts: parts.into() }
+        Self { name: name.into(), backup, has_managed_fields, parts: parts.into(), waited: 0 }
+    }
+
+    /// Lets one step pass, and says whether the next part is to come back now.
+    pub fn is_due(&mut self, random: &mut Rng) -> bool {
+        // A primary that follows a child takes seconds, so that the hosts see that child without it.
+        let is_late_primary = matches!(self.parts[0], Part::Primary) && self.parts.len() <= Child::ALL.len();
+        let is_due = self.waited >= if is_late_primary { random.u64(25..80) } else { random.u64(..8) };
+        self.waited = if is_due { 0 } else { self.waited + 1 };
+        is_due
     }
 
     /// Returns its new uid.
