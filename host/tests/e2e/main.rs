@@ -17,5 +17,6 @@ mod harness;
 mod noop;
 mod plugins;
 mod promises;
+mod released;
 mod shipping;
 mod tutorial;
