@@ -60,7 +60,7 @@ impl Release {
             failures += 1;
             eprintln!("{}", printable(&format!("can't {what}: {error}")));
         };
-        for api_version in api_versions(&cluster).await? {
+        for api_version in cluster.api_versions().await? {
             let resources = cluster
                 .resources(&api_version)
                 .await
@@ -147,18 +147,6 @@ impl Release {
         );
         Ok(())
     }
-}
-
-/// Every version of every group, since a kind need not be served at its group's preferred one.
-async fn api_versions(cluster: &Cluster) -> anyhow::Result<Vec<String>> {
-    let groups: Value = serde_json::from_str(&cluster.get("/apis".into()).await?)?;
-    let versions =
-        groups["groups"].as_array().into_iter().flatten().filter_map(|group| group["versions"].as_array()).flatten();
-    Ok(["v1"]
-        .into_iter()
-        .chain(versions.filter_map(|version| version["groupVersion"].as_str()))
-        .map(Into::into)
-        .collect())
 }
 
 async fn release(

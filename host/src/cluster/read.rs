@@ -93,6 +93,15 @@ impl Cluster {
         }
     }
 
+    /// Every version of every group, since a kind need not be served at its group's preferred one.
+    pub async fn api_versions(&self) -> Result<Vec<String>, CallError> {
+        let groups = self.value(Request::get("/apis".into())).await?;
+        let versions =
+            groups["groups"].as_array().into_iter().flatten().filter_map(|group| group["versions"].as_array());
+        let versions = versions.flatten().filter_map(|version| version["groupVersion"].as_str());
+        Ok(["v1"].into_iter().chain(versions).map(Into::into).collect())
+    }
+
     /// The resources of one group and version, each with its verbs.
     pub async fn resources(&self, api_version: &str) -> Result<Vec<(Resource, Vec<String>)>, CallError> {
         let list = self.resource_list(api_version).await?;

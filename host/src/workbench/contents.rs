@@ -6,7 +6,7 @@ use std::sync::Arc;
 use oarlock_core::call::{CallError, Reason};
 use oarlock_core::kind::{Kind, Resource};
 use oarlock_core::object::{Extent, Object};
-use oarlock_core::write::Request;
+
 use serde_json::Value;
 
 use crate::cluster::{Cluster, Query};
@@ -83,13 +83,10 @@ fn defined_by(crd: &Value) -> Result<Resource, CallError> {
     })
 }
 
-/// Every version is asked, since a kind need not be served at its group's preferred one.
 async fn stored_in_namespaces(cluster: &Cluster) -> Result<Vec<Resource>, CallError> {
-    let groups = cluster.value(Request::get("/apis".into())).await?;
-    let versions = list(&groups["groups"]).iter().flat_map(|group| list(&group["versions"]));
     let mut found: Vec<Resource> = Vec::new();
-    for api_version in ["v1"].into_iter().chain(versions.map(|version| text(&version["groupVersion"]))) {
-        let resources = match cluster.resources(api_version).await {
+    for api_version in cluster.api_versions().await? {
+        let resources = match cluster.resources(&api_version).await {
             // Its last CRD has just been deleted.
             Err(error) if error.reason == Reason::NotFound => continue,
             resources => resources?,

@@ -48,7 +48,7 @@ async fn uids(api: &Api, kind: Kind) -> Vec<Value> {
 }
 
 async fn owner(api: &Api, kind: Kind, name: &str) -> Value {
-    api.get(kind, name).await["metadata"]["ownerReferences"][0]["uid"].take()
+    api.get(kind, name).await["metadata"]["ownerReferences"][0]["uid"].clone()
 }
 
 fn has_collector(world: &World) -> bool {

@@ -54,7 +54,8 @@ async fn a_renamed_controller_keeps_its_children_and_none_outlives_its_primary()
             (config["controller"], config["uses"]) = (name.into(), json!([uses(CONFIG_MAP, "children")]));
             json!({"config": config, "namespaces": [world.namespace, far.namespace]})
         };
-        world.plugin("single", "puppet", spec(json!({"singleton": true, "apply": [put("child", "sum", value)]})));
+        let sum = step("child", CONFIG_MAP, "sum", json!({"namespace": world.namespace, "body": data(value)}));
+        world.plugin("single", "puppet", spec(json!({"singleton": true, "apply": [sum]})));
         world.plugin("puppet", "puppet", spec(json!({"apply": far_steps, "tag": name})));
     };
     configure("old", "1", json!([child_in(&far, "applied"), child_in(&far, "forgotten")]));
