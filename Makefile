@@ -20,7 +20,7 @@ DIST = oarlock-$(shell sed -n 's/^version = "\(.*\)"/\1/p' Cargo.toml)-$(shell r
 dist:
 	$(CARGO) build --locked --release
 	rm -rf target/dist && mkdir -p target/dist/$(DIST)
-	cp -R target/release/oarlock LICENSE README.md deploy docs examples plugins sdk wit target/dist/$(DIST)
+	cp -R target/release/oarlock CHANGELOG.md LICENSE README.md deploy docs examples plugins sdk wit target/dist/$(DIST)
 	tar -C target/dist -czf target/dist/$(DIST).tar.gz $(DIST)
 	@echo target/dist/$(DIST).tar.gz
 
