@@ -136,7 +136,7 @@ impl<T: DeserializeOwned> Objects<T> {
     }
 
     /// Apply a child only if it is missing, and otherwise return it as it is. This is for what can't be made again, such
-    /// as a generated password, so the child is never pruned either. It goes with its primary.
+    /// as a generated password, so the child is never pruned either. It goes with its owner, if it has one.
     pub fn once(self) -> Self {
         self.with("once", true)
     }

@@ -16,7 +16,7 @@ use crate::Moment;
 use crate::bloom::Bloom;
 use crate::intake::Intake;
 use crate::manifest::is_default;
-use crate::names::{ControllerName, Key};
+use crate::names::{ControllerName, Fingerprint, Key};
 use crate::object::{Id, Object};
 
 /// Pruning is held from this many objects of one kind, if they are also this share of that kind's children.
@@ -131,6 +131,16 @@ impl Record {
     }
 }
 
+/// All that one reconcile is about to prune.
+#[derive(Clone, Copy, Default)]
+pub struct Pruning<'a> {
+    pub unwanted: &'a [ChildId],
+    /// As the reconcile found it.
+    pub primary: Option<&'a Object>,
+    /// It is alive, and no longer the controller's.
+    pub has_left: bool,
+}
+
 /// Another unit of the plugin.
 pub enum Peer {
     Reviewed(Arc<Record>),
@@ -149,6 +159,8 @@ struct Suspects {
     has_run: bool,
     /// The controller has had the primary under this version.
     was_taken: bool,
+    /// Of the primary, when the review began.
+    edition: Option<Fingerprint>,
 }
 
 #[derive(Debug)]
@@ -160,7 +172,7 @@ pub struct Review {
     waiting: usize,
     progressed_at: Moment,
     /// How many suspects the record's filter was made of.
-    filtered: usize,
+    filtered: Option<usize>,
 }
 
 impl Review {
@@ -180,7 +192,7 @@ impl Review {
             intakes: earlier(),
             ..Record::default()
         });
-        let mut review = Self { record, intakes, keys: HashMap::new(), waiting: 0, progressed_at: now, filtered: 0 };
+        let mut review = Self { record, intakes, keys: HashMap::new(), waiting: 0, progressed_at: now, filtered: None };
         if review.record.verdict == Verdict::Passed {
             return review;
         }
@@ -199,6 +211,13 @@ impl Review {
         review
     }
 
+    /// Notes each key's primary as it is now. What the key drops after an edit of that is the user's doing.
+    pub fn note_primaries(&mut self, primary: impl Fn(&Key) -> Option<Arc<Object>>) {
+        for (key, suspects) in &mut self.keys {
+            suspects.edition = primary(key).map(|primary| primary.edition());
+        }
+    }
+
     pub fn version(&self) -> &str {
         &self.record.version
     }
@@ -215,10 +234,14 @@ impl Review {
         self.has_passed()
     }
 
-    /// Takes all that a key is about to prune, and returns what must wait. `left` is its primary, if that is alive and
-    /// no longer the controller's.
-    pub fn defer(&mut self, key: &Key, unwanted: &[ChildId], left: Option<&Object>, now: Moment) -> HashSet<ChildId> {
+    /// Returns what must wait.
+    pub fn defer(&mut self, key: &Key, pruning: Pruning, now: Moment) -> HashSet<ChildId> {
         let Some(mut suspects) = self.take(key, now) else { return HashSet::new() };
+        let Pruning { unwanted, primary, has_left } = pruning;
+        if !suspects.are_unwanted && suspects.edition != primary.map(Object::edition) {
+            return HashSet::new();
+        }
+        let left = primary.filter(|_| has_left);
         let earlier = self.record.intakes.get(&key.controller);
         if left.is_some_and(|primary| suspects.was_taken || earlier.is_some_and(|intake| !intake.takes(primary))) {
             return HashSet::new();
@@ -304,10 +327,10 @@ impl Review {
         }
         let count = self.record.unwanted.total() + self.record.undecided.total();
         // A filter with a few names too many is safe, and making one for each key that ends would cost too much.
-        if self.record.suspects.is_none() || count * 20 <= self.filtered * 19 || self.has_passed() {
+        if self.filtered.is_none_or(|filtered| count * 20 <= filtered * 19) || self.has_passed() {
             let names = self.keys.values().flat_map(|suspects| &suspects.children).map(bloom_key);
             self.record.suspects = (!self.has_passed()).then(|| Bloom::of(names, count));
-            self.filtered = count;
+            self.filtered = Some(count);
             if self.keys.values().all(|suspects| suspects.was_taken) {
                 self.record.intakes.clone_from(&self.intakes);
             }

@@ -3,11 +3,15 @@
 //! An apply removes a field that it leaves out only if no other manager owns that field too. So just before such an
 //! apply, earlier writers lose their share. What they wrote and the module never stated stays as it is.
 
-use serde_json::Value;
+use std::cell::OnceCell;
 
-use crate::field_set::{has_members, members, stated};
+use serde_json::{Value, json};
+
+use crate::field_record::recorded_part;
+use crate::field_set::{has_members, members, project, stated};
 use crate::names::{Marks, Role, is_child_manager};
 use crate::object::Object;
+use crate::stamp::Extras;
 use crate::write::Write;
 
 /// The server's name for whoever wrote an object that had no `managedFields`, and kubectl's for its older apply.
@@ -55,41 +59,66 @@ pub fn has_former_manager(child: &Object, marks: &Marks) -> bool {
     child.managers.iter().any(|it| it.applied() && is_child_manager(&it.manager) && !marks.has_manager(&it.manager))
 }
 
-/// The `managedFields` that `child` must have for this apply to remove all that it drops, unless it has them.
-pub fn managed_fields_for(apply: &Write, child: &Object, marks: &Marks, earlier: &[String]) -> Option<Value> {
-    let mut entries = entries(child);
-    let before = entries.clone();
-    absorb_former_managers(&mut entries, marks);
-
-    let is_own = |entry: &Value| manager(entry) == apply.manager && entry["operation"] == "Apply";
-    let own = entries.iter().find(|it| is_own(it) && is_for_whole_object(it)).map(|it| it["fieldsV1"].clone());
-    if let Some(own) = own {
-        let (live, mut own_count) = (child.value().unwrap_or_default(), None);
-        for entry in entries.iter_mut().filter(|entry| is_for_whole_object(entry) && !is_own(entry)) {
-            let is_update = entry["operation"] == "Update";
-            // An update shares only what it wrote before this key did, so one that shares the most made the object.
-            let mut shares_most = || {
-                let shared = overlap(&entry["fieldsV1"], &crate::field_set::project(&live, &own));
-                shared > 1 && shared * 2 > *own_count.get_or_insert_with(|| overlap(&own, &live))
-            };
-            let name = manager(entry);
-            if ALWAYS_EARLIER.contains(&name)
-                || earlier.iter().any(|writer| writer == name)
-                || (is_update && (is_child_manager(name) || shares_most()))
-            {
-                remove_dropped(&mut entry["fieldsV1"], &own, Some(&apply.body), true);
-            }
-        }
-    }
-    (entries != before).then(|| entries.into_iter().filter(|entry| has_members(&entry["fieldsV1"])).collect())
+/// Whether `child` has lost its `managedFields`, and an apply must first have the server list them again.
+pub fn needs_tracking(child: &Object) -> bool {
+    child.stamp.is_some() && entries(child).is_empty()
 }
 
-/// Gives the fields that were applied under another name to this controller's manager with the same suffix.
-fn absorb_former_managers(entries: &mut Vec<Value>, marks: &Marks) {
+/// The `managedFields` that `child` must have for this apply to remove all that it drops, unless it has them.
+pub fn managed_fields_for(apply: &Write, child: &Object, marks: &Marks, extras: &Extras) -> Option<Value> {
+    let (mut entries, live) = (entries(child), OnceCell::new());
+    let live = || live.get_or_init(|| child.value().unwrap_or_default());
+    let mut has_changed = absorb_former_managers(&mut entries, marks);
+
+    let is_own = |entry: &Value| manager(entry) == apply.manager && entry["operation"] == "Apply";
+    let is_named = |entry: &Value| {
+        let name = manager(entry);
+        ALWAYS_EARLIER.contains(&name)
+            || extras.earlier_writers.iter().any(|writer| writer == name)
+            || (is_child_manager(name) && entry["operation"] == "Update")
+    };
+    let mut own = entries.iter().find(|it| is_own(it) && is_for_whole_object(it)).map(|it| it["fieldsV1"].clone());
+    let mut recovered = None;
+    if own.as_ref().is_none_or(|own| overlap(own, live()) == 0) && apply.manager == marks.manager(Role::Child, None) {
+        let mut fields = own.unwrap_or_else(|| json!({}));
+        for entry in entries.iter().filter(|entry| is_for_whole_object(entry) && is_named(entry)) {
+            json_patch::merge(&mut fields, &recorded_part(&extras.fields, &entry["fieldsV1"], live()));
+        }
+        (own, recovered) = (Some(fields.clone()), Some(fields));
+    }
+    let own = own.unwrap_or_default();
+
+    for entry in entries.iter_mut().filter(|entry| is_for_whole_object(entry) && !is_own(entry)) {
+        // An update shares only what it wrote before this key did, so one that shares the most made the object.
+        let shares_most = || {
+            let shared = overlap(&entry["fieldsV1"], &project(live(), &own));
+            shared > 1 && shared * 2 > overlap(&own, live())
+        };
+        if is_named(entry) || (entry["operation"] == "Update" && shares_most()) {
+            let before = entry["fieldsV1"].clone();
+            remove_dropped(&mut entry["fieldsV1"], &own, Some(&apply.body), true);
+            has_changed |= entry["fieldsV1"] != before;
+        }
+    }
+    if let Some(fields) = recovered {
+        entries.retain(|entry| !(is_own(entry) && is_for_whole_object(entry)));
+        entries.push(json!({
+            "manager": apply.manager, "operation": "Apply", "apiVersion": apply.resource.kind.api_version,
+            "fieldsType": "FieldsV1", "fieldsV1": fields,
+        }));
+    }
+    has_changed.then(|| entries.into_iter().filter(|entry| has_members(&entry["fieldsV1"])).collect())
+}
+
+/// Gives the fields that were applied under another name to this controller's manager with the same suffix. Returns
+/// whether there were any.
+fn absorb_former_managers(entries: &mut Vec<Value>, marks: &Marks) -> bool {
     let is_former = |entry: &mut Value| {
         entry["operation"] == "Apply" && is_child_manager(manager(entry)) && !marks.has_manager(manager(entry))
     };
-    for mut former in entries.extract_if(.., is_former).collect::<Vec<_>>() {
+    let formers: Vec<_> = entries.extract_if(.., is_former).collect();
+    let has_former = !formers.is_empty();
+    for mut former in formers {
         let suffix = manager(&former).split_once(':').and_then(|(_, suffix)| suffix.parse().ok());
         let heir = marks.manager(Role::Child, suffix.as_ref());
         if let Some(own) = entries.iter_mut().find(|it| manager(it) == heir && it["operation"] == "Apply") {
@@ -99,6 +128,7 @@ fn absorb_former_managers(entries: &mut Vec<Value>, marks: &Marks) {
             entries.push(former);
         }
     }
+    has_former
 }
 
 /// Takes out of `theirs` what `own` has and `body` no longer states. Below the top, a part that is dropped goes whole,

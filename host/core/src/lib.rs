@@ -57,6 +57,7 @@ pub mod write;
 
 mod bloom;
 mod emptying;
+mod field_record;
 mod field_set;
 mod fields;
 #[cfg(test)]

@@ -13,6 +13,7 @@ use serde_json::Value;
 use crate::fields::{Fields, Levels, Text};
 use crate::kind::Kind;
 use crate::managed_fields::pieces;
+use crate::names::Fingerprint;
 use crate::shared::{self, shared};
 use crate::stamp::Stamp;
 
@@ -245,6 +246,13 @@ impl Object {
     /// 0 for a kind that has none.
     pub fn generation(&self) -> i64 {
         self.levels().and_then(|levels| levels.metadata.read("generation").ok()).unwrap_or_default()
+    }
+
+    /// Changes when someone edits the spec, the labels or the annotations.
+    pub fn edition(&self) -> Fingerprint {
+        let levels = self.levels();
+        let part = |name| levels.as_ref().and_then(|levels| levels.metadata.get(name)).unwrap_or_default();
+        Fingerprint::of(["generation", "labels", "annotations"].map(part))
     }
 
     /// Whether both are one state of one object. A version alone can repeat after etcd is restored.

@@ -32,10 +32,13 @@ pub struct Stamp {
     pub(crate) extras: Option<Box<Extras>>,
 }
 
-/// What only a few stamps say.
+/// What a stamp says of the child, beyond whose it is.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 pub struct Extras {
+    /// The fields of its last apply, as `field_record` writes them.
+    #[serde(skip_serializing_if = "is_default", deserialize_with = "crate::shared::text")]
+    pub fields: Arc<str>,
     /// The child is never pruned, even by a version that forgets to say so.
     #[serde(skip_serializing_if = "is_default")]
     pub holds_data: bool,

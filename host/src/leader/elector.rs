@@ -91,6 +91,9 @@ pub(super) async fn run(
         claims.clear();
     }
     elector.resign(&claims, leaving).await;
+    if leaving == Leaving::ForGood {
+        elector.uninstall().await;
+    }
 }
 
 impl Elector {
@@ -255,6 +258,16 @@ impl Elector {
                 Err(error) if [404, 409].contains(&error.code) => self.in_doubt = true,
                 Err(error) => return Err(error),
             }
+        }
+    }
+
+    /// Says on a Lease that nobody holds that its unit has been removed.
+    async fn uninstall(&self) {
+        let listed = self.elections.board.lease(&self.id.name).map(|(lease, _)| lease);
+        let newest = listed.iter().chain(&self.lease).max_by_key(|lease| &lease.record.version);
+        if let Some(lease) = newest.filter(|lease| lease.record.holder.is_empty() && lease.notes.installed.is_some()) {
+            let notes = Notes { installed: None, ..lease.notes.clone() };
+            _ = timeout(PATIENCE, self.elections.cluster.send(lease.release(&Claims::new(), &notes))).await;
         }
     }
 

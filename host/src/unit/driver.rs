@@ -108,19 +108,18 @@ impl Leading {
         let served = program.served();
         let is_current =
             |shift: &Shift| shift.program.does_same_work(&program) && shift.newest == newest && shift.served == served;
-        let mut is_current = self.shift.as_ref().is_some_and(is_current);
-        if self.review.as_ref().is_none_or(|review| review.lock().version() != &*program.version) {
-            is_current = is_current && self.review.as_ref().is_some_and(|it| it.lock().carry_over(&program.version));
-            if !is_current {
-                self.review = Some(Arc::new(SharedReview::begin(&program, &self.gate.term, board.clone())));
-            }
-        }
-        if !is_current {
+        let has_version = |review: &Arc<SharedReview>| review.lock().version() == &*program.version;
+        let carries_over =
+            |review: &Arc<SharedReview>| has_version(review) || review.lock().carry_over(&program.version);
+        if !(self.shift.as_ref().is_some_and(is_current) && self.review.as_ref().is_some_and(carries_over)) {
             let finalizers = program.finalizing().map(|duty| duty.marks.finalizer().to_owned()).collect();
             self.gate.term.set_installed(Installed { finalizers, in_folder: core.services.runs_folder });
             // Listening starts before the scan, so that nothing falls between the two.
             let waker = Waker::subscribe(&program, &self.ledger);
             let keys = program.keys();
+            if !self.review.as_ref().is_some_and(has_version) {
+                self.review = Some(Arc::new(SharedReview::begin(&program, &keys, &self.gate.term, board.clone())));
+            }
             self.ledger.lock().rerun(keys, clock::now());
             self.shift = Some(Shift { program, newest, served, _waker: waker });
         }

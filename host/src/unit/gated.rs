@@ -13,7 +13,7 @@ use oarlock_core::claims::Claim;
 use oarlock_core::descriptor::KindUse;
 use oarlock_core::exchange::{HttpError, Level, Response};
 use oarlock_core::filter::Filter;
-use oarlock_core::hold::ChildId;
+use oarlock_core::hold::{ChildId, Pruning};
 use oarlock_core::kind::{Kind, Resource};
 use oarlock_core::network::Origin;
 use oarlock_core::object::{Extent, Id, Object, Version};
@@ -56,6 +56,23 @@ impl Gated {
             core.may_lack_rights.notify_one();
         }
         reply
+    }
+
+    /// `left_over` is the uid of the child that it reports, which is reported anew if this fails.
+    fn send_event(&self, event: &Event, delay: Duration, left_over: Option<Arc<str>>) {
+        let (gate, core) = (self.gate.clone(), self.job.core.clone());
+        let request =
+            Notice(event).request(core.id.plugin.as_str(), self.job.key.controller.as_str(), &core.services.identity);
+        let send = async move {
+            tokio::time::sleep(delay).await;
+            if let Err(error) = gate.send(request).await {
+                left_over.inspect(|uid| core.reporter.forget_left_over(uid));
+                core.stats.events_dropped.inc();
+                let level = if error.code == 403 && core.reporter.admit_failure() { Level::Warn } else { Level::Debug };
+                at_level!(level, event, "can't record an Event: {}", printable(&error.message));
+            }
+        };
+        self.job.core.services.cluster.home().spawn(send.in_current_span());
     }
 }
 
@@ -169,21 +186,18 @@ impl Backend for Gated {
     }
 
     fn event(&self, event: &Event) {
-        let (gate, core) = (self.gate.clone(), self.job.core.clone());
-        let event = Notice(event);
-        if !core.reporter.admit_event(&event) {
-            core.stats.events_dropped.inc();
-            return;
+        if self.job.core.reporter.admit_event(&Notice(event)) {
+            self.send_event(event, Duration::ZERO, None);
+        } else {
+            self.job.core.stats.events_dropped.inc();
         }
-        let request = event.request(core.id.plugin.as_str(), self.job.key.controller.as_str(), &core.services.identity);
-        let send = async move {
-            if let Err(error) = gate.send(request).await {
-                core.stats.events_dropped.inc();
-                let level = if error.code == 403 && core.reporter.admit_failure() { Level::Warn } else { Level::Debug };
-                at_level!(level, event, "can't record an Event: {}", printable(&error.message));
-            }
-        };
-        self.job.core.services.cluster.home().spawn(send.in_current_span());
+    }
+
+    fn left_over(&self, event: &Event) {
+        let uid = &event.regarding.uid;
+        if let Some(delay) = self.job.core.reporter.queue_left_over(uid) {
+            self.send_event(event, delay, Some(uid.clone()));
+        }
     }
 
     fn spared(&self, why: Spared, line: &str, is_repeat: bool) {
@@ -224,7 +238,7 @@ impl Backend for Gated {
         self.review.board.is_claimed_by_another(&self.job.core.id.plugin, claim)
     }
 
-    fn defer(&self, unwanted: &[ChildId], left: Option<&Object>) -> HashSet<ChildId> {
-        self.review.lock().defer(&self.job.key, unwanted, left, clock::now())
+    fn defer(&self, pruning: Pruning) -> HashSet<ChildId> {
+        self.review.lock().defer(&self.job.key, pruning, clock::now())
     }
 }

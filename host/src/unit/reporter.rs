@@ -1,6 +1,7 @@
 //! The limits on how much a unit logs and reports.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
+use std::sync::Arc;
 use std::time::Duration;
 
 use oarlock_core::Moment;
@@ -11,6 +12,7 @@ use parking_lot::Mutex;
 use crate::clock;
 use crate::cluster::Notice;
 
+const MOST_LEFT_OVER: usize = 100_000;
 const REPEAT_AFTER: Duration = Duration::from_mins(10);
 
 /// Calls one of `tracing`'s macros for a module's line. They need each level at compile time.
@@ -34,6 +36,8 @@ pub struct Reporter {
     /// For the host's lines about failures, so that a module's flood can't hide them.
     failures: Mutex<Rate>,
     events: Mutex<(Rate, HashMap<Fingerprint, Moment>)>,
+    /// The uids of the children that have been reported as left over. These Events have a pace of their own.
+    left_over: Mutex<(Rate, HashSet<Arc<str>>)>,
 }
 
 impl Default for Reporter {
@@ -41,6 +45,7 @@ impl Default for Reporter {
         Self {
             logs: Mutex::new(Rate::new(500, Duration::from_millis(20))),
             failures: Mutex::new(Rate::new(100, Duration::from_millis(200))),
+            left_over: Mutex::new((Rate::new(20, Duration::from_millis(100)), HashSet::new())),
             events: Mutex::new((Rate::new(100, Duration::from_millis(500)), HashMap::new())),
         }
     }
@@ -51,6 +56,19 @@ impl Reporter {
     pub fn admit_failure(&self) -> bool {
         self.failures.lock().admit(clock::now())
     }
+    /// How long the Event about this child has to wait. None if it has had one.
+    pub fn queue_left_over(&self, uid: &Arc<str>) -> Option<Duration> {
+        let (rate, reported) = &mut *self.left_over.lock();
+        if reported.len() >= MOST_LEFT_OVER {
+            reported.clear();
+        }
+        reported.insert(uid.clone()).then(|| rate.reserve(clock::now()))
+    }
+
+    pub fn forget_left_over(&self, uid: &str) {
+        self.left_over.lock().1.remove(uid);
+    }
+
     /// Whether an Event could be sent now, which is cheaper to ask than to make one.
     pub fn has_room_for_event(&self) -> bool {
         self.events.lock().0.clone().admit(clock::now())

@@ -1,5 +1,6 @@
 //! Runs a unit's review of the pruning that its version causes, against the caches and the plugin's Leases.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use oarlock_core::Moment;
@@ -23,12 +24,17 @@ pub struct SharedReview {
 }
 
 impl SharedReview {
-    pub fn begin(program: &Program, term: &Term, board: Arc<Board>) -> Self {
+    /// `keys` are about to be queued, so that each will run.
+    pub fn begin(program: &Program, keys: &BTreeSet<Key>, term: &Term, board: Arc<Board>) -> Self {
         let mut peers: Vec<_> = program.peers.iter().map(|unit| (unit.clone(), Tally::default())).collect();
         let duties = &program.blueprint.duties;
         let intakes = duties.iter().map(|duty| (duty.controller.name.clone(), duty.intake.clone())).collect();
-        let children = || count_children(program, &mut peers);
-        let review = Review::new(&program.version, intakes, term.pruning().as_deref(), children, clock::now());
+        let children = || count_children(program, keys, &mut peers);
+        let mut review = Review::new(&program.version, intakes, term.pruning().as_deref(), children, clock::now());
+        review.note_primaries(|key| {
+            let duty = duties.iter().find(|duty| duty.controller.name == key.controller)?;
+            program.primary_kind(duty)?.view.get(&key.id)
+        });
         peers.retain(|(_, children)| children.total() > 0);
         Self { review: Mutex::new(review), board, peers }
     }
@@ -65,8 +71,12 @@ impl SharedReview {
 }
 
 /// The unit's own count, and what each of its keys could prune. It also counts each peer's.
-fn count_children(program: &Program, peers: &mut [(String, Tally)]) -> (Tally, Vec<(Key, ChildId)>) {
-    let (keys, own_unit) = (program.keys(), program.blueprint.id.name());
+fn count_children(
+    program: &Program,
+    keys: &BTreeSet<Key>,
+    peers: &mut [(String, Tally)],
+) -> (Tally, Vec<(Key, ChildId)>) {
+    let own_unit = program.blueprint.id.name();
     let (mut own, mut suspects) = (Tally::default(), Vec::new());
     for declared in program.child_kinds() {
         let kind = shared(&declared.usage.kind().unversioned());

@@ -35,7 +35,7 @@ async fn a_singleton_keeps_a_child_that_many_objects_feed() {
     becomes!(host.last("")[0][0]["name"].clone(), "w");
     assert!(world.has(CONFIG_MAP, "sum").await && world.has(CLUSTER_ROLE, &world.namespace).await);
 
-    world.configure("puppet", json!({"config": {"singleton": true, "uses": kinds}}));
+    world.configure("puppet", json!({"config": {"singleton": true, "uses": kinds, "apply": [{"do": "wantNone"}]}}));
     becomes!((world.has(CONFIG_MAP, "sum").await, world.has(CLUSTER_ROLE, &world.namespace).await), (false, false));
 }
 

@@ -53,6 +53,7 @@ use oarlock_core::ledger::Memory;
 use oarlock_core::manifest::{API_VERSION, Manifest};
 use oarlock_core::names::Key;
 use oarlock_core::object::Id;
+use oarlock_core::queue::Ending;
 use oarlock_core::reconcile::{Attempt, FailureKind, Finish, Pass, Ran};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
@@ -261,8 +262,12 @@ impl Cluster {
                 exported::Outcome::Stalled(message) => call::Outcome::Stalled(message),
             }))
         };
-        let Ran { memory, attempt, .. } = at_once(pass.run(module));
-        self.memories.borrow_mut().insert(key, memory);
+        let Ran { ending, memory, attempt } = at_once(pass.run(module));
+        if ending == Ending::Gone {
+            self.shared.borrow_mut().orphaned.remove(&key.id);
+        } else {
+            self.memories.borrow_mut().insert(key, memory);
+        }
 
         let mut run = pass.backend.run.borrow().clone();
         if let Some(Attempt { phase, calls_module, result, .. }) = attempt {

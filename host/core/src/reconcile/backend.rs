@@ -14,7 +14,7 @@ use crate::descriptor::KindUse;
 use crate::exchange::{HttpError, Level, Response};
 use crate::filter::Filter;
 use crate::grants::Verb;
-use crate::hold::ChildId;
+use crate::hold::{ChildId, Pruning};
 use crate::kind::{Kind, Resource};
 use crate::network::Origin;
 use crate::object::{Extent, Id, Object, Version};
@@ -139,6 +139,11 @@ pub trait Backend {
 
     fn event(&self, event: &Event);
 
+    /// An Event of the host's about a child that holds data. It may come late, but is not dropped.
+    fn left_over(&self, event: &Event) {
+        self.event(event);
+    }
+
     /// `line` says what stays and why, and `is_repeat` that the key's last reconcile also spared children.
     fn spared(&self, _: Spared, _line: &str, _is_repeat: bool) {}
 
@@ -166,7 +171,7 @@ pub trait Backend {
     }
 
     /// See [`Review::defer`](crate::hold::Review::defer).
-    fn defer(&self, _unwanted: &[ChildId], _left: Option<&Object>) -> HashSet<ChildId> {
+    fn defer(&self, _: Pruning) -> HashSet<ChildId> {
         HashSet::new()
     }
 }

@@ -7,27 +7,19 @@ use serde_json::{Value, json};
 use super::pass::Subject;
 use super::{Backend, Pass};
 use crate::call::{CallError, ChildMode, Reason};
-use crate::child::{Kinship, Maker};
-use crate::inherit;
+use crate::child::{Kinship, Maker, may_own};
 use crate::names::Role;
 use crate::object::Object;
 use crate::phase::Phase;
 use crate::stamp::{Extras, Link, Stamp};
 use crate::write::{Operation, Write};
+use crate::{field_record, inherit};
 
 /// How a module applies a child.
 #[derive(Clone, Copy)]
 pub(super) struct Want {
     pub mode: ChildMode,
     pub once: bool,
-}
-
-/// What is left to do about a child that exists.
-pub(super) enum Plan {
-    /// It is as it should be.
-    Leave(Arc<Object>),
-    /// With this apply in place of the usual one, if the stamp differs.
-    Apply(Option<Write>),
 }
 
 impl<B: Backend> Pass<B> {
@@ -45,7 +37,7 @@ impl<B: Backend> Pass<B> {
     fn state_child(&self, subject: &Subject, phase: Phase) -> Result<(), CallError> {
         subject.usage.check_children(phase)?;
         self.spare_written(subject);
-        self.notes().has_stated_child = true;
+        self.notes().stated.insert(subject.child_id());
         Ok(())
     }
 
@@ -54,73 +46,84 @@ impl<B: Backend> Pass<B> {
         (once || subject.usage.holds_data) && !subject.kind().holds_data()
     }
 
-    /// Turns an apply into that of a new child.
-    pub(super) fn make_child(&self, subject: &Subject, want: Want, write: &mut Write) -> Result<(), CallError> {
+    /// Checks that the key may apply this child at all.
+    pub(super) fn admit_child(&self, subject: &Subject, apply: &Write) -> Result<(), CallError> {
         self.state_child(subject, self.phase())?;
-        let (primary, selector) = (self.primary(), &subject.usage.selector);
-        if primary.is_none() && self.duty().controller.primary.is_some() {
+        if self.primary().is_none() && self.duty().controller.primary.is_some() {
             return Err(Reason::Conflict.error("the primary is gone"));
         }
-        let extras = Extras { holds_data: Self::is_marked(subject, want.once), ..Extras::default() };
-        self.duty().stamp(primary.as_deref(), subject.kind(), &subject.id, extras, &mut write.body)?;
-        if !selector.matches_labels(|name| write.body["metadata"]["labels"][name].as_str()) {
+        let (selector, labels) = (&subject.usage.selector, &apply.body["metadata"]["labels"]);
+        let label =
+            |name: &str| if name == Stamp::LABEL { Some(&*self.duty().marks.unit) } else { labels[name].as_str() };
+        if !selector.matches_labels(label) {
             return Err(Reason::Invalid.error(format!("the child's labels must match its kind's selector, {selector}")));
         }
         Ok(())
     }
 
-    /// Checks that `apply` may take `existing`.
-    pub(super) async fn plan_child(
+    /// Checks that `apply` may take `existing`, if there is such an object. Returns what its stamp is to say.
+    pub(super) async fn claim_child(
         &self,
         subject: &Subject<'_>,
         want: Want,
         apply: &Write,
-        existing: &Arc<Object>,
-    ) -> Result<Plan, CallError> {
-        let primary = self.primary();
+        existing: Option<&Object>,
+    ) -> Result<Extras, CallError> {
+        let (primary, holds_data) = (self.primary(), Self::is_marked(subject, want.once));
+        let Some(existing) = existing else { return Ok(Extras { holds_data, ..Extras::default() }) };
         let kinship = self.duty().may_apply_child(primary.as_deref(), subject.kind(), existing, want.mode)?;
         if kinship != Kinship::Own {
-            if primary.as_ref().is_some_and(|primary| primary.is_orphaning()) {
+            if primary.is_some_and(|primary| primary.is_orphaning()) {
                 return Err(Reason::Conflict.error("the primary's children are being set free"));
             }
             self.confirm_primary().await?;
         }
-        let is_marked = Self::is_marked(subject, want.once);
-        let extras = Extras::carried_from(existing, kinship, &apply.body, is_marked);
-        if want.once {
-            return self.restamp(subject, existing, extras).await.map(Plan::Leave);
-        }
-        if extras == (Extras { holds_data: is_marked, ..Extras::default() }) {
-            return Ok(Plan::Apply(None));
-        }
-        let mut apply = apply.clone();
-        self.duty().stamp(primary.as_deref(), subject.kind(), &subject.id, extras, &mut apply.body)?;
-        Ok(Plan::Apply(Some(apply)))
+        Ok(Extras::carried_from(existing, kinship, &apply.body, holds_data))
     }
 
-    /// Makes the fields that `apply` drops this key's alone. Returns the child, if that changed it.
+    pub(super) fn stamp_apply(&self, apply: &mut Write, extras: Extras) -> Result<(), CallError> {
+        self.duty().stamp(self.primary().as_deref(), &apply.resource.kind, &apply.id, extras, &mut apply.body)
+    }
+
+    /// Stamps an apply that is about to be sent, and has the stamp record its fields. Applies under a further manager
+    /// leave the record alone, or they would take the stamp from each other.
+    pub(super) fn stamp_with_fields(&self, apply: &mut Write, mut extras: Extras) -> Result<(), CallError> {
+        if apply.manager == self.duty().marks.manager(Role::Child, None) {
+            extras.fields = field_record::record(&apply.body).into();
+        }
+        self.stamp_apply(apply, extras)
+    }
+
+    /// Makes the fields that `apply` drops this key's alone. Returns the child as it is then.
     pub(super) async fn inherit_fields(
         &self,
         subject: &Subject<'_>,
         apply: &Write,
-        child: &Arc<Object>,
-    ) -> Result<Option<Arc<Object>>, CallError> {
-        let earlier = child.stamp.as_ref().map(|stamp| stamp.extras().earlier_writers).unwrap_or_default();
-        let Some(entries) = inherit::managed_fields_for(apply, child, &self.duty().marks, &earlier) else {
-            return Ok(None);
+        mut child: Arc<Object>,
+        extras: &Extras,
+    ) -> Result<Arc<Object>, CallError> {
+        if inherit::needs_tracking(&child) {
+            child = self.patch_child(subject, &child, Operation::Apply { force: true }, json!({})).await?;
+        }
+        let Some(entries) = inherit::managed_fields_for(apply, &child, &self.duty().marks, extras) else {
+            return Ok(child);
         };
         let patch = json!([{"op": "replace", "path": "/metadata/managedFields", "value": entries}]);
-        self.patch_child(subject, child, Operation::JsonPatch, patch).await.map(Some)
+        self.patch_child(subject, &child, Operation::JsonPatch, patch).await
     }
 
     /// Adds to the refusal of a child's apply what an earlier writer has left in its way.
-    pub(super) fn explain_inherited(apply: &Write, child: &Object, kind: Kinship, refusal: CallError) -> CallError {
-        let earlier = Extras::carried_from(child, kind, &apply.body, false).earlier_writers;
+    pub(super) fn explain_inherited(
+        apply: &Write,
+        child: &Object,
+        earlier: &[String],
+        refusal: CallError,
+    ) -> CallError {
         let details: Value =
             refusal.details.as_deref().and_then(|it| serde_json::from_str(it).ok()).unwrap_or_default();
         let paths = details["causes"].as_array().into_iter().flatten().filter_map(|cause| cause["field"].as_str());
         let left: Vec<String> =
-            paths.flat_map(|path| inherit::unstated_fields(child, &apply.body, &earlier, path)).collect();
+            paths.flat_map(|path| inherit::unstated_fields(child, &apply.body, earlier, path)).collect();
         if refusal.reason != Reason::Invalid || left.is_empty() {
             return refusal;
         }
@@ -153,7 +156,8 @@ impl<B: Backend> Pass<B> {
     /// Leaves a child in place for good. Any other object is left as it is.
     pub(super) async fn free_child(&self, subject: &Subject<'_>) -> Result<(), CallError> {
         // Unlike applying one, this is also allowed while letting go.
-        self.state_child(subject, Phase::Apply)?;
+        subject.usage.check_children(Phase::Apply)?;
+        self.spare_written(subject);
         self.watch_object(subject);
         // A cache may not show a child yet that another leader made.
         if self.cached(subject).is_none() {
@@ -170,7 +174,8 @@ impl<B: Backend> Pass<B> {
     /// Gives restored children their owner reference back, so that the module finds them as it left them.
     pub(super) async fn relink_restored(&self) -> Result<(), CallError> {
         let mut restored = self.stamped();
-        restored.retain(|it| it.is_local && it.link == Link::Restored && it.maker != Maker::Former);
+        let is_ownable = |child: &Object| self.duty().controller.primary.is_some() && may_own(&self.key.id, &child.id);
+        restored.retain(|it| it.link == Link::Restored && it.maker != Maker::Former && is_ownable(&it.child));
         if !restored.is_empty() {
             self.confirm_primary().await?;
         }
@@ -179,7 +184,9 @@ impl<B: Backend> Pass<B> {
             let is_with_primary =
                 self.primary().zip(child.stamp.as_ref()).is_some_and(|(it, stamp)| it.uid != stamp.uid);
             let extras = Extras::carried_from(child, Kinship::Reclaimable, &child.value().unwrap_or_default(), false);
-            self.watch_object(&subject);
+            if stamped.is_local {
+                self.watch_object(&subject);
+            }
             self.restamp(&subject, child, Extras { restored: is_with_primary, ..extras }).await?;
         }
         Ok(())
@@ -194,7 +201,7 @@ impl<B: Backend> Pass<B> {
     }
 
     /// Makes `child` the key's own, and changes nothing else.
-    async fn restamp(
+    pub(super) async fn restamp(
         &self,
         subject: &Subject<'_>,
         child: &Arc<Object>,

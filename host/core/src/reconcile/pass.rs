@@ -40,9 +40,11 @@ pub(super) struct Notes {
     pub seen: Sightings,
     /// What the module has written or kept, of the kinds that it has children of.
     pub spared: HashSet<ChildId>,
-    /// The module has applied, kept or freed a child.
-    pub has_stated_child: bool,
-    /// A call was refused for a manifest that is newer than the running version.
+    /// Those of them that it has applied as children, or kept.
+    pub stated: HashSet<ChildId>,
+    /// The primary before any write of this pass.
+    pub found_primary: Option<Arc<Object>>,
+    /// Something was refused or hidden for a manifest that is newer than the running version.
     pub met_narrowing: bool,
     pub on_done: DoneOptions,
     pub receipts: HashSet<Fingerprint>,

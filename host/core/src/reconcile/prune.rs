@@ -5,14 +5,14 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::pass::Subject;
-use super::{Backend, Pass, Spared};
+use super::{Backend, Event, Pass, Spared};
 use crate::call::{CallError, DeleteOptions, Reason};
 use crate::child::Maker;
 use crate::claims::Claim;
 use crate::descriptor::KindUse;
 use crate::filter::{Filter, Index};
 use crate::grants::Verb;
-use crate::hold::ChildId;
+use crate::hold::{ChildId, Pruning};
 use crate::leftover::{Leftover, Parent};
 use crate::object::Object;
 use crate::phase::Phase;
@@ -70,7 +70,7 @@ impl<B: Backend> Pass<B> {
         for usage in self.child_kinds() {
             for child in self.backend.cached_list(usage, &filter) {
                 let Some((stamp, maker)) = self.duty().stamp_of(&child) else { continue };
-                if self.granted(|access| access.allows(usage.need(Verb::Delete, ""), &child.id)) {
+                if self.granted_to_module(|access| access.allows(usage.need(Verb::Delete, ""), &child.id)) {
                     let (link, is_local) = (stamp.link(&child), stamp.is_local(&child));
                     found.push(Stamped { usage, child, maker, link, is_local });
                 }
@@ -102,13 +102,32 @@ impl<B: Backend> Pass<B> {
 
     /// Those of `leftovers` that wait for the verdict on a new version. A user's deletion never waits.
     fn deferred(&self, parent: Parent, leftovers: &[(Stamped, Leftover)]) -> HashSet<ChildId> {
-        let unwanted: Vec<_> =
-            leftovers.iter().filter(|(_, it)| *it == Leftover::Prune).map(|(it, _)| it.id()).collect();
-        match parent {
-            Parent::Taken(_) => self.backend.defer(&unwanted, None),
-            Parent::Left(primary) => self.backend.defer(&unwanted, Some(primary)),
-            Parent::Deleted | Parent::Orphaning => self.backend.defer(&[], None),
+        let is_doomed = |leftover: &Leftover| matches!(leftover, Leftover::Prune | Leftover::AwaitRestore(_));
+        let unwanted: Vec<_> = leftovers.iter().filter(|(_, it)| is_doomed(it)).map(|(it, _)| it.id()).collect();
+        let primary = self.notes().found_primary.clone();
+        let pruning = Pruning { unwanted: &unwanted, primary: primary.as_deref(), has_left: false };
+        self.backend.defer(match parent {
+            Parent::Taken(_) => pruning,
+            Parent::Left(_) => Pruning { has_left: true, ..pruning },
+            Parent::Deleted | Parent::Orphaning => Pruning::default(),
+        })
+    }
+
+    /// Whether a manifest that does not run yet has hidden something. The module may have taken a refusal to mean that a
+    /// child is not wanted, and the host may not have seen all that it would prune.
+    fn is_narrowed(&self, parent: Parent) -> bool {
+        matches!(parent, Parent::Taken(_) | Parent::Left(_)) && self.notes().met_narrowing
+    }
+
+    /// A key that ends for good can't go on keeping a child, and without an owner that child would be swept up later.
+    async fn free_kept(&self, keeps_all: bool) -> Result<(), CallError> {
+        for stamped in self.stamped() {
+            let is_kept = keeps_all || self.notes().stated.contains(&stamped.id());
+            if is_kept && stamped.maker == Maker::This && stamped.child.stamp.as_ref().is_some_and(|it| !it.owned) {
+                self.unstamp(&self.own_subject(stamped.usage, &stamped.child.id)?, &stamped.child).await?;
+            }
         }
+        Ok(())
     }
 
     /// A let-go waits whole, because the module may delete things itself, and the finalizer guards the children.
@@ -116,7 +135,7 @@ impl<B: Backend> Pass<B> {
         let primary = self.primary();
         let parent = self.parent(primary.as_deref());
         let leftovers = self.leftovers(parent);
-        let must_wait = !self.deferred(parent, &leftovers).is_empty();
+        let must_wait = self.is_narrowed(parent) || !self.deferred(parent, &leftovers).is_empty();
         leftovers.iter().filter(|_| must_wait).for_each(|(it, _)| self.watch_stamped(it));
         must_wait
     }
@@ -126,7 +145,7 @@ impl<B: Backend> Pass<B> {
     }
 
     /// Prunes nothing, and says so if that leaves something.
-    pub(super) fn spare(&self, why: Spared) -> Tidied {
+    pub(super) fn report_spared(&self, why: Spared) -> Tidied {
         let primary = self.primary();
         let mut leftovers = self.leftovers(self.parent(primary.as_deref()));
         leftovers.retain(|(_, leftover)| *leftover == Leftover::Prune);
@@ -146,19 +165,16 @@ impl<B: Backend> Pass<B> {
 
     /// After the module is done.
     pub(super) async fn prune(&self, phase: Phase) -> Result<Tidied, CallError> {
-        let (options, has_stated_child, met_narrowing) = {
-            let notes = self.notes();
-            (notes.on_done, notes.has_stated_child, notes.met_narrowing)
-        };
-        // The module may have taken a refusal to mean that a child is not wanted.
-        if options.prune == Some(false) || (met_narrowing && phase == Phase::Apply) {
+        let options = self.notes().on_done;
+        let (is_empty, keeps_all) = (self.notes().stated.is_empty(), options.prune == Some(false));
+        if phase != Phase::Apply && (keeps_all || !is_empty) {
+            self.free_kept(keeps_all).await?;
+        }
+        if keeps_all {
             return Ok(Tidied::default());
         }
-        if phase == Phase::Apply
-            && !has_stated_child
-            && !options.allow_empty.unwrap_or(self.duty().controller.allow_empty)
-        {
-            return Ok(self.spare(Spared::NoChildStated));
+        if phase == Phase::Apply && is_empty && !options.allow_empty.unwrap_or(self.duty().controller.allow_empty) {
+            return Ok(self.report_spared(Spared::NoChildStated));
         }
         if phase != Phase::Apply {
             // A late write of the last leader may yet add one.
@@ -168,6 +184,9 @@ impl<B: Backend> Pass<B> {
         let primary = self.primary();
         let parent = self.parent(primary.as_deref());
         let leftovers = self.leftovers(parent);
+        if self.is_narrowed(parent) {
+            return Ok(Tidied { is_waiting: true, ..Tidied::default() });
+        }
         let (deferred, grace) = (self.deferred(parent, &leftovers), self.grace(parent));
 
         let (mut tidied, mut is_confirmed) = (Tidied::default(), false);
@@ -176,7 +195,7 @@ impl<B: Backend> Pass<B> {
             // Pins a write to the very state that was judged.
             self.saw(subject.kind(), &subject.id, Some(stamped.child.clone()));
             match leftover {
-                Leftover::Retain => self.report_retained(&subject),
+                Leftover::Retain => self.report_retained(&subject, &stamped.child),
                 Leftover::AwaitRestore(time) => tidied.wait(stamped.is_local.then_some(time)),
                 Leftover::HandOver => tidied.wait(None),
                 Leftover::Prune if deferred.contains(&subject.child_id()) => {
@@ -225,13 +244,19 @@ impl<B: Backend> Pass<B> {
         Ok(())
     }
 
-    fn report_retained(&self, subject: &Subject) {
+    fn report_retained(&self, subject: &Subject, regarding: &Object) {
         let (kind, plugin) = (&subject.kind().kind, &self.backend.blueprint().id.plugin);
         let note = format!(
             "{kind} {} is left over: the key {} of the plugin {plugin} no longer asks for it. It holds data, so it is \
              not pruned; delete it if it is not needed",
             subject.id, self.key,
         );
-        self.event_on(true, "LeftOver", &note, subject.kind(), &subject.id);
+        self.backend.left_over(&Event {
+            is_warning: true,
+            reason: "LeftOver",
+            note: &note,
+            kind: subject.kind(),
+            regarding,
+        });
     }
 }

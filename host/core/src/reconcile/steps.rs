@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use super::prune::Tidied;
 use super::{Backend, Pass, Spared};
+use crate::access::Access;
 use crate::call::{CallError, Outcome, Reason};
 use crate::grants::Verb;
 use crate::ledger::Memory;
@@ -100,8 +101,8 @@ impl<B: Backend> Pass<B> {
     where
         M: Future<Output = Result<Outcome, Failure>>,
     {
-        if !self.read_primary() {
-            return Ran::gone();
+        if let Err(ran) = self.read_primary() {
+            return ran;
         }
         let primary = self.primary();
         let uid = primary.as_ref().map(|primary| primary.uid.clone());
@@ -140,15 +141,26 @@ impl<B: Backend> Pass<B> {
         Ran { ending, memory, attempt: had_work.then_some(Attempt { phase, calls_module, has_successor, result }) }
     }
 
-    /// False if the key is not this version's: its kind or namespace has been taken away.
-    fn read_primary(&self) -> bool {
+    /// Fails if the key can't run: its kind or namespace has been taken away.
+    fn read_primary(&self) -> Result<(), Ran> {
         let id = &self.key.id;
-        let Some(usage) = self.backend.blueprint().primary_use(self.duty()) else { return id.name.is_empty() };
-        let in_scope = self
-            .granted(|access| access.has_primaries_in(&id.namespace) && access.allows(usage.need(Verb::Get, ""), id));
+        let Some(usage) = self.backend.blueprint().primary_use(self.duty()) else {
+            return if id.name.is_empty() { Ok(()) } else { Err(Ran::gone()) };
+        };
+        let covers =
+            |access: &Access| access.has_primaries_in(&id.namespace) && access.allows(usage.need(Verb::Get, ""), id);
+        if id.name.is_empty() || !covers(self.backend.access()) {
+            return Err(Ran::gone());
+        }
         // The primary is read first: a cache that can't be read would show it as gone, and its children would be pruned.
-        self.saw(&usage.kind(), id, self.backend.cached(usage, id));
-        in_scope && !id.name.is_empty() && self.backend.resource(usage).is_ok()
+        let primary = self.backend.cached(usage, id);
+        if !self.granted(covers) || self.backend.resource(usage).is_err() {
+            // This may pass, and then every key runs again. Until then, all that is known of this one must stay.
+            return Err(Ran { ending: Ending::Done, memory: self.memory.clone(), attempt: None });
+        }
+        self.notes().found_primary.clone_from(&primary);
+        self.saw(&usage.kind(), id, primary);
+        Ok(())
     }
 
     async fn run_phase<M>(
@@ -169,8 +181,8 @@ impl<B: Backend> Pass<B> {
         }
         let object = self.primary().map(|primary| primary.json().to_owned());
         if let Some(delay) = self.call(phase, uid, object, module).await? {
-            let has_stated_child = self.notes().has_stated_child;
-            let tidied = if has_stated_child { self.spare(Spared::Unfinished) } else { Tidied::default() };
+            let is_empty = self.notes().stated.is_empty();
+            let tidied = if is_empty { Tidied::default() } else { self.report_spared(Spared::Unfinished) };
             return Ok((Finish::Again(delay), tidied));
         }
         let tidied = self.prune(phase).await?;

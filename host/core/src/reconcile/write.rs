@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use serde_json::Value;
 
-use super::children::{Plan, Want};
+use super::children::Want;
 use super::pass::Subject;
 use super::{Backend, Pass};
 use crate::call::{CallError, Target, WriteOptions};
@@ -47,8 +47,8 @@ impl<B: Backend> Pass<B> {
         write.check_owners(&self.notes().seen)?;
         let want = options.child.map(|mode| Want { mode, once: options.once });
         self.spare_written(&subject);
-        if let Some(want) = want {
-            self.make_child(&subject, want, &mut write)?;
+        if want.is_some() {
+            self.admit_child(&subject, &write)?;
         }
         self.backend.admit(subject.kind(), operation.verb())?;
         if operation == Operation::Create {
@@ -58,7 +58,7 @@ impl<B: Backend> Pass<B> {
         if !self.is_primary(&subject) {
             self.watch_object(&subject);
         }
-        Ok(self.change(&subject, &write, &terms, want).await?.json().to_owned())
+        Ok(self.change(&subject, &mut write, &terms, want).await?.json().to_owned())
     }
 
     /// A write of the host's own. It needs grants like any other, and is pinned to what the pass saw.
@@ -113,7 +113,7 @@ impl<B: Backend> Pass<B> {
     async fn change(
         &self,
         subject: &Subject<'_>,
-        write: &Write,
+        write: &mut Write,
         terms: &Terms,
         want: Option<Want>,
     ) -> Result<Arc<Object>, CallError> {
@@ -124,6 +124,10 @@ impl<B: Backend> Pass<B> {
                 (Footing::Stale, None) => break,
                 (Footing::Firm, None) => {
                     self.check_create(subject, write)?;
+                    if let Some(want) = want {
+                        let extras = self.claim_child(subject, want, write, None).await?;
+                        self.stamp_with_fields(write, extras)?;
+                    }
                     self.send(subject, write, terms, None, None).await?
                 }
                 (footing, Some(current)) => self.change_existing(subject, write, terms, want, current, footing).await?,
@@ -142,7 +146,7 @@ impl<B: Backend> Pass<B> {
     async fn change_existing(
         &self,
         subject: &Subject<'_>,
-        write: &Write,
+        write: &mut Write,
         terms: &Terms,
         want: Option<Want>,
         current: &Arc<Object>,
@@ -150,14 +154,16 @@ impl<B: Backend> Pass<B> {
     ) -> Result<Sent, CallError> {
         // A skipped write returns it, and a refusal may quote it.
         self.notes().handled(subject.kind(), [current].into_iter());
-        let plan = match want {
-            Some(want) => self.plan_child(subject, want, write, current).await?,
-            None => Plan::Apply(None),
+        let extras = match want {
+            Some(want) => Some(self.claim_child(subject, want, write, Some(current)).await?),
+            None => None,
         };
-        let write = match &plan {
-            Plan::Leave(child) => return Ok(Sent::Stored(child.clone())),
-            Plan::Apply(restamped) => restamped.as_ref().unwrap_or(write),
-        };
+        if let Some(extras) = extras.clone() {
+            if want.is_some_and(|want| want.once) {
+                return self.restamp(subject, current, extras).await.map(Sent::Stored);
+            }
+            self.stamp_apply(write, extras)?;
+        }
         let before = self.as_written(subject, write, current).await?;
         if self.can_skip(write, &before) && !(want.is_some() && has_former_manager(current, &self.duty().marks)) {
             self.backend.skipped_write();
@@ -168,13 +174,11 @@ impl<B: Backend> Pass<B> {
         if footing == Footing::Stale {
             return Err(CallError::conflict(subject.kind(), &subject.id));
         }
-        if want.is_none() {
-            return self.send_emptying(subject, write, terms, current, current).await;
-        }
-        let inherited = self.inherit_fields(subject, write, current).await?;
-        let sent = self.send_emptying(subject, write, terms, inherited.as_ref().unwrap_or(current), current).await;
-        let kinship = || self.duty().kinship(self.primary().as_deref(), current);
-        sent.map_err(|refusal| Self::explain_inherited(write, current, kinship(), refusal))
+        let Some(extras) = extras else { return self.send_emptying(subject, write, terms, current, current).await };
+        let inherited = self.inherit_fields(subject, write, current.clone(), &extras).await?;
+        self.stamp_with_fields(write, extras.clone())?;
+        let sent = self.send_emptying(subject, write, terms, &inherited, current).await;
+        sent.map_err(|refusal| Self::explain_inherited(write, current, &extras.earlier_writers, refusal))
     }
 
     /// Sends a write, and then empties what it could not. `found` is the object as the call first found it.

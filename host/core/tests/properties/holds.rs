@@ -1,7 +1,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use oarlock_core::hold::{ChildId, Intakes, Peer, Record, Review, Tally, Verdict};
+use oarlock_core::hold::{ChildId, Intakes, Peer, Pruning, Record, Review, Tally, Verdict};
 use oarlock_core::names::Key;
 use oarlock_core::object::Id;
 use proptest::collection::vec;
@@ -31,7 +31,8 @@ fn review(version: &str, count: usize, stored: Option<&Record>) -> Review {
 
 /// Returns whether the key may prune at once.
 fn finish(review: &mut Review, number: usize, drops: bool) -> bool {
-    let deferred = review.defer(&key(number), &Vec::from_iter(drops.then(|| child(number))), None, ms(0));
+    let unwanted = Vec::from_iter(drops.then(|| child(number)));
+    let deferred = review.defer(&key(number), Pruning { unwanted: &unwanted, ..Pruning::default() }, ms(0));
     review.ran(&key(number), true, false, ms(0));
     drops && deferred.is_empty()
 }

@@ -142,3 +142,38 @@ async fn an_emptied_map_or_list_of_a_custom_resource_ends_empty() {
     }
     assert_eq!(host.complaints(), [Value::Null; 0]);
 }
+
+#[tokio::test]
+async fn what_a_module_dropped_while_managed_fields_were_lost_goes_and_no_more() {
+    let world = World::new().await;
+    world.puppet(json!({"uses": [uses(DEPLOYMENT, "children")]}));
+    let mut host = world.host().await;
+    let body = |variables: &[&str]| {
+        let mut body = deployment("web");
+        let variables: Vec<Value> = variables.iter().map(|name| json!({"name": name, "value": "x"})).collect();
+        body["spec"]["minReadySeconds"] = json!((variables.len() > 1).then_some(7));
+        body["spec"].as_object_mut().unwrap().retain(|_, value| !value.is_null());
+        body["spec"]["template"]["spec"]["containers"][0]["env"] = variables.into();
+        body
+    };
+    for name in ["cleared", "restored"] {
+        world.script(name, adopt(DEPLOYMENT, name, &body(&["A", "B"]))).await;
+        host.first(name).await;
+        world.patch(DEPLOYMENT, &format!("{name}/scale"), json!({"spec": {"replicas": 5}})).await;
+    }
+    host.stop().await;
+    world.patch(DEPLOYMENT, "cleared", json!({"metadata": {"managedFields": [{}]}})).await;
+    let saved = world.get(DEPLOYMENT, "restored").await;
+    world.delete(DEPLOYMENT, "restored").await;
+    world.restore(DEPLOYMENT, &saved, false).await;
+    for name in ["cleared", "restored"] {
+        world.patch(SCRIPT, name, json!({"spec": {"apply": adopt(DEPLOYMENT, name, &body(&["A"]))}})).await;
+    }
+    let host = world.host().await;
+    for name in ["cleared", "restored"] {
+        host.first(name).await;
+        let spec = world.get(DEPLOYMENT, name).await["spec"].take();
+        let left = json!([spec["replicas"], spec["minReadySeconds"], spec["template"]["spec"]["containers"][0]["env"]]);
+        assert_eq!(left, json!([5, null, [{"name": "A", "value": "x"}]]), "{name}");
+    }
+}

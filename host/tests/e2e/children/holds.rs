@@ -187,3 +187,36 @@ async fn dropping_the_default_class_shows_on_the_plugin_and_deletes_nothing() {
     becomes!((children(&world).await, condition().await["status"].take()), (0, json!("False")));
     becomes!(world.address("i0").await, Value::Null);
 }
+
+#[tokio::test]
+async fn a_refused_manifest_that_hides_the_primaries_does_not_end_a_hold() {
+    let world = World::new().await;
+    world.puppet(config(&["a", "b"]));
+    scripts(&world, 10, |_| json!({})).await;
+    let host = world.host().await;
+    becomes!(children(&world).await, 20);
+    world.configure("puppet", json!({"config": config(&["a"])}));
+    becomes!(held(&host).await, 10);
+
+    world.configure("puppet", json!({"config": {"unknown": 1}, "namespaces": ["mistyped"]}));
+    eventually!(host.error("puppet").await.contains("rejects this config"));
+    idle(&host).await;
+    let runs = host.reconciles().await;
+    world.configure("puppet", json!({"config": config(&["a"])}));
+    eventually!(host.reconciles().await >= runs + 10);
+    settles!((held(&host).await, deletions(&world)), (10, vec![]));
+}
+
+#[tokio::test]
+async fn an_edit_of_a_primary_that_was_paused_since_the_swap_is_not_held() {
+    let world = World::new().await;
+    world.puppet(config(&[]));
+    let host = world.host().await;
+    world.script("s", (0..12).map(|number| child(&format!("c{number}"))).collect()).await;
+    becomes!(children(&world).await, 12);
+    rescript(&world, &host, "s", json!([action("keepAll")])).await;
+    world.configure("puppet", json!({"config": config(&["new"])}));
+    eventually!(host.runs("s").iter().any(|run| run["tag"] == "new"));
+    rescript(&world, &host, "s", json!([action("wantNone")])).await;
+    becomes!(children(&world).await, 0);
+}

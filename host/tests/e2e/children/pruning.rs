@@ -190,3 +190,21 @@ async fn a_freed_child_outlives_its_primary_and_one_made_once_is_never_changed_o
     world.delete(SCRIPT, "s").await;
     settles!(world.names(CONFIG_MAP).await, ["freed"]);
 }
+
+#[tokio::test]
+async fn freeing_one_child_prunes_no_other_and_one_that_finalize_keeps_is_not_swept_up() {
+    let world = World::new().await;
+    let far = world.another("far").await;
+    let mut config = config();
+    (config["finalizer"], config["finalize"]) =
+        (true.into(), json!([step("keep", CONFIG_MAP, "kept", json!({"namespace": far.namespace}))]));
+    world.plugin("puppet", "puppet", json!({"config": config, "namespaces": [world.namespace, far.namespace]}));
+    let host = world.host().await;
+    world.script("s", json!([child("freed"), child_in(&far, "kept"), child_in(&far, "pruned")])).await;
+    host.first("s").await;
+    rescript(&world, &host, "s", json!([step("free", CONFIG_MAP, "freed", json!({}))])).await;
+    assert_eq!(deletions(&world), [""; 0]);
+    world.delete(SCRIPT, "s").await;
+    eventually!(!world.has(SCRIPT, "s").await);
+    settles!(far.names(CONFIG_MAP).await, ["kept"]);
+}

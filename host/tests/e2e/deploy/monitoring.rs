@@ -38,6 +38,7 @@ async fn the_alerts_and_the_dashboard_are_valid_and_use_only_metrics_that_exist(
             series("reconcile_total{plugin='a', result='fault'}", "0+1x40"), series("unsettled_total{plugin='a'}", "0+1x40"),
             series("queue_wait_seconds_bucket{plugin='a', le='65.536'}", "0+0x40"),
             series("queue_wait_seconds_bucket{plugin='a', le='+Inf'}", "0+1x40"), series("terms_total{plugin='a'}", "0+1x40"),
+            series("deletions_held{plugin='a'}", "10+0x40"),
         ],
         "promql_expr_test": alerts.lines().filter_map(|line| line.split_once("- alert: ")).map(|(_, alert)| fires(alert)).collect::<Vec<_>>(),
     });
