@@ -249,7 +249,9 @@ impl Review {
         suspects.children = unwanted.iter().filter(|child| suspects.children.contains(child)).cloned().collect();
         let deferred = suspects.children.clone();
         if !deferred.is_empty() {
-            deferred.iter().for_each(|(kind, _)| self.record.unwanted.add(kind));
+            for (kind, _) in &deferred {
+                self.record.unwanted.add(kind);
+            }
             let was_taken = left.is_none();
             self.keys.insert(key.clone(), Suspects { are_unwanted: true, has_run: true, was_taken, ..suspects });
         }

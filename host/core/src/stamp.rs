@@ -130,7 +130,7 @@ impl Stamp {
         self.key.clone()
     }
 
-    pub(crate) fn extras(&self) -> Extras {
+    pub fn extras(&self) -> Extras {
         self.extras.as_deref().cloned().unwrap_or_default()
     }
 

@@ -65,7 +65,9 @@ impl SharedReview {
         }
         core.set_held_deletions(review.record().map_or(0, Record::held));
         drop(review);
-        released.iter().for_each(|key| ledger.lock().push(key, Lane::Bulk, clock::now()));
+        for key in &released {
+            ledger.lock().push(key, Lane::Bulk, clock::now());
+        }
         due
     }
 }

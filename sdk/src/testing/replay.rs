@@ -63,15 +63,13 @@ pub fn replay<C: DeserializeOwned, D: Description<C>>(describe: fn(Option<&C>) -
     let played = player.borrow_mut().finish();
     assert!(played.count(Provenance::Withheld) == 0, "{limit}");
     let calls = || played.calls.iter().filter(|(call, _)| !matches!(call, Call::Log { .. }));
-    let resync = calls().filter_map(|(call, _)| match call {
+    let resync = calls().rev().find_map(|(call, _)| match call {
         Call::OnDone { options: json } => options::<DoneOptions>(&json.0).ok()?.resync_after_ms,
         _ => None,
     });
     Replay {
         outcome: match outcome {
-            exported::Outcome::Done => {
-                Ok(resync.last().map(Duration::from_millis).map_or(Outcome::Done, Outcome::Resync))
-            }
+            exported::Outcome::Done => Ok(resync.map(Duration::from_millis).map_or(Outcome::Done, Outcome::Resync)),
             exported::Outcome::Again(millis) => Ok(Outcome::Again(Duration::from_millis(millis))),
             exported::Outcome::Retry(message) => Err(Failure::Retry(message)),
             exported::Outcome::Stalled(message) => Err(Failure::Stalled(message)),

@@ -94,7 +94,8 @@ impl Native {
                 Write { operation, resource: resource.clone(), id, subresource: options.subresource, manager, body };
             write.normalize()?;
             if options.child.is_some() {
-                duty.stamp(Some(primary), &resource.kind, &write.id, &mut write.body)?;
+                let extras = current.stamp.as_ref().unwrap().extras();
+                duty.stamp(Some(primary), &resource.kind, &write.id, extras, &mut write.body)?;
             }
             assert!(write.changes_nothing(&current));
         }

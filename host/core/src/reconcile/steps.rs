@@ -101,7 +101,7 @@ impl<B: Backend> Pass<B> {
     where
         M: Future<Output = Result<Outcome, Failure>>,
     {
-        if let Err(ran) = self.read_primary() {
+        if let Some(ran) = self.read_primary() {
             return ran;
         }
         let primary = self.primary();
@@ -141,26 +141,26 @@ impl<B: Backend> Pass<B> {
         Ran { ending, memory, attempt: had_work.then_some(Attempt { phase, calls_module, has_successor, result }) }
     }
 
-    /// Fails if the key can't run: its kind or namespace has been taken away.
-    fn read_primary(&self) -> Result<(), Ran> {
+    /// Returns how the run ends if the key can't run: its kind or namespace has been taken away.
+    fn read_primary(&self) -> Option<Ran> {
         let id = &self.key.id;
         let Some(usage) = self.backend.blueprint().primary_use(self.duty()) else {
-            return if id.name.is_empty() { Ok(()) } else { Err(Ran::gone()) };
+            return (!id.name.is_empty()).then(Ran::gone);
         };
         let covers =
             |access: &Access| access.has_primaries_in(&id.namespace) && access.allows(usage.need(Verb::Get, ""), id);
         if id.name.is_empty() || !covers(self.backend.access()) {
-            return Err(Ran::gone());
+            return Some(Ran::gone());
         }
         // The primary is read first: a cache that can't be read would show it as gone, and its children would be pruned.
         let primary = self.backend.cached(usage, id);
         if !self.granted(covers) || self.backend.resource(usage).is_err() {
             // This may pass, and then every key runs again. Until then, all that is known of this one must stay.
-            return Err(Ran { ending: Ending::Done, memory: self.memory.clone(), attempt: None });
+            return Some(Ran { ending: Ending::Done, memory: self.memory.clone(), attempt: None });
         }
         self.notes().found_primary.clone_from(&primary);
         self.saw(&usage.kind(), id, primary);
-        Ok(())
+        None
     }
 
     async fn run_phase<M>(
