@@ -95,8 +95,10 @@ impl Duty {
         mode: ChildMode,
     ) -> Result<Kinship, CallError> {
         let cure = match (self.kinship(primary, existing), mode) {
-            (Kinship::Unowned, ChildMode::Own) => "delete or rename it, or have the module adopt it",
-            (Kinship::Foreign, _) => "delete or rename it",
+            (Kinship::Unowned, ChildMode::Own) => {
+                "to keep it, make the primary its controlling owner or have the module adopt it, and else delete it"
+            }
+            (Kinship::Foreign, _) => "it has another controller, so one of the two needs another name",
             (kinship, _) => return Ok(kinship),
         };
         Err(Reason::NotOwned.error(format!(

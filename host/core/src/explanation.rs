@@ -171,6 +171,7 @@ impl ShownStep {
             (Fate::Sent, _, Some(taken)) => format!("sent, taking {} from {}", taken.fields, taken.manager),
             (Fate::Sent, ..) => "sent".into(),
             (Fate::Skipped, ..) => "skipped".into(),
+            (Fate::Deferred, ..) => "held back, as this version is new; see `oarlock status`".into(),
             (Fate::Failed(reason), ..) => format!("failed: {reason:?}"),
         };
         Self { action: step.action, object: step.to_string(), result }

@@ -62,6 +62,8 @@ pub enum Fate {
     Sent,
     /// It would have changed nothing.
     Skipped,
+    /// A pruning that waits for the verdict on a new version, or for an approval.
+    Deferred,
     Failed(Reason),
 }
 

@@ -220,6 +220,12 @@ impl Marks {
         &self.finalizer
     }
 
+    /// Whether a finalizer is that of any controller which this unit has or once had.
+    pub fn is_units_finalizer(&self, finalizer: &str) -> bool {
+        let prefix = self.finalizer.strip_suffix(&finalizer_suffix(&self.controller)).unwrap_or(&self.finalizer);
+        finalizer.strip_prefix(prefix).is_some_and(|rest| !rest.contains('.'))
+    }
+
     pub fn manager(&self, role: Role, suffix: Option<&ManagerSuffix>) -> String {
         match suffix {
             Some(suffix) => format!("{}{}:{suffix}", self.base, role.tag()),

@@ -49,6 +49,23 @@ impl<B: Backend> Pass<B> {
         self.set_finalizer(&subject, false).await
     }
 
+    /// Says so if a deletion waits for a controller that the module no longer has.
+    pub(super) fn report_stale_finalizer(&self) {
+        let Some(primary) = self.primary().filter(|primary| primary.terminating) else { return };
+        let blueprint = self.backend.blueprint();
+        let is_stale = |name: &str| {
+            self.duty().marks.is_units_finalizer(name) && blueprint.duties.iter().all(|it| it.marks.finalizer() != name)
+        };
+        if let Some(name) = primary.finalizers.iter().find(|name| is_stale(name)) {
+            let note = format!(
+                "the deletion waits for the finalizer {name}, of a controller that the module no longer has; to take it \
+                 off, run: oarlock release {} --controller OLD-NAME",
+                blueprint.id.plugin
+            );
+            self.event_on_primary(true, "StaleFinalizer", &note);
+        }
+    }
+
     /// Fails with a conflict unless the API server has the primary just as the pass saw it.
     pub(super) async fn confirm_primary(&self) -> Result<(), CallError> {
         let Some(primary) = self.primary_subject()? else { return Ok(()) };

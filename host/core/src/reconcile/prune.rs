@@ -12,6 +12,7 @@ use crate::claims::Claim;
 use crate::descriptor::KindUse;
 use crate::filter::{Filter, Index};
 use crate::grants::Verb;
+use crate::history::{Action, Fate};
 use crate::hold::{ChildId, Pruning};
 use crate::leftover::{Leftover, Parent};
 use crate::object::Object;
@@ -90,12 +91,17 @@ impl<B: Backend> Pass<B> {
 
     fn parent<'a>(&self, primary: Option<&'a Object>) -> Parent<'a> {
         let is_the_same = |uid: Arc<str>| primary.is_none_or(|primary| primary.uid == uid);
-        self.duty().parent(primary, self.backend.orphaned().is_some_and(is_the_same))
+        // If no host saw the deletion, a child that has lost its owner reference still shows what sort it was.
+        let has_orphan = || self.stamped().iter().any(|it| it.is_local && it.link == Link::Orphaned);
+        let is_going = primary.is_none_or(|primary| primary.terminating) && self.duty().controller.primary.is_some();
+        self.duty().parent(primary, is_going && (self.backend.orphaned().is_some_and(is_the_same) || has_orphan()))
     }
 
     fn leftovers(&self, parent: Parent) -> Vec<(Stamped<'_>, Leftover)> {
         let mut all = self.stamped();
         all.retain(|it| !self.notes().spared.contains(&it.id()));
+        // Local orphans are the evidence for the others, so their stamps go last.
+        all.sort_by_key(|it| it.is_local && it.link == Link::Orphaned);
         let judge = |it: &Stamped| self.duty().leftover(it.usage, &it.child, parent, self.backend.time_of_day());
         all.into_iter().filter_map(|it| judge(&it).map(|leftover| (it, leftover))).collect()
     }
@@ -200,6 +206,7 @@ impl<B: Backend> Pass<B> {
                 Leftover::HandOver => tidied.wait(None),
                 Leftover::Prune if deferred.contains(&subject.child_id()) => {
                     self.watch_stamped(&stamped);
+                    self.note(subject.step(Action::Delete, "", Fate::Deferred));
                     tidied.wait(None);
                 }
                 Leftover::Prune if grace.is_some() => tidied.wait(grace),

@@ -104,6 +104,7 @@ impl<B: Backend> Pass<B> {
         if let Some(ran) = self.read_primary() {
             return ran;
         }
+        self.report_stale_finalizer();
         let primary = self.primary();
         let uid = primary.as_ref().map(|primary| primary.uid.clone());
         let held = self.memory.held.clone().or_else(|| self.stamped_uid().filter(|_| self.memory.let_go_at.is_none()));

@@ -141,8 +141,8 @@ async fn an_orphaning_delete_frees_children_near_and_far_for_good() {
     world.plugin("puppet", "puppet", json!({"config": config, "namespaces": [world.namespace, far.namespace]}));
     let mut host = world.host().await;
     world.script("watched", json!([child("near"), child_in(&far, "far")])).await;
-    world.script("unwatched", json!([child("unseen")])).await;
-    becomes!(world.writes().len(), 3);
+    world.script("unwatched", json!([child("unseen"), child_in(&far, "far-unseen")])).await;
+    becomes!(world.writes().len(), 4);
     let is_free = async |api: &Api, name| api.get(CONFIG_MAP, name).await["metadata"]["annotations"].is_null();
 
     world.delete_with(SCRIPT, "watched", "Orphan").await;
@@ -150,9 +150,10 @@ async fn an_orphaning_delete_frees_children_near_and_far_for_good() {
     host.stop().await;
     world.delete_with(SCRIPT, "unwatched", "Orphan").await;
     eventually!(!world.has(SCRIPT, "unwatched").await);
-    world.script("unwatched", json!([attempt(child("unseen")), child("other")])).await;
     let host = world.host().await;
+    eventually!(is_free(&world, "unseen").await && is_free(&far, "far-unseen").await);
+    world.script("unwatched", json!([attempt(child("unseen")), child("other")])).await;
     assert_eq!(host.first("unwatched").await[0]["error"], "NotOwned");
-    settles!((world.names(CONFIG_MAP).await.len(), far.names(CONFIG_MAP).await.len()), (3, 1));
+    settles!((world.names(CONFIG_MAP).await.len(), far.names(CONFIG_MAP).await.len()), (3, 2));
     assert_eq!((owner(&world, CONFIG_MAP, "unseen").await, deletions(&world)), (Value::Null, vec![]));
 }

@@ -150,3 +150,16 @@ async fn a_primary_that_moves_to_another_api_version_keeps_its_finalizer_with_no
     eventually!(!world.has(SCRIPT, "s").await);
     assert_eq!((host.phases("s").contains(&"finalize".into()), host.complaints()), (true, vec![]));
 }
+
+#[tokio::test]
+async fn a_deletion_that_waits_for_a_renamed_controller_says_so_on_its_object() {
+    let world = World::new().await;
+    world.puppet(json!({"finalizer": true}));
+    let host = world.host().await;
+    world.script("s", json!([])).await;
+    host.first("s").await;
+    world.configure("puppet", json!({"config": {"finalizer": true, "controller": "renamed"}}));
+    becomes!(finalizers(&world, "s").await, 2);
+    world.delete(SCRIPT, "s").await;
+    eventually!(world.notes().await.iter().any(|note| note.contains("oarlock release puppet --controller")));
+}
