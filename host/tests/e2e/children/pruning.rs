@@ -105,7 +105,7 @@ fn the_harness_frees_orphans_and_lets_go_again_after_a_failed_pruning() {
     };
     let cluster = started();
     cluster.orphan(&scripts, "s");
-    assert_eq!(cluster.run("puppet", "s").writes, ["patch ConfigMap default/a", "patch ConfigMap far/b"]);
+    assert_eq!(cluster.run("puppet", "s").writes, ["patch ConfigMap far/b", "patch ConfigMap default/a"]);
 
     let cluster = started();
     cluster.delete_of(&oarlock_sdk::Kind::new("v1", "ConfigMap"), "a");
