@@ -1,6 +1,6 @@
 //! What a plugin may touch: its grants, within the limits that no grant lifts.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
 use crate::grants::{Need, Rule};
 use crate::manifest::Spec;
@@ -21,6 +21,30 @@ pub struct Access {
     namespaces: Vec<String>,
     network: Vec<Destination>,
     host_namespace: Option<Namespace>,
+    lost: Lost,
+}
+
+/// The namespaces of a manifest in which the host has no rights, and which the plugin therefore runs without.
+pub type Lost = BTreeMap<String, Loss>;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Loss {
+    /// It was deleted, and its Role with it.
+    Deleted,
+    /// It exists, or the host can't tell.
+    Forbidden,
+}
+
+/// What to tell people of these namespaces, if there are any.
+pub fn describe_lost(lost: &Lost) -> Option<String> {
+    let line = |(name, loss): (&String, &Loss)| match loss {
+        Loss::Deleted => format!("the namespace {name} does not exist"),
+        Loss::Forbidden => format!(
+            "the host has no rights in the namespace {name}; take it out of the manifest if it was deleted, or else \
+             apply what `oarlock rbac` prints"
+        ),
+    };
+    (!lost.is_empty()).then(|| lost.iter().map(line).collect::<Vec<_>>().join("; "))
 }
 
 impl Access {
@@ -34,14 +58,59 @@ impl Access {
             namespaces,
             network: spec.network.clone(),
             host_namespace: Some(host_namespace.clone()),
+            lost: Lost::new(),
         }
     }
 
     /// Everything, in every namespace, as for a test that has no manifest and no host.
     pub fn unlimited() -> Self {
-        let all = || vec!["*".to_owned()];
-        let rules = vec![Rule { api_groups: all(), resources: all(), verbs: all(), ..Rule::default() }];
-        Self { rules, namespaces: all(), network: Vec::new(), host_namespace: None }
+        let (rules, namespaces) = (vec![Rule::everything()], vec!["*".to_owned()]);
+        Self { rules, namespaces, network: Vec::new(), host_namespace: None, lost: Lost::new() }
+    }
+
+    pub fn without(self, lost: Lost) -> Self {
+        Self { lost, ..self }
+    }
+
+    pub fn lost(&self) -> &Lost {
+        &self.lost
+    }
+
+    /// Whether both come from the same grants, namespaces and network.
+    pub fn is_of_same_manifest(&self, other: &Self) -> bool {
+        (&self.rules, &self.namespaces, &self.network) == (&other.rules, &other.namespaces, &other.network)
+    }
+
+    /// A namespace in which `need` is granted, that the host can't read and that may still have objects.
+    pub fn blind_spot(&self, need: Need) -> Option<&str> {
+        let is_named = |name: &String| {
+            self.rules
+                .iter()
+                .any(|rule| rule.covers(need) && rule.namespaces.as_ref().unwrap_or(&self.namespaces).contains(name))
+        };
+        self.lost.iter().find(|(name, loss)| **loss == Loss::Forbidden && is_named(name)).map(|(name, _)| name.as_str())
+    }
+
+    /// Whether all of `wanted` is granted in `namespace`, or in all if that is empty.
+    pub(crate) fn holds(&self, wanted: &Rule, namespace: &str) -> bool {
+        let rules = self.rules.iter().filter(|rule| {
+            let names = rule.namespaces.as_ref().unwrap_or(&self.namespaces);
+            if namespace.is_empty() { names.iter().any(|name| name == "*") } else { self.includes(names, namespace) }
+        });
+        let has_names = |rule: &&Rule| {
+            let (own, wanted) = (&rule.resource_names, &wanted.resource_names);
+            own.is_empty() || (!wanted.is_empty() && wanted.iter().all(|name| own.contains(name)))
+        };
+        let rules: Vec<&Rule> = rules.filter(has_names).collect();
+        // Without repeats, the work is bounded by the size of the grants.
+        let [groups, resources, verbs] =
+            [&wanted.api_groups, &wanted.resources, &wanted.verbs].map(BTreeSet::from_iter);
+        rules.iter().any(|rule| rule.includes("*", "*", "*"))
+            || groups.iter().all(|group| {
+                resources
+                    .iter()
+                    .all(|resource| verbs.iter().all(|verb| rules.iter().any(|it| it.includes(group, resource, verb))))
+            })
     }
 
     pub fn rules(&self) -> &[Rule] {
@@ -86,8 +155,9 @@ impl Access {
     /// Where any of `needs` is granted.
     pub fn scope<'a>(&self, needs: impl Iterator<Item = Need<'a>>) -> Scope {
         let rules = needs.flat_map(|need| self.rules.iter().filter(move |rule| rule.covers(need)));
-        let names: BTreeSet<String> =
+        let mut names: BTreeSet<String> =
             rules.flat_map(|rule| rule.namespaces.as_ref().unwrap_or(&self.namespaces)).cloned().collect();
+        names.retain(|name| !self.lost.contains_key(name));
         if names.contains("*") { Scope::All } else { Scope::Namespaces(names) }
     }
 
@@ -104,6 +174,6 @@ impl Access {
 
     fn includes(&self, names: &[String], namespace: &str) -> bool {
         let is_hosts = self.host_namespace.as_ref().is_some_and(|host| host.as_str() == namespace);
-        names.iter().any(|name| name == namespace || (name == "*" && !is_hosts))
+        !self.lost.contains_key(namespace) && names.iter().any(|name| name == namespace || (name == "*" && !is_hosts))
     }
 }

@@ -71,6 +71,17 @@ impl CallError {
         Self { reason, code, message, details: status.get("details").map(|details| details.to_string().into()) }
     }
 
+    /// Whether the server's details name the object that the error is about.
+    pub fn names_an_object(&self) -> bool {
+        self.detail("name").is_string()
+    }
+
+    pub fn detail(&self, name: &str) -> serde_json::Value {
+        let details: serde_json::Value =
+            self.details.as_deref().and_then(|it| serde_json::from_str(it).ok()).unwrap_or_default();
+        details[name].clone()
+    }
+
     /// For a reply that is not what the API promises.
     pub fn malformed(error: &dyn std::error::Error) -> Self {
         Reason::Other.error(format!("can't read the API server's reply: {error}"))

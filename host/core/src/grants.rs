@@ -85,6 +85,18 @@ pub(crate) fn names_or_star(list: &[String], name: &str) -> bool {
 }
 
 impl Rule {
+    pub(crate) fn everything() -> Self {
+        let all = || vec!["*".to_owned()];
+        Self { api_groups: all(), resources: all(), verbs: all(), ..Self::default() }
+    }
+
+    /// Whether the rule has these words of another rule. Only `*` covers `*`.
+    pub(crate) fn includes(&self, group: &str, resource: &str, verb: &str) -> bool {
+        let any_kinds = resource.split_once('/').map(|(_, subresource)| format!("*/{subresource}"));
+        names_or_star(&self.verbs, verb)
+            && names_or_star(&self.api_groups, group)
+            && (names_or_star(&self.resources, resource) || any_kinds.is_some_and(|it| self.resources.contains(&it)))
+    }
     /// Whether the rule grants `need` on any object at all.
     pub fn covers(&self, need: Need) -> bool {
         let is_resource = |resource: &String| match resource.split_once('/') {

@@ -1,19 +1,22 @@
 //! What a leading unit knows of its keys: the queue, the read sets, and which changes are its own echoes.
 
-use std::collections::{BTreeMap, HashMap, HashSet};
+use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 use std::fmt;
 use std::sync::Arc;
 use std::time::Duration;
 
 use crate::Moment;
 use crate::kind::Kind;
-use crate::names::{Fingerprint, Key};
+use crate::names::{ControllerName, Fingerprint, Key};
 use crate::object::{Id, Version};
-use crate::queue::{Ending, Lane, Pending, Queue};
+use crate::plugin_status::Failing;
+use crate::queue::{Ending, Lane, Pending};
 use crate::reads::{Read, ReadSets};
+use crate::receipts::Receipts;
 use crate::settling::Wrote;
 use crate::shared::shared;
 use crate::store::Change;
+use crate::workers::{Queues, Workers};
 
 /// A reconcile has one write under way at a time, so past a few unexplained changes some must be foreign.
 const MOST_UNEXPLAINED: usize = 8;
@@ -24,11 +27,13 @@ pub struct Memory {
     /// The uid of the primary that it last applied.
     pub held: Option<Arc<str>>,
     /// Of writes that only the server could show to change nothing.
-    pub receipts: Box<[Fingerprint]>,
+    pub receipts: Option<Box<Receipts>>,
     /// The writes of its last reconcile that sent any.
     pub sent: Box<[Fingerprint]>,
     /// How many of its last reconciles ended on a conflict.
     pub conflicts: u32,
+    /// And how many on any other failure that is retried.
+    pub failures: u32,
     pub is_stalled: bool,
     /// Whether its module last had a Secret or the like in its hands.
     pub is_confidential: bool,
@@ -36,6 +41,13 @@ pub struct Memory {
     pub let_go_at: Option<Moment>,
     /// Its last reconcile left children that it had not asked for, and that has been logged.
     pub has_spared: bool,
+}
+
+impl Memory {
+    /// A failure or two, as in an outage of a second, is not worth reporting.
+    fn keeps_failing(&self) -> bool {
+        self.failures >= 3
+    }
 }
 
 /// Why a key runs. Of several reasons, a change counts first.
@@ -76,7 +88,11 @@ type State = (Arc<str>, Id, Version);
 
 #[derive(Debug, Default)]
 pub struct Ledger {
-    queue: Queue<Key>,
+    queues: Queues,
+    /// The keys whose last reconciles failed.
+    failing: BTreeSet<Key>,
+    /// How many of those are being retried, as opposed to stalled.
+    retrying: usize,
     reads: ReadSets<Key>,
     memories: HashMap<Key, Memory>,
     /// For each running key, the changes that will run it again unless a reply shows them to be its own.
@@ -93,13 +109,13 @@ pub struct Ledger {
 impl Ledger {
     pub fn push(&mut self, key: &Key, lane: Lane, now: Moment) {
         self.causes.entry(key.clone()).or_insert(Cause::After(Ending::Done));
-        self.queue.push(key, lane, now);
+        self.queues.of_mut(key).push(key, lane, now);
     }
 
     /// Queues `keys`, and all keys that are remembered, behind fresh changes.
     pub fn rerun(&mut self, keys: impl IntoIterator<Item = Key>, now: Moment) {
         for key in keys.into_iter().chain(self.memories.keys().chain(self.running.keys()).cloned()) {
-            self.queue.push(&key, Lane::Bulk, now);
+            self.queues.of_mut(&key).push(&key, Lane::Bulk, now);
             if !self.causes.get(&key).is_some_and(Cause::is_change) {
                 self.causes.remove(&key);
                 // Otherwise the way that it ends would count as the cause.
@@ -123,8 +139,8 @@ impl Ledger {
     }
 
     /// Starts the next key, with an empty read set.
-    pub fn start(&mut self, now: Moment) -> Option<(Key, Memory, Cause)> {
-        let key = self.queue.pop(now)?;
+    pub fn start(&mut self, workers: Workers, now: Moment) -> Option<(Key, Memory, Cause)> {
+        let key = self.queues.start(workers, now)?;
         self.reads.clear(&key);
         self.running.insert(key.clone(), HashSet::new());
         let memory = self.memories.get(&key).cloned().unwrap_or_default();
@@ -153,7 +169,7 @@ impl Ledger {
                 (_, new) => {
                     let cause = if new.is_some() { Cause::Changed } else { Cause::Deleted };
                     self.causes.insert(key.clone(), cause(kind.clone(), change.id.clone()));
-                    self.queue.push(key, Lane::Fresh, now);
+                    self.queues.of_mut(key).push(key, Lane::Fresh, now);
                 }
             }
         }
@@ -179,12 +195,27 @@ impl Ledger {
     ) -> Option<Duration> {
         if let Some((kind, id, _)) = self.running.remove(key).into_iter().flatten().next() {
             self.causes.insert(key.clone(), Cause::Changed(kind, id));
-            self.queue.push(key, Lane::Fresh, now);
+            self.queues.of_mut(key).push(key, Lane::Fresh, now);
         }
         if matches!(ending, Ending::Again(_) | Ending::Retry | Ending::Conflict) {
             self.causes.entry(key.clone()).or_insert(Cause::After(ending));
         }
-        let earlier = self.memories.remove(key).unwrap_or_default().sent;
+        self.queues.ended(key);
+        let last = self.memories.remove(key).unwrap_or_default();
+        memory.conflicts = if ending == Ending::Conflict { last.conflicts.saturating_add(1) } else { 0 };
+        memory.failures = match ending {
+            Ending::Retry => last.failures.saturating_add(1),
+            Ending::Conflict => last.failures,
+            _ => 0,
+        };
+        memory.is_stalled = ending == Ending::Stalled;
+        self.retrying = self.retrying + usize::from(memory.keeps_failing()) - usize::from(last.keeps_failing());
+        if memory.keeps_failing() || memory.is_stalled {
+            self.failing.insert(key.clone());
+        } else {
+            self.failing.remove(key);
+        }
+        let earlier = last.sent;
         let sent: HashSet<_> = memory.sent.iter().collect();
         let wrote = match (sent.is_empty(), !earlier.iter().any(|write| sent.contains(write))) {
             (true, _) => Wrote::Nothing,
@@ -199,8 +230,8 @@ impl Ledger {
         } else {
             self.memories.insert(key.clone(), memory);
         }
-        let hold = self.queue.finish(key, ending, wrote, jitter, now);
-        if ending == Ending::Gone && self.queue.pending(key).is_none() {
+        let hold = self.queues.of_mut(key).finish(key, ending, wrote, jitter, now);
+        if ending == Ending::Gone && self.pending(key).is_none() {
             self.orphaned.remove(key);
         }
         self.unsettled.retain(|_, until| *until > now);
@@ -208,13 +239,13 @@ impl Ledger {
         hold
     }
 
-    /// See [`Queue::waited`].
+    /// How long a key that has just started had to wait for a worker.
     pub fn waited(&self, key: &Key, now: Moment) -> Duration {
-        self.queue.waited(key, now)
+        self.queues.of(key).map(|queue| queue.waited(key, now)).unwrap_or_default()
     }
 
     pub fn pending(&self, key: &Key) -> Option<Pending> {
-        self.queue.pending(key)
+        self.queues.of(key)?.pending(key)
     }
 
     pub fn memory(&self, key: &Key) -> Option<&Memory> {
@@ -225,12 +256,26 @@ impl Ledger {
         &self.reads
     }
 
-    pub fn next_due(&self) -> Option<Moment> {
-        self.queue.next_due()
+    pub fn next_due(&self, workers: Workers) -> Option<Moment> {
+        self.queues.next_due(workers)
+    }
+
+    pub fn running_of(&self, controller: &ControllerName) -> usize {
+        self.queues.running(controller)
+    }
+
+    /// None if no key is failing.
+    pub fn failing(&self) -> Option<Failing> {
+        (!self.failing.is_empty()).then(|| Failing {
+            count: self.failing.len(),
+            of: self.memories.len(),
+            is_total: self.retrying == self.memories.len() && self.running.keys().all(|key| self.failing.contains(key)),
+            keys: self.failing.iter().take(Failing::MOST_KEYS).map(ToString::to_string).collect(),
+        })
     }
 
     pub fn queued(&self) -> usize {
-        self.queue.depth()
+        self.queues.depth()
     }
 
     pub fn running(&self) -> usize {

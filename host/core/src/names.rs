@@ -156,6 +156,11 @@ impl UnitId {
         Self { plugin: plugin.clone(), class: Some(Class("".into())) }
     }
 
+    /// Stands for the workers that a unit keeps for its controllers that have none, where memory is shared out.
+    pub fn reserve(&self) -> Self {
+        Self { plugin: self.plugin.clone(), class: Some(Class(format!("{} reserve", self.class_text()).into())) }
+    }
+
     /// The class, or `""` for a unit without one.
     pub fn class_text(&self) -> &str {
         self.class.as_ref().map_or("", Class::as_str)

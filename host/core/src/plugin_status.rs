@@ -11,6 +11,7 @@ use crate::text::shorten;
 
 const MOST_MESSAGE: usize = 4096;
 const HELD: &str = "DeletionsHeld";
+const FAILING: &str = "KeysFailing";
 
 /// What the host has made of the spec.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -20,7 +21,7 @@ pub struct Status {
     /// The generation that the conditions are about.
     pub observed_generation: i64,
     /// Ready is true while that generation runs and each of its units has a leader. `DeletionsHeld` is true while pruning
-    /// waits for an approval.
+    /// waits for an approval, and `KeysFailing` while keys fail or are stalled.
     #[cfg_attr(test, schemars(extend("x-kubernetes-list-type" = "map", "x-kubernetes-list-map-keys" = ["type"])))]
     pub conditions: Vec<Condition>,
     /// Of the module that is running.
@@ -87,6 +88,30 @@ pub struct LastGood {
     pub digest: Digest,
 }
 
+/// The keys of a unit that keep failing, or are stalled. Leases store this, so fields may only be added.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct Failing {
+    pub count: usize,
+    /// How many keys the unit has.
+    pub of: usize,
+    /// Every key fails, and none because its object is at fault.
+    pub is_total: bool,
+    /// The first few.
+    pub keys: Vec<String>,
+}
+
+impl Failing {
+    pub const MOST_KEYS: usize = 5;
+}
+
+impl std::fmt::Display for Failing {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        let more = if self.count > self.keys.len() { ", …" } else { "" };
+        write!(f, "{} of {} keys are failing: {}{more}", self.count, self.of, self.keys.join(", "))
+    }
+}
+
 /// Why a plugin is not ready. Its name is the condition's reason.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Obstacle {
@@ -99,13 +124,15 @@ pub enum Obstacle {
     KindUnavailable,
     ClassTaken,
     NoLeader,
+    AllKeysFailing,
 }
 
 #[derive(Clone, Debug, PartialEq)]
 pub enum Readiness {
     /// It is loading or syncing, or an election is under way.
     Pending,
-    Ready,
+    /// With what it runs without, if anything.
+    Ready(Option<String>),
     Blocked(Obstacle, String),
 }
 
@@ -120,6 +147,8 @@ pub struct Outlook {
     pub good: Option<LastGood>,
     /// What to tell people, while deletions wait for an approval.
     pub held: Option<String>,
+    /// Likewise while keys are failing.
+    pub failing: Option<String>,
 }
 
 /// An Event that a change of status calls for.
@@ -154,12 +183,15 @@ impl Status {
 
     /// This status, brought in line with `outlook` at the time `now`.
     pub fn showing(&self, outlook: &Outlook, now: &str) -> Self {
-        let Outlook { generation, readiness, digest, units, good, held } = outlook.clone();
+        let Outlook { generation, readiness, digest, units, good, held, failing } = outlook.clone();
         let (status, reason, message) = match readiness {
             // So a restart or a change of leader passes without a flicker.
             Readiness::Pending if self.observed_generation == generation => return self.clone(),
             Readiness::Pending => ("Unknown", "Loading".into(), "the host is loading this version".into()),
-            Readiness::Ready => ("True", "Running".into(), "this version runs, and each unit has a leader".into()),
+            Readiness::Ready(lack) => {
+                let lack = lack.map(|lack| format!(", but {lack}")).unwrap_or_default();
+                ("True", "Running".into(), format!("this version runs, and each unit has a leader{lack}"))
+            }
             Readiness::Blocked(obstacle, message) => ("False", format!("{obstacle:?}"), message),
         };
         let since = self.ready().filter(|old| old.status == status).map_or(now, |old| &old.last_transition_time);
@@ -171,15 +203,17 @@ impl Status {
             observed_generation: generation,
             last_transition_time: since.into(),
         };
-        let held = self.deletions_held(held, generation, now);
-        let others = self.conditions.iter().filter(|other| !["Ready", HELD].contains(&other.r#type.as_str())).cloned();
+        let alarms =
+            [(HELD, held), (FAILING, failing)].map(|(name, message)| self.alarm(name, message, generation, now));
+        let others =
+            self.conditions.iter().filter(|other| !["Ready", HELD, FAILING].contains(&other.r#type.as_str())).cloned();
         let columns = Columns {
             led: format!("{}/{}", units.iter().filter(|unit| unit.leader.is_some()).count(), units.len()),
             module: digest.as_ref().map(Digest::short).unwrap_or_default().into(),
         };
         Self {
             observed_generation: generation,
-            conditions: [ready].into_iter().chain(held).chain(others).collect(),
+            conditions: [ready].into_iter().chain(alarms.into_iter().flatten()).chain(others).collect(),
             digest,
             units,
             columns,
@@ -192,18 +226,20 @@ impl Status {
         }
     }
 
-    /// A plugin that has never had deletions held has no such condition.
-    fn deletions_held(&self, message: Option<String>, generation: i64, now: &str) -> Option<Condition> {
+    /// A condition that is true while there is a `message`. A plugin for which it has never been true does not have it.
+    fn alarm(&self, name: &str, message: Option<String>, generation: i64, now: &str) -> Option<Condition> {
+        let [raised, lowered, all_clear] = match name {
+            HELD => ["AwaitingApproval", "NothingHeld", "no deletion waits for an approval"],
+            _ => ["ReconcilesFail", "NoneFailing", "no key is failing"],
+        };
         let (status, reason, message) = match message {
-            Some(message) => ("True", "AwaitingApproval", message),
-            None => {
-                self.condition(HELD).map(|_| ("False", "NothingHeld", "no deletion waits for an approval".into()))?
-            }
+            Some(message) => ("True", raised, message),
+            None => self.condition(name).map(|_| ("False", lowered, all_clear.into()))?,
         };
         let since =
-            self.condition(HELD).filter(|old| old.status == status).map_or(now, |old| &old.last_transition_time);
+            self.condition(name).filter(|old| old.status == status).map_or(now, |old| &old.last_transition_time);
         Some(Condition {
-            r#type: HELD.into(),
+            r#type: name.into(),
             status: status.into(),
             reason: reason.into(),
             message: shorten(&message, MOST_MESSAGE).into_owned(),
@@ -230,7 +266,14 @@ impl Status {
                 .is_none_or(|old| (old.observed_generation, &old.message) != (new.observed_generation, &new.message))
         };
         let refusal = next.ready().filter(|new| new.status == "False").filter(is_news);
-        let refusal = refusal.map(|new| Milestone { is_warning: true, reason: "Refused", note: new.message.clone() });
+        let refusal = refusal.map(|new| {
+            let is_running = new.reason == format!("{:?}", Obstacle::AllKeysFailing);
+            Milestone {
+                is_warning: true,
+                reason: if is_running { FAILING } else { "Refused" },
+                note: new.message.clone(),
+            }
+        });
         progress
             .map(|(reason, note)| Milestone { is_warning: false, reason, note })
             .into_iter()

@@ -47,7 +47,23 @@ pub struct Store {
     position: Version,
     /// Objects known at a version past `position`.
     ahead: HashMap<Id, Ahead>,
+    /// Objects that a get has shown to be gone, at a version that it does not tell, until the watch has told it too.
+    deleted: HashMap<Id, Tombstone>,
     indexes: HashMap<Index, Table>,
+}
+
+/// The last known state of an object that is gone. A uid never comes back.
+#[derive(Debug)]
+struct Tombstone {
+    uid: Arc<str>,
+    version: Version,
+    after_list: bool,
+}
+
+impl Tombstone {
+    fn buries(&self, version: &Version, object: Option<&Object>) -> bool {
+        *version <= self.version || object.is_some_and(|object| object.uid == self.uid)
+    }
 }
 
 /// Each value of an index, with each object that has it.
@@ -104,10 +120,12 @@ impl Store {
     /// Takes the watch's next event.
     pub fn watched(&mut self, fact: Fact) -> Option<Change> {
         let known = self.ahead.get(&fact.id).map(|ahead| ahead.version.cmp(&fact.version));
+        let is_buried = self.is_buried(&fact);
         self.position = fact.version;
-        if known == Some(Ordering::Greater) {
+        if is_buried || known == Some(Ordering::Greater) {
             return None;
         }
+        self.deleted.remove(&fact.id);
         self.ahead.remove(&fact.id);
         // The event for a reply that is already here is no news, even if the server spells it differently.
         if known == Some(Ordering::Equal) && fact.object.is_some() && self.objects.contains_key(&fact.id) {
@@ -128,13 +146,35 @@ impl Store {
         {
             return None;
         }
+        if self.is_buried(&fact) {
+            return None;
+        }
         self.ahead.insert(fact.id.clone(), Ahead { version: fact.version, after_list: true });
         self.put(fact.id, fact.object)
+    }
+
+    /// Takes the news that an object which was once in the state `last` no longer exists.
+    pub fn gone(&mut self, last: &Object) -> Option<Change> {
+        let tombstone = Tombstone { uid: last.uid.clone(), version: last.version.clone(), after_list: true };
+        let is_behind = match self.objects.get(&last.id) {
+            Some(held) => tombstone.buries(&held.version, Some(held)),
+            None => self.position < last.version,
+        };
+        if !is_behind || self.deleted.get(&last.id).is_some_and(|known| known.version > last.version) {
+            return None;
+        }
+        self.deleted.insert(last.id.clone(), tombstone);
+        self.put(last.id.clone(), None)
+    }
+
+    fn is_buried(&self, fact: &Fact) -> bool {
+        self.deleted.get(&fact.id).is_some_and(|it| it.buries(&fact.version, fact.object.as_deref()))
     }
 
     /// Call before the first page of a list is requested.
     pub fn begin_list(&mut self) {
         self.ahead.values_mut().for_each(|ahead| ahead.after_list = false);
+        self.deleted.values_mut().for_each(|tombstone| tombstone.after_list = false);
     }
 
     /// Replaces the contents with a whole list, and reports every difference, deletions included.
@@ -146,6 +186,11 @@ impl Store {
         let mut states: BTreeMap<Id, Option<Arc<Object>>> = self.objects.keys().map(|id| (id.clone(), None)).collect();
         states.extend(objects.into_iter().map(|object| (object.id.clone(), Some(object))));
         states.retain(|id, _| !self.ahead.contains_key(id));
+        self.deleted.retain(|id, tombstone| {
+            let is_buried = |it: &mut Arc<Object>| tombstone.after_list && tombstone.buries(&it.version, Some(it));
+            let was_listed = states.get_mut(id).and_then(|state| state.take_if(is_buried)).is_some();
+            was_listed || (tombstone.after_list && tombstone.version > self.position)
+        });
         states.into_iter().filter_map(|(id, object)| self.put(id, object)).collect()
     }
 

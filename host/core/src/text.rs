@@ -10,6 +10,16 @@ pub fn shorten(text: &str, most: usize) -> Cow<'_, str> {
     format!("{}…", &text[..text.floor_char_boundary(most.saturating_sub('…'.len_utf8()))]).into()
 }
 
+/// `text` in at most `most` bytes, with an ellipsis for its middle. An error's cause is often at its end.
+pub fn abridge(text: &str, most: usize) -> Cow<'_, str> {
+    if text.len() <= most {
+        return text.into();
+    }
+    let half = most.saturating_sub('…'.len_utf8()) / 2;
+    format!("{}…{}", &text[..text.floor_char_boundary(half)], &text[text.ceil_char_boundary(text.len() - half)..])
+        .into()
+}
+
 /// `text` on one line, with escapes for all that a terminal or a log reader would act on.
 pub fn printable(text: &str) -> String {
     let mut shown = String::with_capacity(text.len());
@@ -25,5 +35,5 @@ pub fn printable(text: &str) -> String {
 
 /// `text` as one printable line of at most `most` bytes.
 pub fn line(text: &str, most: usize) -> String {
-    shorten(&printable(&shorten(text, most)), most).into_owned()
+    abridge(&printable(&abridge(text, most)), most).into_owned()
 }

@@ -274,6 +274,10 @@ impl Write {
             let message = format!("the patch would make {} {} invalid: {cause}", self.resource.kind.kind, self.id);
             return CallError { message, details: None, ..refusal };
         }
+        // The server gives this the status 500 and no reason, although only the body is at fault.
+        if self.operation.is_apply() && refusal.message.starts_with("failed to create typed patch object") {
+            return CallError { reason: Reason::Invalid, ..refusal };
+        }
         if refusal.code != 404 || self.subresource.is_empty() {
             return refusal;
         }
@@ -298,7 +302,7 @@ impl Write {
                 .map_or_else(|| object.version.as_str().to_owned(), |applied| applied.footprint(&self.body)),
             _ => object.version.as_str().to_owned(),
         };
-        Some(self.fingerprint().with(&object.uid).with(&state))
+        Some(self.fingerprint().with(&object.uid).with(&state).with(&hex::encode(object.edition().bytes())))
     }
 
     /// The receipt to keep after this write turned `before` into `after`, where a comparison won't do next time.

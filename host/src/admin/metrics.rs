@@ -136,6 +136,8 @@ impl Collector for Scrape {
             "Times that a key was held back because it kept writing.",
             counters(&[], |stats| &stats.holds),
         )?;
+        let failing = gauges(|unit| unit.failing.as_ref().map_or(0, |failing| failing.count));
+        family(out, "keys_failing", "Keys that keep failing, or are stalled.", failing)?;
         family(out, "leader", "Whether this host leads the unit.", gauges(|unit| unit.leader.into()))?;
         family(out, "queue_depth", "Keys that wait for a worker.", gauges(|unit| unit.queued))?;
         family(out, "reconciles_running", "Keys that have a worker.", gauges(|unit| unit.running))?;

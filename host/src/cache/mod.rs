@@ -14,8 +14,8 @@ use std::time::Duration;
 
 use oarlock_core::call::CallError;
 use oarlock_core::kind::{Kind, Resource};
-use oarlock_core::object::Id;
-use oarlock_core::store::{Change, Fact};
+use oarlock_core::object::{Id, Object};
+use oarlock_core::store::Change;
 use parking_lot::Mutex;
 
 pub use subscription::Subscription;
@@ -105,40 +105,55 @@ impl Caches {
     }
 
     /// Reads an object from the API server, and tells the caches of its version.
-    pub async fn refresh(&self, resource: &Resource, id: &Id) -> Result<Fact, CallError> {
-        let fact = self.context.cluster.look_up(resource, id).await?;
-        self.record(resource, &fact);
-        Ok(fact)
+    pub async fn refresh(&self, resource: &Resource, id: &Id) -> Result<Option<Arc<Object>>, CallError> {
+        let found = self.look_up(resource, id).await?;
+        found.iter().for_each(|object| self.record(resource, object));
+        Ok(found)
+    }
+
+    /// The same after a write whose reply does not say what became of its object, and for every cache.
+    pub async fn refresh_after_write(&self, resource: &Resource, id: &Id) -> Result<Option<Arc<Object>>, CallError> {
+        let found = self.look_up(resource, id).await?;
+        if let Some(object) = &found {
+            self.record_write(resource, object).await;
+        }
+        Ok(found)
+    }
+
+    /// An answer of "not found" has no version. It only shows that what was known before the question is gone.
+    async fn look_up(&self, resource: &Resource, id: &Id) -> Result<Option<Arc<Object>>, CallError> {
+        let holders = self.holders(resource, id);
+        let last = holders.iter().filter_map(|watch| watch.get(id)).max_by(|a, b| a.version.cmp(&b.version));
+        let found = self.context.cluster.look_up(resource, id).await?;
+        if let (None, Some(last)) = (&found, last) {
+            self.holders(resource, id).iter().for_each(|watch| watch.record_gone(&last));
+        }
+        Ok(found)
     }
 
     /// Tells the caches of one version what a live read showed.
-    pub fn record(&self, resource: &Resource, fact: &Fact) {
-        for watch in self.holders(resource, &fact.id).iter().filter(|watch| watch.query().resource == *resource) {
-            watch.record(fact);
+    pub fn record(&self, resource: &Resource, object: &Arc<Object>) {
+        for watch in self.holders(resource, &object.id).iter().filter(|watch| watch.query().resource == *resource) {
+            watch.record(object);
         }
     }
 
-    /// Tells every cache what a write did.
+    /// Tells every cache what a write stored.
     ///
     /// Only the server can convert, so other versions are read from there. If that fails, it is their cache that
     /// can't be read for a while; the write has landed all the same.
-    pub async fn record_write(&self, resource: &Resource, fact: &Fact) {
-        let is_direct = |watch: &Arc<Watch>| watch.query().resource == *resource || fact.object.is_none();
-        let (direct, converted): (Vec<_>, Vec<_>) = self.holders(resource, &fact.id).into_iter().partition(is_direct);
+    pub async fn record_write(&self, resource: &Resource, stored: &Arc<Object>) {
+        let is_direct = |watch: &Arc<Watch>| watch.query().resource == *resource;
+        let (direct, converted): (Vec<_>, Vec<_>) = self.holders(resource, &stored.id).into_iter().partition(is_direct);
         for watch in direct {
-            watch.record(fact);
+            watch.record(stored);
         }
         for watch in converted {
-            let look_up = tokio::time::timeout(
-                CONVERSION_TIMEOUT,
-                self.context.cluster.look_up(&watch.query().resource, &fact.id),
-            );
-            match if matches!(watch.condition(), Condition::Synced | Condition::Starting) {
-                look_up.await.ok()
-            } else {
-                None
-            } {
-                Some(Ok(fact)) => watch.record(&fact),
+            let look_up = self.context.cluster.look_up(&watch.query().resource, &stored.id);
+            let is_healthy = matches!(watch.condition(), Condition::Synced | Condition::Starting);
+            match if is_healthy { tokio::time::timeout(CONVERSION_TIMEOUT, look_up).await.ok() } else { None } {
+                Some(Ok(Some(object))) => watch.record(&object),
+                Some(Ok(None)) => watch.record_gone(stored),
                 _ => watch.distrust(),
             }
             self.context.progress.send_if_modified(|()| !watch.condition().is_readable());

@@ -1,21 +1,25 @@
 //! One kind across all the namespaces in which a plugin uses it.
 
+use std::collections::HashSet;
 use std::sync::{Arc, Weak};
 use std::time::Duration;
 
 use oarlock_core::Moment;
 use oarlock_core::access::Scope;
 use oarlock_core::backoff::Backoff;
+use oarlock_core::call::{CallError, Reason};
 use oarlock_core::filter::Filter;
+use oarlock_core::grants::Verb;
 use oarlock_core::kind::{Kind, Resource};
 use oarlock_core::object::{Extent, Id, Object};
 use oarlock_core::selector::Selector;
 use parking_lot::Mutex;
 
 use super::{Caches, Condition, Listener, Listeners, Watch};
-use crate::cluster::Query;
+use crate::cluster::{Cluster, Query};
 use crate::tasks::Task;
 
+const DISCOVERED_WITHIN: Duration = Duration::from_secs(10);
 const REDISCOVER: Backoff = Backoff { first: Duration::from_millis(200), most: Duration::from_secs(5) };
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -38,8 +42,13 @@ pub struct View {
 /// A kind that the cluster was found to serve, and its watches by namespace.
 struct Served {
     resource: Arc<Resource>,
+    /// As discovery lists them, and as writes have shown since.
+    verbs: Mutex<Verbs>,
     watches: Vec<Arc<Watch>>,
 }
+
+/// Each after its subresource, or `""`.
+type Verbs = HashSet<(String, String)>;
 
 impl Served {
     fn condition(&self) -> Condition {
@@ -65,6 +74,20 @@ impl View {
         let served = self.served.lock().clone()?;
         let condition = served.condition();
         if condition.is_readable() { Ok(served.resource.clone()) } else { Err(condition) }
+    }
+
+    pub fn serves(&self, verb: Verb, subresource: &str) -> bool {
+        let is_listed = |(part, own): &(String, String)| part == subresource && own == verb.as_str();
+        self.served.lock().as_ref().is_ok_and(|served| served.verbs.lock().iter().any(is_listed))
+    }
+
+    /// Says that the server has taken this verb. A CRD can gain a subresource.
+    pub fn learn_verb(&self, verb: Verb, subresource: &str) {
+        if !self.serves(verb, subresource)
+            && let Ok(served) = &*self.served.lock()
+        {
+            served.verbs.lock().insert((subresource.into(), verb.to_string()));
+        }
     }
 
     pub fn subscribe(&self, listener: Weak<dyn Listener>) {
@@ -112,9 +135,9 @@ async fn discover(
     let mut progress = caches.progress();
     let mut failures = 0;
     loop {
-        let found = match caches.context.cluster.discover(&spec.kind).await {
-            Ok(Some(resource)) if resource.plural == spec.plural => Ok(resource),
-            Ok(Some(Resource { plural, .. })) => Err(Condition::Failing(format!(
+        let found = match find(&caches.context.cluster, &spec.kind).await {
+            Ok(Some((resource, verbs))) if resource.plural == spec.plural => Ok((resource, verbs)),
+            Ok(Some((Resource { plural, .. }, _))) => Err(Condition::Failing(format!(
                 "the cluster calls it {plural:?}, not {:?}; the module must declare that plural",
                 spec.plural
             ))),
@@ -125,12 +148,12 @@ async fn discover(
         };
         // Watches of a kind that went missing are dropped first, so that new ones start at once and from a list.
         let before = std::mem::replace(&mut *served.lock(), found.clone().and(Err(Condition::Starting))).err();
-        if let Ok(resource) = found {
+        if let Ok((resource, verbs)) = found {
             let watches: Vec<_> = queries(&spec, &resource).iter().map(|query| caches.watch(query)).collect();
             for watch in &watches {
                 watch.subscribe(listener.clone());
             }
-            let current = Arc::new(Served { resource: Arc::new(resource), watches });
+            let current = Arc::new(Served { resource: Arc::new(resource), verbs: verbs.into(), watches });
             *served.lock() = Ok(current.clone());
             caches.context.progress.send_replace(());
             while current.condition() != Condition::Missing && progress.changed().await.is_ok() {
@@ -143,6 +166,17 @@ async fn discover(
         failures += 1;
         tokio::time::sleep(REDISCOVER.delay(failures, fastrand::u8(..))).await;
     }
+}
+
+async fn find(cluster: &Cluster, kind: &Kind) -> Result<Option<(Resource, Verbs)>, CallError> {
+    let find = async {
+        let Some(resource) = cluster.discover(kind).await? else { return Ok(None) };
+        let verbs = cluster.verbs(&resource).await?;
+        Ok(Some((resource, verbs)))
+    };
+    // The server passes this on to an aggregated API, which may hang.
+    let timely = tokio::time::timeout(DISCOVERED_WITHIN, find).await;
+    timely.unwrap_or_else(|_| Err(Reason::Unavailable.error("its API does not answer")))
 }
 
 fn queries(spec: &ViewSpec, resource: &Resource) -> Vec<Query> {

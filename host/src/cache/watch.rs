@@ -117,16 +117,21 @@ impl Watch {
         progress.listed_at >= Some(moment)
     }
 
-    /// Takes a fact about a whole object, as the watch itself would have told it.
-    pub(super) fn record(&self, fact: &Fact) {
+    /// Takes a whole object, as the watch itself would have told it.
+    pub(super) fn record(&self, whole: &Arc<Object>) {
         let Query { resource, selector, extent, .. } = self.query();
-        let object = match (fact.object.as_ref().filter(|object| selector.matches(object)), extent) {
-            (Some(whole), Extent::Metadata) => match whole.to_metadata(&resource.kind) {
+        let object = match (selector.matches(whole), extent) {
+            (false, _) => None,
+            (true, Extent::Whole) => Some(whole.clone()),
+            (true, Extent::Metadata) => match whole.to_metadata(&resource.kind) {
                 Ok(metadata) => Some(Arc::new(metadata)),
                 Err(_) => return,
             },
-            (object, _) => object.cloned(),
         };
-        self.cache.update(|store| store.learned(Fact { object, ..fact.clone() }));
+        self.cache.update(|store| store.learned(Fact { object, ..Fact::present(whole.clone()) }));
+    }
+
+    pub(super) fn record_gone(&self, last: &Object) {
+        self.cache.update(|store| store.gone(last));
     }
 }

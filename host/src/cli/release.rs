@@ -163,7 +163,7 @@ async fn release(
             Err(error) if error.reason != Reason::NotFound => return Err(error),
             _ => return Ok(()),
         }
-        let Some(newer) = cluster.look_up(resource, &object.id).await?.object else { return Ok(()) };
+        let Some(newer) = cluster.look_up(resource, &object.id).await? else { return Ok(()) };
         object = newer;
     }
     Err(Reason::Conflict.error("it keeps changing"))

@@ -3,6 +3,7 @@
 use std::fmt::Write as _;
 
 use oarlock_core::names::Digest;
+use oarlock_core::plugin_status::Failing;
 use serde::Deserialize;
 
 use super::admin_port::AdminPort;
@@ -41,6 +42,7 @@ struct Unit {
     unsettled: Vec<String>,
     #[serde(default)]
     held_deletions: usize,
+    failing: Option<Failing>,
 }
 
 impl Status {
@@ -80,12 +82,15 @@ fn problems(plugins: &[Plugin]) -> String {
         if let Some(error) = error {
             _ = write!(text, "\n{name}: {error}");
         }
-        for Unit { class, problem, unsettled, held_deletions, .. } in units {
+        for Unit { class, problem, unsettled, held_deletions, failing, .. } in units {
             let unit = format!("{name} {class}");
             if let Some(problem) =
                 problem.as_ref().filter(|problem| error.as_ref().is_none_or(|error| !error.ends_with(*problem)))
             {
                 _ = write!(text, "\n{}: {problem}", unit.trim_end());
+            }
+            if let Some(failing) = failing {
+                _ = write!(text, "\n{}: {failing}", unit.trim_end());
             }
             if *held_deletions > 0 {
                 let cure = format!("run `oarlock approve {name}`, or ship a version that wants those children");

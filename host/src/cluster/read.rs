@@ -1,12 +1,13 @@
 //! Discovery, lists and single reads.
 
+use std::collections::HashSet;
 use std::sync::Arc;
 
 use oarlock_core::call::{CallError, Reason};
 use oarlock_core::kind::{Kind, Resource, encode};
 use oarlock_core::object::{Extent, Id, Object, Version};
 use oarlock_core::selector::Selector;
-use oarlock_core::store::Fact;
+
 use oarlock_core::write::Request;
 use serde::Deserialize;
 use serde_json::value::RawValue;
@@ -111,6 +112,18 @@ impl Cluster {
         Ok(list.resources.into_iter().filter(|listed| !listed.name.contains('/')).map(resource).collect())
     }
 
+    /// Each verb that a resource takes, after its subresource or `""`.
+    pub async fn verbs(&self, resource: &Resource) -> Result<HashSet<(String, String)>, CallError> {
+        let mut verbs = HashSet::new();
+        for listed in self.resource_list(&resource.kind.api_version).await?.resources {
+            let (plural, subresource) = listed.name.split_once('/').unwrap_or((&listed.name, ""));
+            if plural == resource.plural {
+                verbs.extend(listed.verbs.iter().map(|verb| (subresource.to_owned(), verb.clone())));
+            }
+        }
+        Ok(verbs)
+    }
+
     /// What kubectl also calls a resource.
     pub async fn short_names(&self, resource: &Resource) -> Result<Vec<String>, CallError> {
         let mut all = self.resource_list(&resource.kind.api_version).await?.resources.into_iter();
@@ -142,22 +155,31 @@ impl Cluster {
         }
     }
 
-    /// One object's current state. This is a list, because a get gives no version for an object that is absent.
-    pub async fn look_up(&self, resource: &Resource, id: &Id) -> Result<Fact, CallError> {
-        let (version, object) = self.named(&Query::all(resource, &id.namespace), &id.name).await?;
-        Ok(object.map_or(Fact { id: id.clone(), version, object: None }, Fact::present))
+    /// One object's current state, if it exists.
+    pub async fn look_up(&self, resource: &Resource, id: &Id) -> Result<Option<Arc<Object>>, CallError> {
+        match self.get(resource.object_path(id, "")).await {
+            Ok(json) => {
+                let object = Object::parse(&json, &resource.kind, Extent::Whole);
+                object.map(|object| Some(Arc::new(object))).map_err(|error| CallError::malformed(&error))
+            }
+            // A kind that is no longer served is a 404 too, but one that names no object.
+            Err(error) if error.reason == Reason::NotFound && error.names_an_object() => Ok(None),
+            // Roles that `oarlock rbac` made for a plugin without `get` may allow only a list, which is slower.
+            Err(error) if error.code == 403 => self.named(&Query::all(resource, &id.namespace), &id.name).await,
+            Err(error) => Err(error),
+        }
     }
 
-    /// The version that the server's storage has reached.
+    /// The version that the server's storage has reached. With no selector, the server reads just one object for it.
     pub async fn current_version(&self, query: &Query) -> Result<Version, CallError> {
-        Ok(self.named(&Query { extent: Extent::Metadata, ..query.clone() }, "oarlock-probe").await?.0)
+        let query = Query { extent: Extent::Metadata, ..Query::all(&query.resource, &query.namespace) };
+        Ok(self.page(&query, "limit=1").await?.0.resource_version)
     }
 
-    async fn named(&self, query: &Query, name: &str) -> Result<(Version, Option<Arc<Object>>), CallError> {
+    async fn named(&self, query: &Query, name: &str) -> Result<Option<Arc<Object>>, CallError> {
         let escaped = name.replace('\\', "\\\\").replace(',', "\\,").replace('=', "\\=");
-        let (metadata, objects) =
-            self.page(query, &format!("fieldSelector=metadata.name%3D{}", encode(&escaped))).await?;
-        Ok((metadata.resource_version, objects.into_iter().find(|object| &*object.id.name == name)))
+        let (_, objects) = self.page(query, &format!("fieldSelector=metadata.name%3D{}", encode(&escaped))).await?;
+        Ok(objects.into_iter().find(|object| &*object.id.name == name))
     }
 
     async fn page(&self, query: &Query, parameters: &str) -> Result<(PageMetadata, Vec<Arc<Object>>), CallError> {

@@ -8,6 +8,7 @@ use oarlock_core::claims::{Claim, Claims, Rival, Verdict, judge};
 use oarlock_core::hold::{Record, Tally};
 use oarlock_core::kind::Kind;
 use oarlock_core::names::{Namespace, PluginName, UnitId};
+use oarlock_core::plugin_status::Failing;
 use oarlock_core::store::Change;
 use parking_lot::Mutex;
 use tokio::sync::watch;
@@ -138,6 +139,11 @@ impl Board {
         let records = names.iter().filter_map(|name| state.leases.get(name.as_str())?.0.held());
         records
             .fold(Default::default(), |(held, all), record| (held.plus(&record.unwanted), all.plus(&record.children)))
+    }
+
+    /// As the unit's leader last told, on whichever replica.
+    pub fn failing(&self, unit: &UnitId) -> Option<Failing> {
+        self.state.lock().leases.get(unit.name().as_str())?.0.notes.failing.clone()
     }
 
     pub(super) fn condition(&self) -> Condition {

@@ -10,6 +10,7 @@ use oarlock_core::hold;
 use oarlock_core::kind::Resource;
 use oarlock_core::names::{Namespace, PLUGIN_LABEL as PLUGIN, PluginName, UnitId};
 use oarlock_core::object::{Id, Object};
+use oarlock_core::plugin_status::Failing;
 use oarlock_core::write::Request;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
@@ -23,6 +24,7 @@ const REQUESTED: &str = "oarlock.dev/requested";
 
 const PRUNING: &str = "oarlock.dev/pruning";
 const APPROVED: &str = "oarlock.dev/approved";
+const FAILING: &str = "oarlock.dev/failing";
 const INSTALLED: &str = "oarlock.dev/installed";
 
 pub fn resource() -> Resource {
@@ -59,6 +61,7 @@ pub struct Notes {
     pub pruning: Option<Arc<hold::Record>>,
     /// None once the unit has been removed.
     pub installed: Option<Installed>,
+    pub failing: Option<Failing>,
 }
 
 /// Leases store this, so fields may only be added.
@@ -111,6 +114,7 @@ impl Lease {
             notes: Notes {
                 pruning: serde_json::from_str(&text(&metadata["annotations"][PRUNING])).ok(),
                 installed: serde_json::from_str(&text(&metadata["annotations"][INSTALLED])).ok(),
+                failing: serde_json::from_str(&text(&metadata["annotations"][FAILING])).ok(),
             },
             approved: metadata["annotations"][APPROVED].as_str().map(Into::into),
             id: object.id.clone(),
@@ -135,6 +139,9 @@ impl Lease {
     fn annotate(&self, notes: &Notes, annotations: &mut Value) {
         if notes.installed != self.notes.installed {
             annotations[INSTALLED] = notes.installed.as_ref().map(|it| json!(it).to_string()).into();
+        }
+        if notes.failing != self.notes.failing {
+            annotations[FAILING] = notes.failing.as_ref().map(|it| json!(it).to_string()).into();
         }
         if let Some(record) = notes.pruning.as_ref().filter(|_| notes.pruning != self.notes.pruning) {
             annotations[PRUNING] = json!(record).to_string().into();

@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use oarlock_core::Moment;
 use oarlock_core::hold::Record;
+use oarlock_core::plugin_status::Failing;
 use parking_lot::Mutex;
 use tokio::sync::Notify;
 use tokio_util::task::TaskTracker;
@@ -51,6 +52,10 @@ impl Term {
         if self.notes.lock().pruning.replace(Arc::new(record)).is_none_or(|old| gist(&old) != new) {
             self.urgent.notify_one();
         }
+    }
+
+    pub fn set_failing(&self, failing: Option<Failing>) {
+        self.notes.lock().failing = failing;
     }
 
     pub fn set_installed(&self, installed: Installed) {

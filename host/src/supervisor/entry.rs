@@ -3,10 +3,11 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
+use oarlock_core::access::{Loss, describe_lost};
 use oarlock_core::hold::advice;
 use oarlock_core::manifest::Spec;
 use oarlock_core::names::{Digest, UnitId};
-use oarlock_core::plugin_status::{LastGood, Obstacle, Outlook, Readiness, UnitLeader};
+use oarlock_core::plugin_status::{Failing, LastGood, Obstacle, Outlook, Readiness, UnitLeader};
 use oarlock_core::text::printable;
 use parking_lot::Mutex;
 use tokio::sync::watch;
@@ -64,6 +65,10 @@ impl Entry {
         before.and_then(|(_, refusal)| refusal).is_none_or(|before| before.message != refusal.message)
     }
 
+    pub(super) fn running_spec(&self) -> Option<Spec> {
+        self.state.lock().running.as_ref().map(|running| running.spec.clone())
+    }
+
     pub(super) fn running_generation(&self) -> Option<i64> {
         self.state.lock().running.as_ref().map(|running| running.generation)
     }
@@ -114,6 +119,8 @@ impl Entry {
         if running.is_none() {
             (units, digest) = (Vec::new(), None);
         }
+        let failing: Vec<_> = units.iter().filter_map(|unit| Some((unit, board.failing(&unit.core.id)?))).collect();
+        let line = |(unit, failing): &(&UnitStatus, Failing)| format!("{}{failing}", of_class(unit));
         let hindrance = units.iter().filter_map(|unit| unit.hindrance.as_ref()).max();
         let mut leaderless = units.iter().filter(|unit| !leaders.contains_key(&unit.core.id)).peekable();
         let blocked = |refusal: Refusal| Readiness::Blocked(refusal.obstacle, printable(&refusal.message));
@@ -121,7 +128,7 @@ impl Entry {
             (None, _) => Readiness::Pending,
             (Some((_, Some(refusal))), _) => blocked(refusal),
             (_, Some(hindrance)) => hindrance.refusal().map_or(Readiness::Pending, blocked),
-            _ if leaderless.peek().is_none() => Readiness::Ready,
+            _ if leaderless.peek().is_none() => readiness_when_led(&units, &failing),
             _ => (leaderless.find_map(|unit| unit.problem.clone()))
                 .map_or(Readiness::Pending, |problem| Readiness::Blocked(Obstacle::NoLeader, problem)),
         };
@@ -137,6 +144,7 @@ impl Entry {
             |unit: &UnitStatus| UnitLeader { class: unit.class.clone(), leader: leaders.get(&unit.core.id).cloned() };
         let (held, children) = board.held(units.iter().map(|unit| &unit.core.id));
         Outlook {
+            failing: (!failing.is_empty()).then(|| printable(&failing.iter().map(line).collect::<Vec<_>>().join("; "))),
             held: (held.total() > 0).then(|| advice(&self.name, &held, &children)),
             generation: revision.generation,
             readiness,
@@ -144,5 +152,24 @@ impl Entry {
             units: units.iter().map(unit).collect(),
             good: running.as_ref().and_then(good),
         }
+    }
+}
+
+fn of_class(unit: &UnitStatus) -> String {
+    if unit.class.is_empty() { String::new() } else { format!("in the class {}, ", unit.class) }
+}
+
+/// For a version that runs, and all of whose units have a leader.
+fn readiness_when_led(units: &[UnitStatus], failing: &[(&UnitStatus, Failing)]) -> Readiness {
+    let lost = units.first().map(|unit| unit.core.program().access.lost().clone()).unwrap_or_default();
+    match (describe_lost(&lost), failing.iter().find(|(_, failing)| failing.is_total)) {
+        (Some(lack), _) if lost.values().any(|loss| *loss == Loss::Forbidden) => {
+            Readiness::Blocked(Obstacle::MissingRights, format!("it runs in its other namespaces, but {lack}"))
+        }
+        (_, Some((unit, _))) => {
+            let message = format!("{}every key fails; their Events and `oarlock why` say how", of_class(unit));
+            Readiness::Blocked(Obstacle::AllKeysFailing, printable(&message))
+        }
+        (lack, None) => Readiness::Ready(lack),
     }
 }

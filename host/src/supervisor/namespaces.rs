@@ -1,4 +1,4 @@
-//! Warnings about the namespaces that a manifest names.
+//! The namespaces that a manifest names, and warnings about them.
 
 use std::collections::BTreeSet;
 
@@ -9,6 +9,12 @@ use oarlock_core::names::Namespace;
 
 use crate::unit::Services;
 
+pub fn named(spec: &Spec) -> BTreeSet<&str> {
+    let own = spec.namespaces.iter().flatten().map(Namespace::as_str);
+    let granted = spec.grants.iter().flat_map(|rule| rule.namespaces.iter().flatten()).map(String::as_str);
+    own.chain(granted).filter(|name| *name != "*").collect()
+}
+
 pub async fn warn_of_traps(services: &Services, spec: &Spec) {
     let host = &services.namespace;
     let need = Need { group: "", plural: "configmaps", subresource: "", verb: Verb::Patch };
@@ -18,9 +24,7 @@ pub async fn warn_of_traps(services: &Services, spec: &Spec) {
         );
     }
     // A watch of a namespace that does not exist just stays empty, so a mistyped name would go unnoticed.
-    let own = spec.namespaces.iter().flatten().map(Namespace::as_str);
-    let granted = spec.grants.iter().flat_map(|rule| rule.namespaces.iter().flatten()).map(String::as_str);
-    for name in own.chain(granted).filter(|name| !["*", host.as_str()].contains(name)).collect::<BTreeSet<_>>() {
+    for name in named(spec).into_iter().filter(|name| *name != host.as_str()) {
         if services.cluster.lacks_namespace(name).await {
             tracing::warn!("the namespace {name} does not exist; the plugin will work there once it does");
         }

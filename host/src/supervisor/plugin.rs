@@ -3,10 +3,11 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use oarlock_core::access::Access;
+use futures::FutureExt as _;
+use oarlock_core::access::{Access, Lost, describe_lost};
 use oarlock_core::backoff::Backoff;
 use oarlock_core::blueprint::Blueprint;
-use oarlock_core::manifest::Manifest;
+use oarlock_core::manifest::{Manifest, Spec};
 use oarlock_core::names::Digest;
 use oarlock_core::plugin_status::{LastGood, Obstacle};
 use oarlock_core::text::printable;
@@ -35,6 +36,14 @@ struct Plugin {
     units: Units,
     /// The module of a version that will be tried again, held so that it is not compiled again.
     candidate: Option<LoadedModule>,
+}
+
+/// A manifest with its module, loaded and checked.
+struct Version<'a> {
+    manifest: &'a Manifest,
+    module: LoadedModule,
+    units: Vec<Blueprint>,
+    lost: Lost,
 }
 
 pub async fn run(
@@ -100,7 +109,7 @@ impl Plugin {
             let refusal = match lasting.take() {
                 Some(refusal) => refusal,
                 None => match self.attempt(found).await {
-                    Ok((manifest, units)) => return self.mind_rights(found, manifest, &units).await,
+                    Ok(version) => return self.mind_rights(found, version).await,
                     Err(refusal) => refusal,
                 },
             };
@@ -121,7 +130,7 @@ impl Plugin {
         }
     }
 
-    async fn attempt<'a>(&mut self, found: &'a Found) -> Result<(&'a Manifest, Vec<Blueprint>), Refusal> {
+    async fn attempt<'a>(&mut self, found: &'a Found) -> Result<Version<'a>, Refusal> {
         let manifest =
             found.manifest.as_ref().map_err(|problem| Refusal::lasting(Obstacle::InvalidSpec, problem.clone()))?;
         let source = &manifest.spec.module;
@@ -141,14 +150,24 @@ impl Plugin {
         };
         let (module, units) = self.load(manifest, &found.origin, pin).await?;
         self.candidate = Some(module.clone());
-        rights::check(&self.services, &manifest.spec, &units).await?;
-        let programs = self.programs(manifest, &module, &units);
+        let version = Version { lost: self.lost_namespaces(found, &manifest.spec).await, manifest, module, units };
+        rights::check(&self.services, &manifest.spec, &version.units, &version.lost).await?;
+        let programs = self.programs(&version);
         self.until_ready(found, &programs).await?;
-        self.start(found, found.origin.generation(), manifest, &module.digest, programs).await;
+        self.start(found, found.origin.generation(), manifest, &version.module.digest, programs).await;
         self.entry.accepted(&found.origin);
         self.candidate = None;
         namespaces::warn_of_traps(&self.services, &manifest.spec).await;
-        Ok((manifest, units))
+        Ok(version)
+    }
+
+    /// A namespace that is new to the manifest is more likely mistyped than deleted, and then the version is refused.
+    async fn lost_namespaces(&self, found: &Found, spec: &Spec) -> Lost {
+        let last_good = || Manifest::from_parts(&self.entry.name, &found.last_good.as_ref()?.spec.clone().into()).ok();
+        let earlier = self.entry.running_spec().or_else(|| last_good().map(|manifest| manifest.spec));
+        let earlier = earlier.as_ref().map(namespaces::named);
+        let was_named = |name: &str| earlier.as_ref().is_none_or(|earlier| earlier.contains(name));
+        rights::lost_namespaces(&self.services, spec, was_named).await
     }
 
     /// Runs the last good version if nothing runs, or only an older one. Returns `refusal`, with why that can't run either.
@@ -161,8 +180,9 @@ impl Plugin {
             let manifest = Manifest::from_parts(&self.entry.name, &good.spec.clone().into());
             let manifest = manifest.map_err(|problem| Refusal::lasting(Obstacle::InvalidSpec, problem))?;
             let (module, units) = self.load(&manifest, &found.origin, Some(&good.digest)).await?;
-            let programs = self.programs(&manifest, &module, &units);
-            self.start(found, good.generation, &manifest, &module.digest, programs).await;
+            let lost = rights::lost_namespaces(&self.services, &manifest.spec, |_| true).await;
+            let version = Version { manifest: &manifest, module, units, lost };
+            self.start(found, good.generation, &manifest, &version.module.digest, self.programs(&version)).await;
             Ok::<_, Refusal>(())
         };
         let Err(lost) = run.await else { return refusal.clone() };
@@ -198,8 +218,9 @@ impl Plugin {
         Ok((module, units))
     }
 
-    fn programs(&self, manifest: &Manifest, module: &LoadedModule, units: &[Blueprint]) -> Vec<Arc<Program>> {
-        Program::all(module, manifest, units, &self.services.namespace, &self.services.caches)
+    fn programs(&self, Version { manifest, module, units, lost }: &Version) -> Vec<Arc<Program>> {
+        let access = Access::new(&manifest.spec, &self.services.namespace).without(lost.clone());
+        Program::all(module, manifest, units, access, &self.services.caches)
     }
 
     /// Waits until the new programs could work, if switching now would stop a unit that can.
@@ -253,23 +274,45 @@ impl Plugin {
     }
 
     /// Shows the rights that are taken from the host while a version runs, and makes up for it when they are back.
-    async fn mind_rights(&self, found: &Found, manifest: &Manifest, units: &[Blueprint]) {
+    async fn mind_rights(&mut self, found: &Found, mut version: Version<'_>) {
+        let (manifest, mut failures, mut is_refused) = (version.manifest, 0, false);
         loop {
-            self.units.may_lack_rights.notified().await;
-            let mut failures = 0;
-            while let Err(refusal) = rights::check(&self.services, &manifest.spec, units).await {
-                if self.entry.refused(&found.origin, &refusal) {
-                    tracing::error!("{}", printable(&refusal.message));
+            if !is_refused && version.lost.is_empty() {
+                failures = 0;
+                self.units.may_lack_rights.notified().await;
+            }
+            // Asking about every namespace is for when something has just been refused.
+            let is_alerted =
+                failures == 0 || is_refused || self.units.may_lack_rights.notified().now_or_never().is_some();
+            let is_suspect = |name: &str| is_alerted || version.lost.contains_key(name);
+            let lost = rights::lost_namespaces(&self.services, &manifest.spec, is_suspect).await;
+            let has_changed = lost != version.lost;
+            if is_alerted || has_changed {
+                let checked = rights::check(&self.services, &manifest.spec, &version.units, &lost).await;
+                if has_changed && checked.is_ok() {
+                    if let Some(lack) = describe_lost(&lost) {
+                        tracing::warn!("{}; the plugin goes on in its other namespaces", printable(&lack));
+                    }
+                    version.lost = lost;
+                    self.units.take_over(&manifest.metadata.name, self.programs(&version)).await;
                 }
+                match &checked {
+                    Err(refusal) if self.entry.refused(&found.origin, refusal) => {
+                        tracing::error!("{}", printable(&refusal.message));
+                    }
+                    Ok(()) if is_refused || has_changed => {
+                        self.entry.accepted(&found.origin);
+                        self.units.rerun();
+                    }
+                    // A quota or a policy can refuse writes all day.
+                    Ok(()) if version.lost.is_empty() => sleep(RETRY.most).await,
+                    _ => {}
+                }
+                is_refused = checked.is_err();
+            }
+            if is_refused || !version.lost.is_empty() {
                 failures += 1;
                 sleep(RETRY.delay(failures, fastrand::u8(..))).await;
-            }
-            if failures == 0 {
-                // A quota or a policy can refuse writes all day.
-                sleep(RETRY.most).await;
-            } else {
-                self.entry.accepted(&found.origin);
-                self.units.rerun();
             }
         }
     }

@@ -9,7 +9,7 @@ use oarlock_core::call::{CallError, Reason};
 use oarlock_core::object::{Extent, Object};
 use oarlock_core::plugin_status::{Milestone, Resolved, Speaker, Status, Voice};
 use oarlock_core::reconcile::Event;
-use oarlock_core::store::Fact;
+
 use oarlock_core::text::printable;
 use oarlock_core::write::Request;
 use serde_json::json;
@@ -116,6 +116,6 @@ async fn write(services: &Services, object: &Object, status: &Status) -> Result<
     let path = format!("{}?fieldManager=oarlock", resource.object_path(&object.id, "status"));
     let reply = services.cluster.send(Request::json_patch(path, &patch)).await?;
     let written = Object::parse(&reply, &resource.kind, Extent::Whole).map_err(|error| CallError::malformed(&error))?;
-    services.caches.record(&resource, &Fact::present(Arc::new(written)));
+    services.caches.record(&resource, &Arc::new(written));
     Ok(())
 }

@@ -1,13 +1,14 @@
 //! Asks the API server whether the host has the rights that a plugin needs.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 use futures::StreamExt as _;
+use oarlock_core::access::{Loss, Lost};
 use oarlock_core::blueprint::Blueprint;
 use oarlock_core::descriptor::KindUse;
-use oarlock_core::grants::{Rule, regrant};
-use oarlock_core::kind::qualified;
+use oarlock_core::grants::{Rule, Verb, regrant};
+use oarlock_core::kind::{Resource, qualified};
 use oarlock_core::manifest::Spec;
 use oarlock_core::plugin_status::Obstacle;
 use oarlock_core::rights::{ClusterScoped, Right, Rights, essential, rules_by_namespace};
@@ -21,9 +22,49 @@ use crate::unit::Services;
 const AT_ONCE: usize = 16;
 const PATIENCE: Duration = Duration::from_secs(10);
 
+/// Those of `suspects` in which the host may watch nothing for the plugin, as when one is deleted and its Role with it.
+/// None are lost if all are, for then it is the plugin's RBAC that is missing.
+pub async fn lost_namespaces(services: &Services, spec: &Spec, suspects: impl Fn(&str) -> bool) -> Lost {
+    let (cluster, mut watched) = (&services.cluster, BTreeMap::<String, Vec<Right>>::new());
+    for right in essential(spec, &services.namespace, &ClusterScoped::known([])) {
+        if right.verb == Verb::Watch && !right.namespace.is_empty() {
+            watched.entry(right.namespace.clone()).or_default().push(right);
+        }
+    }
+    let count = watched.len() + usize::from(spec.namespaces.is_none());
+    if count < 2 || is_admin(cluster).await {
+        return Lost::new();
+    }
+    let check = async |(namespace, rights): (String, Vec<Right>)| {
+        let mut denied = 0;
+        for right in &rights {
+            denied += usize::from(is_denied(cluster, attributes(right)).await);
+        }
+        // Other plugins' cluster-wide roles may still allow some in a namespace that is gone.
+        if denied > 0 && is_deleted(cluster, &namespace).await {
+            return Some((namespace, Loss::Deleted));
+        }
+        (denied == rights.len()).then_some((namespace, Loss::Forbidden))
+    };
+    let checks: Vec<_> = watched.into_iter().filter(|(namespace, _)| suspects(namespace)).map(check).collect();
+    let lost: Lost =
+        futures::stream::iter(checks).buffer_unordered(AT_ONCE).filter_map(std::future::ready).collect().await;
+    if lost.len() < count { lost } else { Lost::new() }
+}
+
+/// The host may not read namespaces. But it may record Events, and a dry run of one tells.
+async fn is_deleted(cluster: &Cluster, namespace: &str) -> bool {
+    let path = Resource::regular("events.k8s.io/v1", "Event", true).collection_path(namespace);
+    let probe = Request::json("POST", path, &json!({"metadata": {"name": "oarlock-probe"}})).dry_run();
+    cluster.send(probe).await.is_err_and(|error| {
+        (error.code == 404 && error.names_an_object()) || error.detail("causes")[0]["reason"] == "NamespaceTerminating"
+    })
+}
+
 /// Only a clear no is a refusal. This check explains; it is the API server that guards.
-pub async fn check(services: &Services, spec: &Spec, units: &[Blueprint]) -> Result<(), Refusal> {
-    let missing = tokio::time::timeout(PATIENCE, missing(services, spec, units)).await.unwrap_or_default();
+pub async fn check(services: &Services, spec: &Spec, units: &[Blueprint], lost: &Lost) -> Result<(), Refusal> {
+    let mut missing = tokio::time::timeout(PATIENCE, missing(services, spec, units)).await.unwrap_or_default();
+    missing.retain(|right| !lost.contains_key(&right.namespace));
     if missing.is_empty() {
         return Ok(());
     }
@@ -45,7 +86,7 @@ pub async fn check(services: &Services, spec: &Spec, units: &[Blueprint]) -> Res
 
 async fn missing(services: &Services, spec: &Spec, units: &[Blueprint]) -> Rights {
     let cluster = &services.cluster;
-    if !is_denied(cluster, json!({"group": "*", "resource": "*", "verb": "*"})).await {
+    if is_admin(cluster).await {
         return Rights::new();
     }
     let (mut asked, mut needs, mut cluster_scoped) =
@@ -61,13 +102,7 @@ async fn missing(services: &Services, spec: &Spec, units: &[Blueprint]) -> Right
             cluster_scoped.0.extend((!resource.namespaced).then(|| qualified(&usage.plural, resource.kind.group())));
         }
     }
-    let review = async |right: Right| {
-        let Right { namespace, group, plural, subresource, name, verb } = &right;
-        let attributes = json!({
-            "namespace": namespace, "group": group, "resource": plural, "subresource": subresource, "name": name, "verb": verb.as_str(),
-        });
-        is_denied(cluster, attributes).await.then_some(right)
-    };
+    let review = async |right: Right| is_denied(cluster, attributes(&right)).await.then_some(right);
     let rights = essential(
         &Spec { grants: regrant(&spec.grants, &needs), ..spec.clone() },
         &services.namespace,
@@ -75,6 +110,17 @@ async fn missing(services: &Services, spec: &Spec, units: &[Blueprint]) -> Right
     );
     let reviews: Vec<_> = rights.into_iter().map(review).collect();
     futures::stream::iter(reviews).buffer_unordered(AT_ONCE).filter_map(std::future::ready).collect().await
+}
+
+fn attributes(Right { namespace, group, plural, subresource, name, verb }: &Right) -> Value {
+    json!({
+        "namespace": namespace, "group": group, "resource": plural, "subresource": subresource, "name": name, "verb": verb.as_str(),
+    })
+}
+
+/// Also if that can't be told.
+async fn is_admin(cluster: &Cluster) -> bool {
+    !is_denied(cluster, json!({"group": "*", "resource": "*", "verb": "*"})).await
 }
 
 async fn is_denied(cluster: &Cluster, attributes: Value) -> bool {

@@ -5,6 +5,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, OnceLock, Weak};
 
 use oarlock_core::names::Digest;
+use oarlock_core::plugin_status::Failing;
 use oarlock_core::text::printable;
 use parking_lot::Mutex;
 use serde::Serialize;
@@ -39,6 +40,7 @@ pub struct UnitStatus {
     pub running: usize,
     unsettled: Vec<String>,
     pub held_deletions: usize,
+    pub failing: Option<Failing>,
     #[serde(skip)]
     pub(super) hindrance: Option<Hindrance>,
     #[serde(skip)]
@@ -66,6 +68,7 @@ impl UnitStatus {
             running: report.running,
             unsettled: report.unsettled,
             held_deletions: core.held_deletions(),
+            failing: report.failing,
             hindrance: report.hindrance,
             core: core.clone(),
         }

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use oarlock_core::access::Access;
 use oarlock_core::stash::Stash;
 use oarlock_core::text::printable;
+use oarlock_core::workers::Workers;
 use tokio::sync::oneshot;
 use tokio::task::JoinSet;
 use tracing::Instrument as _;
@@ -105,7 +106,7 @@ impl Leading {
     }
 
     fn work_on(&mut self, core: &Core, program: Arc<Program>, newest: Arc<Access>, board: &Arc<Board>) {
-        let served = program.served();
+        let served = program.served(self.gate.term.began);
         let is_current =
             |shift: &Shift| shift.program.does_same_work(&program) && shift.newest == newest && shift.served == served;
         let has_version = |review: &Arc<SharedReview>| review.lock().version() == &*program.version;
@@ -133,20 +134,24 @@ async fn dispatch(core: &Arc<Core>, leading: Option<&mut Leading>) {
         return std::future::pending().await;
     };
     let mut leases = review.board.news();
+    let workers = Workers { limit: program.blueprint.limits.workers, controllers: program.blueprint.duties.len() };
     loop {
-        let (judge_at, mut next_due) = (review.judge(core, &gate.term, ledger), None);
-        while reconciles.len() < program.blueprint.limits.workers {
+        let judge_at = review.judge(core, &gate.term, ledger);
+        let next_due = loop {
             let mut state = ledger.lock();
-            let Some((key, memory, cause)) = state.start(clock::now()) else {
-                next_due = state.next_due();
-                break;
+            let Some((key, memory, cause)) = state.start(workers, clock::now()) else {
+                gate.term.set_failing(state.failing());
+                break state.next_due(workers);
             };
+            // Otherwise a controller that has its worker could still wait for the memory that a slow one holds.
+            let is_reserved = workers.controllers > 1 && state.running_of(&key.controller) == 1;
+            let payer = if is_reserved { core.id.reserve() } else { core.id.clone() };
             let span = tracing::error_span!("reconcile", key = %printable(&key.to_string()));
             let job = Job { core: core.clone(), program: program.clone(), key };
             let backend =
                 Gated { job, gate: gate.clone(), ledger: ledger.clone(), review: review.clone(), writes: 0.into() };
-            reconciles.spawn(reconcile(backend, memory, cause).instrument(span));
-        }
+            reconciles.spawn(reconcile(backend, payer, memory, cause).instrument(span));
+        };
         tokio::select! {
             Some(_) = reconciles.join_next() => {}
             () = ledger.bell.notified() => {}

@@ -8,21 +8,22 @@ use std::time::{Duration, SystemTime};
 use oarlock_core::Moment;
 use oarlock_core::access::Access;
 use oarlock_core::blueprint::Blueprint;
-use oarlock_core::call::CallError;
+use oarlock_core::call::{CallError, Reason};
 use oarlock_core::claims::Claim;
 use oarlock_core::descriptor::KindUse;
 use oarlock_core::exchange::{HttpError, Level, Response};
 use oarlock_core::filter::Filter;
+use oarlock_core::grants::Verb;
 use oarlock_core::hold::{ChildId, Pruning};
 use oarlock_core::kind::{Kind, Resource};
 use oarlock_core::network::Origin;
 use oarlock_core::object::{Extent, Id, Object, Version};
 use oarlock_core::queue::Lane;
 use oarlock_core::reads::Read;
-use oarlock_core::reconcile::{Backend, Event, Spared};
+use oarlock_core::reconcile::{Backend, Event, Reply, Spared};
 use oarlock_core::shared::shared;
 use oarlock_core::stash::Stash;
-use oarlock_core::store::Fact;
+
 use oarlock_core::text::printable;
 use oarlock_core::write::{Request, Write};
 use tracing::Instrument as _;
@@ -89,6 +90,10 @@ impl Backend for Gated {
         self.job.newer_access()
     }
 
+    fn version(&self) -> &str {
+        &self.job.program.version
+    }
+
     fn now(&self) -> Moment {
         clock::now()
     }
@@ -98,7 +103,16 @@ impl Backend for Gated {
     }
 
     fn resource(&self, usage: &KindUse) -> Result<Arc<Resource>, CallError> {
-        self.job.resource(usage)
+        let resource = self.job.resource(usage)?;
+        // The unit does not wait for an optional kind whose API is down, so its cache may be from before this term.
+        if usage.optional && !self.job.program.view(usage).is_some_and(|view| view.catch_up_to(self.gate.term.began)) {
+            return Err(Reason::Unavailable.error(format!("the cache of {} has not caught up", usage.kind())));
+        }
+        Ok(resource)
+    }
+
+    fn serves(&self, usage: &KindUse, verb: Verb, subresource: &str) -> bool {
+        self.job.serves(usage, verb, subresource)
     }
 
     fn cached(&self, usage: &KindUse, id: &Id) -> Option<Arc<Object>> {
@@ -126,8 +140,13 @@ impl Backend for Gated {
         self.job.get_subresource(resource, id, name).await
     }
 
-    async fn write(&self, write: &Write, current: Option<&Arc<Object>>, pinned: bool) -> Result<String, CallError> {
-        self.send(write.request(current.map(|current| &**current), pinned)).await
+    async fn write(&self, write: &Write, current: Option<&Arc<Object>>, pinned: bool) -> Result<Reply, CallError> {
+        let body = self.send(write.request(current.map(|current| &**current), pinned)).await?;
+        let warnings = Vec::new();
+        if let Some(declared) = self.job.program.kind(&write.resource.kind) {
+            declared.view.learn_verb(write.operation.verb(), &write.subresource);
+        }
+        Ok(Reply { body, warnings })
     }
 
     async fn delete(&self, _: &Resource, _: &Arc<Object>, request: Request) -> Result<(), CallError> {
@@ -139,14 +158,11 @@ impl Backend for Gated {
     }
 
     async fn publish(&self, resource: &Resource, stored: &Arc<Object>) {
-        self.job.core.services.caches.record_write(resource, &Fact::present(stored.clone())).await;
+        self.job.core.services.caches.record_write(resource, stored).await;
     }
 
     async fn get_after_write(&self, resource: &Resource, id: &Id) -> Result<Option<Arc<Object>>, CallError> {
-        let services = &self.job.core.services;
-        let fact = services.cluster.look_up(resource, id).await?;
-        services.caches.record_write(resource, &fact).await;
-        Ok(fact.object)
+        self.job.core.services.caches.refresh_after_write(resource, id).await
     }
 
     fn http(
@@ -177,6 +193,12 @@ impl Backend for Gated {
 
     fn log(&self, level: Level, line: &str) {
         at_level!(level, event, "{line}");
+    }
+
+    fn server_warning(&self, line: &str) {
+        if self.job.core.reporter.admit_warning(line) {
+            tracing::warn!("{line}");
+        }
     }
 
     fn admits_event(&self) -> bool {

@@ -7,11 +7,11 @@ use oarlock_core::call::{CallError, Reason};
 use oarlock_core::descriptor::KindUse;
 use oarlock_core::exchange::{HttpError, Level};
 use oarlock_core::filter::Filter;
+use oarlock_core::grants::Verb;
 use oarlock_core::kind::Resource;
 use oarlock_core::names::Key;
 use oarlock_core::network::{Destination, Origin};
 use oarlock_core::object::{Extent, Id, Object};
-use oarlock_core::store::Fact;
 
 use super::reporter::at_level;
 use super::{Core, Program};
@@ -37,9 +37,16 @@ impl Job {
         self.program.view(usage).ok_or(Condition::Starting).and_then(crate::cache::View::resource).map_err(
             |condition| match condition {
                 Condition::Missing => Reason::NotServed.error(format!("the cluster does not serve {}", usage.kind())),
+                Condition::Failing(why) => {
+                    Reason::Unavailable.error(format!("the host can't watch {}: {why}", usage.kind()))
+                }
                 _ => Reason::Unavailable.error(format!("the cache of {} is not ready", usage.kind())),
             },
         )
+    }
+
+    pub fn serves(&self, usage: &KindUse, verb: Verb, subresource: &str) -> bool {
+        self.program.view(usage).is_some_and(|view| view.serves(verb, subresource))
     }
 
     pub fn cached(&self, usage: &KindUse, id: &Id) -> Option<Arc<Object>> {
@@ -52,7 +59,7 @@ impl Job {
 
     pub async fn get(&self, resource: &Resource, id: &Id) -> Result<Option<Arc<Object>>, CallError> {
         let _turn = self.core.throttle.turn().await;
-        Ok(self.core.services.caches.refresh(resource, id).await?.object)
+        self.core.services.caches.refresh(resource, id).await
     }
 
     pub async fn get_subresource(&self, resource: &Resource, id: &Id, name: &str) -> Result<String, CallError> {
@@ -76,7 +83,7 @@ impl Job {
             let query =
                 Query { namespace, selector: watched.selector.and(&filter.selector), extent: Extent::Whole, ..watched };
             let keep = |object: Arc<Object>| {
-                services.caches.record(&query.resource, &Fact::present(object.clone()));
+                services.caches.record(&query.resource, &object);
                 Ok((filter.matches(&object) && keep(&object)?).then_some(object))
             };
             found.extend(services.cluster.list(&query, keep).await?.1);

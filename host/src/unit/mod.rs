@@ -21,10 +21,11 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::time::Duration;
 
-use oarlock_core::access::Access;
+use oarlock_core::access::{Access, describe_lost};
 use oarlock_core::demand::Demand;
 use oarlock_core::history::History;
 use oarlock_core::names::{Namespace, UnitId};
+use oarlock_core::plugin_status::Failing;
 use oarlock_core::stash::Stash;
 use parking_lot::Mutex;
 use tokio::sync::{Notify, oneshot, watch};
@@ -103,6 +104,7 @@ pub struct Report {
     pub queued: usize,
     pub running: usize,
     pub unsettled: Vec<String>,
+    pub failing: Option<Failing>,
 }
 
 impl Unit {
@@ -208,8 +210,13 @@ impl Core {
             is_working: ledger.is_some(),
             leader: standing.term.is_some_and(|term| term.is_open()),
             hindrance: program.hindrance(&newest).or(standing.refusal.map(Hindrance::Refused)),
-            trouble: standing.problem.or_else(|| program.lag()).or((!self.waiting_for_memory.is_empty())
-                .then(|| "reconciles wait for their share of --guest-memory".into())),
+            trouble: standing
+                .problem
+                .or_else(|| program.lag())
+                .or((!self.waiting_for_memory.is_empty())
+                    .then(|| "reconciles wait for their share of --guest-memory".into()))
+                .or_else(|| describe_lost(program.access.lost())),
+            failing: ledger.and_then(|ledger| ledger.lock().failing()),
             queued,
             running,
             unsettled,

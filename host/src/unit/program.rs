@@ -12,7 +12,7 @@ use oarlock_core::filter::Filter;
 use oarlock_core::grants::{Verb, check_covered};
 use oarlock_core::kind::Kind;
 use oarlock_core::manifest::Manifest;
-use oarlock_core::names::{ControllerName, Key, Namespace};
+use oarlock_core::names::{ControllerName, Key};
 use oarlock_core::object::Id;
 use oarlock_core::plugin_status::Obstacle;
 
@@ -78,10 +78,10 @@ impl Program {
         module: &LoadedModule,
         manifest: &Manifest,
         units: &[Blueprint],
-        host_namespace: &Namespace,
+        access: Access,
         caches: &Arc<Caches>,
     ) -> Vec<Arc<Self>> {
-        let access = Arc::new(Access::new(&manifest.spec, host_namespace));
+        let access = Arc::new(access);
         let version: Arc<str> = manifest.spec.version(&module.digest).into();
         let names: Vec<String> = units.iter().map(|unit| unit.id.name()).collect();
         let view = |usage: &KindUse| {
@@ -148,7 +148,7 @@ impl Program {
         }
         let hindrance = |Declared { usage, view }| match view.condition() {
             Condition::Synced | Condition::Lagging(_) => None,
-            Condition::Missing if usage.optional => None,
+            Condition::Missing | Condition::Failing(_) if usage.optional => None,
             Condition::Starting => Some(Hindrance::Syncing),
             Condition::Missing => Some(Hindrance::Waiting(format!(
                 "waiting for {}, which the cluster does not serve; install its CRD",
@@ -169,14 +169,19 @@ impl Program {
         })
     }
 
-    /// For each kind, whether the cluster serves it.
-    pub fn served(&self) -> Vec<bool> {
-        self.views.iter().map(|view| view.condition() != Condition::Missing).collect()
+    /// For each optional kind, whether a term that began at `moment` can read it.
+    pub fn served(&self, moment: Moment) -> Vec<bool> {
+        let optional = self.kinds().filter(|declared| declared.usage.optional);
+        optional.map(|Declared { view, .. }| view.condition().is_readable() && view.catch_up_to(moment)).collect()
     }
 
-    /// Whether every cache holds all that was written before `moment`. Those that don't start to catch up.
+    /// Whether every cache holds all that was written before `moment`. Those that don't start to catch up. Nothing
+    /// waits for an optional kind whose API is down.
     pub fn catch_up_to(&self, moment: Moment) -> bool {
-        self.views.iter().filter(|view| !view.catch_up_to(moment)).count() == 0
+        let is_down = |it: &Declared| {
+            it.usage.optional && matches!(it.view.condition(), Condition::Lagging(_) | Condition::Failing(_))
+        };
+        self.kinds().filter(|declared| !declared.view.catch_up_to(moment) && !is_down(declared)).count() == 0
     }
 
     /// Every key that has a primary to apply or something to let go of.

@@ -8,10 +8,11 @@ use futures::FutureExt as _;
 use oarlock_core::exchange::{Answer, Call};
 use oarlock_core::history::{Action, Fate, Run};
 use oarlock_core::ledger::{Cause, Memory};
+use oarlock_core::names::UnitId;
 use oarlock_core::phase::Phase;
 use oarlock_core::queue::Ending;
 use oarlock_core::reconcile::{Attempt, Backend, Failure, FailureKind, Pass, Ran};
-use oarlock_core::text::{line, printable, shorten};
+use oarlock_core::text::{abridge, line, printable};
 use tracing::Instrument as _;
 
 use super::gated::Gated;
@@ -32,23 +33,23 @@ impl<B: Backend + Send + Sync> Imports for Pass<B> {
     }
 }
 
-pub async fn reconcile(backend: Gated, memory: Memory, cause: Cause) {
+/// `payer` is charged for its memory.
+pub async fn reconcile(backend: Gated, payer: UnitId, memory: Memory, cause: Cause) {
     let (Job { core, program, key }, ledger, review) =
         (backend.job.clone(), backend.ledger.clone(), backend.review.clone());
     core.throttle.starts(&cause);
     let reservation = {
         let _waiting = core.waiting_for_memory.token();
-        core.services.engine.reserve(&core.id, program.blueprint.limits.memory).await
+        core.services.engine.reserve(&payer, program.blueprint.limits.memory).await
     };
     core.stats.queue_seconds.observe(ledger.lock().waited(&key, clock::now()).as_secs_f64());
     let work = run_and_report(backend, memory.clone(), cause, reservation).in_current_span();
-    let (work, conflicts) = (core.cpu_share.run(core.throttle.is_crowded(), work), memory.conflicts);
-    let Ran { ending, mut memory, attempt } = AssertUnwindSafe(work).catch_unwind().await.unwrap_or_else(|_| {
+    let work = core.cpu_share.run(core.throttle.is_crowded(), work);
+    let Ran { ending, memory, attempt } = AssertUnwindSafe(work).catch_unwind().await.unwrap_or_else(|_| {
         tracing::error!("the host panicked in this reconcile, which will be retried");
         Ran { ending: Ending::Retry, memory, attempt: None }
     });
-    memory.conflicts = if ending == Ending::Conflict { conflicts.saturating_add(1) } else { 0 };
-    memory.is_stalled = ending == Ending::Stalled;
+
     let was_taken = attempt.is_some_and(|attempt| attempt.phase == Phase::Apply);
     review.lock().ran(&key, was_taken, ending == Ending::Gone, clock::now());
     let hold = ledger.lock().finish(&key, ending, memory, fastrand::u8(..), clock::now());
@@ -85,7 +86,7 @@ pub async fn run<B: Backend + Send + Sync + 'static>(
 
 /// A failure's message, as the history and `diff` show it.
 pub fn brief<B: Backend>(pass: &Pass<B>, failure: &Failure) -> String {
-    shorten(&pass.redact(&failure.message), MOST_MESSAGE).into_owned()
+    abridge(&pass.redact(&failure.message), MOST_MESSAGE).into_owned()
 }
 
 async fn run_and_report(backend: Gated, memory: Memory, cause: Cause, reservation: Reservation) -> Ran {

@@ -32,6 +32,8 @@ pub struct Finding {
     pub key: Key,
     pub judgement: Judgement,
     pub mask: Mask,
+    /// The API server's.
+    pub warnings: Vec<String>,
     pub changes: Vec<Difference>,
 }
 
@@ -102,7 +104,7 @@ impl Rehearsal {
         };
         let layers = std::mem::take(&mut *trial.overlay()).into_layers();
         let changes = layers.filter(|_| !matches!(judgement, Judgement::Unjudged(_))).filter_map(change).collect();
-        Finding { unit: self.0.id.clone(), key, judgement, mask, changes }
+        Finding { unit: self.0.id.clone(), key, judgement, mask, warnings: trial.warnings.lock().clone(), changes }
     }
 }
 

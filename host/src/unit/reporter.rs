@@ -36,6 +36,7 @@ pub struct Reporter {
     /// For the host's lines about failures, so that a module's flood can't hide them.
     failures: Mutex<Rate>,
     events: Mutex<(Rate, HashMap<Fingerprint, Moment>)>,
+    warnings: Mutex<HashMap<Fingerprint, Moment>>,
     /// The uids of the children that have been reported as left over. These Events have a pace of their own.
     left_over: Mutex<(Rate, HashSet<Arc<str>>)>,
 }
@@ -45,6 +46,7 @@ impl Default for Reporter {
         Self {
             logs: Mutex::new(Rate::new(500, Duration::from_millis(20))),
             failures: Mutex::new(Rate::new(100, Duration::from_millis(200))),
+            warnings: Mutex::default(),
             left_over: Mutex::new((Rate::new(20, Duration::from_millis(100)), HashSet::new())),
             events: Mutex::new((Rate::new(100, Duration::from_millis(500)), HashMap::new())),
         }
@@ -56,6 +58,17 @@ impl Reporter {
     pub fn admit_failure(&self) -> bool {
         self.failures.lock().admit(clock::now())
     }
+    /// Whether to log a warning of the API server's. All of a unit's keys tend to get the same one.
+    pub fn admit_warning(&self, line: &str) -> bool {
+        let (now, fingerprint, mut recent) = (clock::now(), Fingerprint::of([line]), self.warnings.lock());
+        if recent.get(&fingerprint).is_some_and(|logged| now < *logged + REPEAT_AFTER) || !self.admit_failure() {
+            return false;
+        }
+        recent.retain(|_, logged| now < *logged + REPEAT_AFTER);
+        recent.insert(fingerprint, now);
+        true
+    }
+
     /// How long the Event about this child has to wait. None if it has had one.
     pub fn queue_left_over(&self, uid: &Arc<str>) -> Option<Duration> {
         let (rate, reported) = &mut *self.left_over.lock();

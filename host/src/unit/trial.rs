@@ -12,11 +12,12 @@ use oarlock_core::call::{CallError, DeleteOptions, Reason};
 use oarlock_core::descriptor::KindUse;
 use oarlock_core::exchange::{HttpError, Level, Response};
 use oarlock_core::filter::Filter;
+use oarlock_core::grants::Verb;
 use oarlock_core::kind::Resource;
 use oarlock_core::network::Origin;
 use oarlock_core::object::{Id, Object};
 use oarlock_core::overlay::Overlay;
-use oarlock_core::reconcile::{Backend, Event};
+use oarlock_core::reconcile::{Backend, Event, Reply};
 use oarlock_core::stash::Stash;
 use oarlock_core::write::{Operation, Request, Write};
 use parking_lot::{Mutex, MutexGuard};
@@ -32,11 +33,12 @@ pub struct Trial {
     overlay: Arc<Mutex<Overlay>>,
     /// Why the key can't be judged, if it can't.
     pub unjudged: Arc<Mutex<Option<String>>>,
+    pub warnings: Arc<Mutex<Vec<String>>>,
 }
 
 impl Trial {
     pub fn new(job: Job) -> Self {
-        Self { job, overlay: Arc::default(), unjudged: Arc::default() }
+        Self { job, overlay: Arc::default(), unjudged: Arc::default(), warnings: Arc::default() }
     }
 
     pub fn overlay(&self) -> MutexGuard<'_, Overlay> {
@@ -49,8 +51,8 @@ impl Trial {
         Reason::Unavailable.error("a dry run can't make this call")
     }
 
-    async fn send(&self, request: Request) -> Result<String, CallError> {
-        self.job.core.services.cluster.send(request.dry_run()).await
+    async fn send(&self, request: Request) -> Result<(String, Vec<String>), CallError> {
+        self.job.core.services.cluster.send(request.dry_run()).await.map(|body| (body, Vec::new()))
     }
 
     fn overlaid(&self, usage: &KindUse, filter: &Filter, live: Vec<Arc<Object>>) -> Vec<Arc<Object>> {
@@ -79,6 +81,10 @@ impl Backend for Trial {
 
     fn resource(&self, usage: &KindUse) -> Result<Arc<Resource>, CallError> {
         self.job.resource(usage)
+    }
+
+    fn serves(&self, usage: &KindUse, verb: Verb, subresource: &str) -> bool {
+        self.job.serves(usage, verb, subresource)
     }
 
     fn cached(&self, usage: &KindUse, id: &Id) -> Option<Arc<Object>> {
@@ -118,7 +124,7 @@ impl Backend for Trial {
         self.job.get_subresource(resource, id, name).await
     }
 
-    async fn write(&self, write: &Write, current: Option<&Arc<Object>>, pinned: bool) -> Result<String, CallError> {
+    async fn write(&self, write: &Write, current: Option<&Arc<Object>>, pinned: bool) -> Result<Reply, CallError> {
         let Write { resource, id, subresource, .. } = write;
         let beyond = || self.give_up(format!("it writes the subresource {subresource} of {} {id}", resource.kind.kind));
         if write.operation == Operation::Create && !subresource.is_empty() {
@@ -128,7 +134,8 @@ impl Backend for Trial {
             }
             let pod = self.get(resource, id).await?.ok_or_else(|| CallError::not_found(&resource.kind, id))?;
             self.delete(resource, &pod, Request::delete(resource, &pod, false, &DeleteOptions::default())).await?;
-            return Ok(r#"{"apiVersion":"v1","kind":"Status","status":"Success"}"#.into());
+            let body = r#"{"apiVersion":"v1","kind":"Status","status":"Success"}"#.into();
+            return Ok(Reply { body, warnings: Vec::new() });
         }
         let request = self.overlay().request(write, current.map(|current| &**current), pinned)?;
         let reply = match request {
@@ -141,11 +148,14 @@ impl Backend for Trial {
             })?),
             None => None,
         };
+        let (reply, warnings) = reply.unzip();
+        let warnings = warnings.unwrap_or_default();
         if subresource == "scale" {
-            let (current, reply) = current.zip(reply).ok_or_else(beyond)?;
-            return if self.overlay().scaled(&resource.kind, current, &reply)? { Ok(reply) } else { Err(beyond()) };
+            let (current, body) = current.zip(reply).ok_or_else(beyond)?;
+            let is_shown = self.overlay().scaled(&resource.kind, current, &body)?;
+            return if is_shown { Ok(Reply { body, warnings }) } else { Err(beyond()) };
         }
-        Ok(self.overlay().wrote(write, current, reply.as_deref())?.json_with_managed_fields())
+        Ok(Reply { body: self.overlay().wrote(write, current, reply.as_deref())?.json_with_managed_fields(), warnings })
     }
 
     async fn delete(&self, resource: &Resource, current: &Arc<Object>, request: Request) -> Result<(), CallError> {
@@ -175,6 +185,10 @@ impl Backend for Trial {
 
     fn log(&self, level: Level, line: &str) {
         at_level!(level, event, "{line}");
+    }
+
+    fn server_warning(&self, line: &str) {
+        self.warnings.lock().push(line.into());
     }
 
     fn admits_event(&self) -> bool {

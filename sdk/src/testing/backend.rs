@@ -20,7 +20,7 @@ use oarlock_core::names::Key;
 use oarlock_core::network::Origin;
 use oarlock_core::object::{Id, Object};
 use oarlock_core::payload::Blob;
-use oarlock_core::reconcile::{Backend, Event, Spared};
+use oarlock_core::reconcile::{Backend, Event, Reply, Spared};
 use oarlock_core::stash::Stash;
 use oarlock_core::write::{self, Write};
 use serde_json::Value;
@@ -133,6 +133,10 @@ impl Backend for InMemory {
         Ok(Arc::new(Resource { kind, plural: usage.plural.clone(), namespaced }))
     }
 
+    fn serves(&self, usage: &KindUse, _: Verb, subresource: &str) -> bool {
+        subresource.is_empty() || (subresource == "status" && self.shared.borrow().server.has_status(&usage.kind()))
+    }
+
     fn admit(&self, kind: &Kind, verb: Verb) -> Result<(), CallError> {
         let failures = &mut self.shared.borrow_mut().failures;
         let place = failures.iter().position(|(name, own, _)| *name == kind.kind && own == verb.as_str());
@@ -179,8 +183,8 @@ impl Backend for InMemory {
         write: &Write,
         _: Option<&Arc<Object>>,
         _: bool,
-    ) -> impl Future<Output = Result<String, CallError>> + Send {
-        ready(self.store(write))
+    ) -> impl Future<Output = Result<Reply, CallError>> + Send {
+        ready(self.store(write).map(|body| Reply { body, warnings: Vec::new() }))
     }
 
     fn delete(

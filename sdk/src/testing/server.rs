@@ -33,6 +33,10 @@ impl Server {
         self.cluster_scoped.extend(kind.map(Into::into));
     }
 
+    pub fn has_status(&self, kind: &Kind) -> bool {
+        !self.without_status.contains(&kind.kind)
+    }
+
     pub fn is_namespaced(&self, kind: &str) -> bool {
         !cluster_scoped_kinds()
             .map(|(_, kind)| kind)
@@ -88,7 +92,7 @@ impl Server {
     /// Returns the stored object, or none if the write would change nothing.
     pub fn write(&mut self, write: &Write) -> Result<Option<Arc<Object>>, CallError> {
         let (kind, id) = (&write.resource.kind, &write.id);
-        let has_status = !self.without_status.contains(&kind.kind);
+        let has_status = self.has_status(kind);
         match write.subresource.as_str() {
             "status" if !has_status => return Err(write.explain(CallError::from_status(404, b""))),
             "" | "status" => {}

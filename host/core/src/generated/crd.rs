@@ -39,6 +39,28 @@ fn make_structural(schema: &mut Value) {
     properties.into_iter().flat_map(Map::values_mut).for_each(make_structural);
 }
 
+/// The server drops an unknown field unless the client asks it not to, and a dropped `namespaces` would mean all. So
+/// each object keeps such fields, and has a rule against them. A rule can't name them, but it can count them.
+fn refuse_unknown_fields(schema: &mut Value) {
+    schema.get_mut("items").into_iter().for_each(refuse_unknown_fields);
+    let Some(properties) = schema.get_mut("properties").and_then(Value::as_object_mut) else { return };
+    properties.values_mut().for_each(refuse_unknown_fields);
+    for property in properties.values_mut().filter_map(Value::as_object_mut) {
+        // The server then drops a null, which the rule would count.
+        property.remove("nullable");
+    }
+    let names: Vec<String> = properties.keys().cloned().collect();
+    let escaped = |name: &String| if name == "namespace" { "__namespace__".into() } else { name.clone() };
+    let counts: Vec<String> = names.iter().map(|name| format!("(has(self.{}) ? 1 : 0)", escaped(name))).collect();
+    let rule = json!({
+        "rule": format!("size(dyn(self)) == {}", counts.join(" + ")),
+        "message": format!("it has an unknown field; the fields are {}", names.join(", ")),
+    });
+    schema["x-kubernetes-preserve-unknown-fields"] = json!(true);
+    let rules = schema["x-kubernetes-validations"].as_array().into_iter().flatten().cloned();
+    schema["x-kubernetes-validations"] = rules.chain([rule]).collect();
+}
+
 #[test]
 fn the_published_crd_is_that_of_the_hosts_types() {
     let (group, version) = API_VERSION.split_once('/').unwrap();
@@ -47,6 +69,7 @@ fn the_published_crd_is_that_of_the_hosts_types() {
         "rule": "!has(self.path) && has(self.oci) != has(self.configMap)",
         "message": "set exactly one of oci and configMap, and to change sources set the old one to null; path works only in a plugin folder",
     }]);
+    refuse_unknown_fields(&mut spec);
     let rule = &mut spec["properties"]["grants"]["items"]["properties"];
     rule["verbs"]["items"]["enum"] = Verb::ALL.map(Verb::as_str).into_iter().chain(["*"]).collect();
     for list in ["apiGroups", "resources", "verbs", "namespaces"] {
@@ -68,6 +91,7 @@ fn the_published_crd_is_that_of_the_hosts_types() {
     let columns = [
         column("Ready", &ready("status")),
         column("Reason", &ready("reason")),
+        column("Failing", ".status.conditions[?(@.type==\"KeysFailing\")].status"),
         column("Led", ".status.columns.led"),
         column("Module", ".status.columns.module"),
         json!({"name": "Age", "type": "date", "jsonPath": ".metadata.creationTimestamp"}),

@@ -38,6 +38,12 @@ pub enum Spared {
     NoChildStated,
 }
 
+/// The API server's answer to a write that it took.
+pub struct Reply {
+    pub body: String,
+    pub warnings: Vec<String>,
+}
+
 type Found = Result<Option<Arc<Object>>, CallError>;
 
 /// The cluster and the unit, as one key's reconcile sees them. The methods that have a default concern a queue, Leases
@@ -53,6 +59,12 @@ pub trait Backend {
         None
     }
 
+    /// Stands for the module and the manifest.
+    #[allow(clippy::unnecessary_literal_bound)]
+    fn version(&self) -> &str {
+        ""
+    }
+
     /// A monotonic clock.
     fn now(&self) -> Moment;
 
@@ -60,6 +72,9 @@ pub trait Backend {
 
     /// How the cluster serves a declared kind. Fails with `NotServed` if it doesn't.
     fn resource(&self, usage: &KindUse) -> Result<Arc<Resource>, CallError>;
+
+    /// Whether the cluster is known to take this verb on a kind, or on its subresource unless that is empty.
+    fn serves(&self, usage: &KindUse, verb: Verb, subresource: &str) -> bool;
 
     /// Called before each read or write, even one that needs no request.
     fn admit(&self, _: &Kind, _: Verb) -> Result<(), CallError> {
@@ -95,7 +110,7 @@ pub trait Backend {
         write: &Write,
         current: Option<&Arc<Object>>,
         pinned: bool,
-    ) -> impl Future<Output = Result<String, CallError>> + Send;
+    ) -> impl Future<Output = Result<Reply, CallError>> + Send;
 
     /// Sends the request that deletes `current`.
     fn delete(
@@ -138,6 +153,11 @@ pub trait Backend {
     fn admits_event(&self) -> bool;
 
     fn event(&self, event: &Event);
+
+    /// A warning of the API server's about a write, with no Secret's value left in it.
+    fn server_warning(&self, line: &str) {
+        self.log(Level::Warn, line);
+    }
 
     /// An Event of the host's about a child that holds data. It may come late, but is not dropped.
     fn left_over(&self, event: &Event) {

@@ -8,6 +8,7 @@ use super::pass::Subject;
 use super::{Backend, Pass};
 use crate::call::{CallError, ChildMode, Reason};
 use crate::child::{Kinship, Maker, may_own};
+use crate::grants::Verb;
 use crate::names::Role;
 use crate::object::Object;
 use crate::phase::Phase;
@@ -73,6 +74,8 @@ impl<B: Backend> Pass<B> {
         let Some(existing) = existing else { return Ok(Extras { holds_data, ..Extras::default() }) };
         let kinship = self.duty().may_apply_child(primary.as_deref(), subject.kind(), existing, want.mode)?;
         if kinship != Kinship::Own {
+            // A child can be pruned, or collected with its owner.
+            self.permit(subject, Verb::Delete, "")?;
             if primary.is_some_and(|primary| primary.is_orphaning()) {
                 return Err(Reason::Conflict.error("the primary's children are being set free"));
             }
@@ -119,9 +122,8 @@ impl<B: Backend> Pass<B> {
         earlier: &[String],
         refusal: CallError,
     ) -> CallError {
-        let details: Value =
-            refusal.details.as_deref().and_then(|it| serde_json::from_str(it).ok()).unwrap_or_default();
-        let paths = details["causes"].as_array().into_iter().flatten().filter_map(|cause| cause["field"].as_str());
+        let causes = refusal.detail("causes");
+        let paths = causes.as_array().into_iter().flatten().filter_map(|cause| cause["field"].as_str());
         let left: Vec<String> =
             paths.flat_map(|path| inherit::unstated_fields(child, &apply.body, earlier, path)).collect();
         if refusal.reason != Reason::Invalid || left.is_empty() {

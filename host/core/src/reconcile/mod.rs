@@ -7,6 +7,7 @@ mod backend;
 mod calls;
 mod children;
 mod delete;
+mod guard;
 mod outside;
 mod pass;
 mod permit;
@@ -17,6 +18,6 @@ mod report;
 mod steps;
 mod write;
 
-pub use backend::{Backend, Event, Spared};
+pub use backend::{Backend, Event, Reply, Spared};
 pub use pass::Pass;
 pub use steps::{Attempt, Failure, FailureKind, Finish, Ran};

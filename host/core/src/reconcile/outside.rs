@@ -88,7 +88,7 @@ impl<B: Backend> Pass<B> {
 
     pub(super) fn stash_set(&self, key: &str, value: &[u8], lifetime: Duration) -> Result<(), CallError> {
         // A reconcile from before a change of grants must not refill the stash that the change emptied.
-        if self.backend.newer_access().is_none_or(|newer| *newer == *self.backend.access()) {
+        if self.backend.newer_access().is_none_or(|newer| newer.is_of_same_manifest(self.backend.access())) {
             self.backend.with_stash(|stash| stash.set(key, value.to_vec(), lifetime, self.backend.now()))?;
         }
         self.notes().redactor.learn_bytes(value);

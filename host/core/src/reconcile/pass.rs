@@ -27,7 +27,7 @@ pub struct Pass<B> {
     duty: usize,
     /// What the key's last reconcile left.
     pub(super) memory: Memory,
-    pub(super) earlier_receipts: HashSet<Fingerprint>,
+
     notes: Mutex<Notes>,
 }
 
@@ -47,6 +47,9 @@ pub(super) struct Notes {
     /// Something was refused or hidden for a manifest that is newer than the running version.
     pub met_narrowing: bool,
     pub on_done: DoneOptions,
+    /// Those of the key's last reconcile, if they still hold, and until when.
+    pub earlier_receipts: HashSet<Fingerprint>,
+    pub receipts_until: Option<Moment>,
     pub receipts: HashSet<Fingerprint>,
     pub sent: HashSet<Fingerprint>,
     pub steps: Steps,
@@ -87,10 +90,10 @@ impl Subject<'_> {
 
 impl<B: Backend> Pass<B> {
     /// None if the unit does not have the key's controller.
-    pub fn new(backend: B, key: Key, mut memory: Memory) -> Option<Self> {
+    pub fn new(backend: B, key: Key, memory: Memory) -> Option<Self> {
         let duty = backend.blueprint().duties.iter().position(|duty| duty.controller.name == key.controller)?;
-        let earlier_receipts = std::mem::take(&mut memory.receipts).into_iter().collect();
-        let pass = Self { backend, key, duty, memory, earlier_receipts, notes: Mutex::default() };
+
+        let pass = Self { backend, key, duty, memory, notes: Mutex::default() };
         pass.notes().is_confidential = pass.is_for_secrets();
         Some(pass)
     }

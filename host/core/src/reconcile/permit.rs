@@ -42,6 +42,9 @@ impl<B: Backend> Pass<B> {
         let (need, id) = (subject.usage.need(verb, subresource), &subject.id);
         if self.granted_to_module(|access| access.allows(need, id)) {
             Ok(())
+        } else if self.backend.access().lost().contains_key(&*id.namespace) {
+            Err(Reason::Forbidden
+                .error(format!("can't {need} {id}: its namespace is gone, or the host has no rights there")))
         } else if self.backend.access().is_protected(need, id) {
             Err(Reason::Forbidden
                 .error(format!("no plugin may {need} {id}: the host itself runs by objects of that kind and place")))

@@ -34,7 +34,7 @@ pub(super) struct Tidied {
 }
 
 impl Tidied {
-    fn wait(&mut self, time: Option<Duration>) {
+    pub fn wait(&mut self, time: Option<Duration>) {
         self.is_waiting = true;
         self.again_after = self.again_after.into_iter().chain(time).min();
     }

@@ -124,6 +124,11 @@ impl<B: Backend> Pass<B> {
                 Reason::Forbidden.error(format!("the manifest does not grant {need} in the namespace {namespace:?}"))
             );
         }
+        if let Some(namespace) = self.backend.access().blind_spot(need).filter(|_| filter.namespace.is_none()) {
+            return Err(Reason::Unavailable.error(format!(
+                "the list of {kind} would lack the namespace {namespace}, in which the host has no rights"
+            )));
+        }
         self.backend.admit(kind, Verb::List)?;
         self.backend.watch(kind, Read::List(filter.clone()));
         let (access, newer, limit) = (self.backend.access(), self.backend.newer_access(), blueprint.limits.memory);

@@ -9,8 +9,10 @@ use crate::access::Access;
 use crate::call::{CallError, Outcome, Reason};
 use crate::grants::Verb;
 use crate::ledger::Memory;
+use crate::names::Fingerprint;
 use crate::phase::{Phase, ReconcileRequest, Work};
 use crate::queue::Ending;
+use crate::receipts::{self, Receipts};
 
 /// Many keys can each have something to report at once, as when a plugin is installed.
 const EVENTS_AGAIN_AFTER: Duration = Duration::from_secs(30);
@@ -105,6 +107,7 @@ impl<B: Backend> Pass<B> {
             return ran;
         }
         self.report_stale_finalizer();
+        self.recall_receipts();
         let primary = self.primary();
         let uid = primary.as_ref().map(|primary| primary.uid.clone());
         let held = self.memory.held.clone().or_else(|| self.stamped_uid().filter(|_| self.memory.let_go_at.is_none()));
@@ -123,7 +126,7 @@ impl<B: Backend> Pass<B> {
                 (Phase::LetGo, again.map(|again| (again.map_or(Finish::Done, Finish::Again), Tidied::default())))
             }
         };
-        let tidied = result.as_ref().map(|(_, tidied)| *tidied).unwrap_or_default();
+        let mut tidied = result.as_ref().map(|(_, tidied)| *tidied).unwrap_or_default();
         let result = result.map(|(finish, _)| finish);
 
         let is_done = matches!(result, Ok(Finish::Done | Finish::Resync(_)));
@@ -131,8 +134,11 @@ impl<B: Backend> Pass<B> {
         if has_successor {
             self.backend.requeue();
         }
-        let ending = self.ending(&result, phase == Phase::Apply || has_successor, tidied);
         let mut memory = self.remember(work.held_after(is_done, uid, held), result.is_ok());
+        if let Some(receipts) = memory.receipts.as_ref().filter(|_| phase == Phase::Apply && is_done) {
+            tidied.wait(Some(receipts.until.saturating_sub(self.backend.now())));
+        }
+        let ending = self.ending(&result, phase == Phase::Apply || has_successor, tidied);
         memory.has_spared = tidied.has_spared;
         if phase != Phase::Apply && !has_successor {
             memory.let_go_at = self.memory.let_go_at.or(is_done.then(|| self.backend.now()));
@@ -239,19 +245,33 @@ impl<B: Backend> Pass<B> {
         [delay, for_events, tidied.again_after].into_iter().flatten().min().map_or(otherwise, Ending::Again)
     }
 
+    fn receipt_basis(&self) -> Fingerprint {
+        let version = self.backend.version();
+        self.primary().map_or_else(|| Fingerprint::of([version]), |primary| primary.edition().with(version))
+    }
+
+    fn recall_receipts(&self) {
+        if let Some(earlier) =
+            self.memory.receipts.as_ref().filter(|it| it.hold(self.receipt_basis(), self.backend.now()))
+        {
+            let mut notes = self.notes();
+            (notes.earlier_receipts, notes.receipts_until) =
+                (earlier.all.iter().copied().collect(), Some(earlier.until));
+        }
+    }
+
     /// A pass that failed may not have come to every write.
     fn remember(&self, held: Option<Arc<str>>, succeeded: bool) -> Memory {
         let mut notes = self.notes();
-        let mut receipts = std::mem::take(&mut notes.receipts);
+        let mut all = std::mem::take(&mut notes.receipts);
         if !succeeded {
-            receipts.extend(self.earlier_receipts.iter().take(MOST_CARRIED_RECEIPTS));
+            all.extend(notes.earlier_receipts.iter().take(MOST_CARRIED_RECEIPTS));
         }
-        Memory {
-            held,
-            receipts: receipts.into_iter().collect(),
-            sent: notes.sent.drain().collect(),
-            is_confidential: notes.is_confidential,
-            ..Memory::default()
-        }
+        let (sent, is_confidential) = (notes.sent.drain().collect(), notes.is_confidential);
+        let until = notes.receipts_until.unwrap_or_else(|| self.backend.now() + receipts::LIFETIME);
+        drop(notes);
+        let receipts =
+            (!all.is_empty()).then(|| Receipts { all: all.into_iter().collect(), basis: self.receipt_basis(), until });
+        Memory { held, receipts: receipts.map(Box::new), sent, is_confidential, ..Memory::default() }
     }
 }

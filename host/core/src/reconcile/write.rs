@@ -6,7 +6,8 @@ use serde_json::Value;
 
 use super::children::Want;
 use super::pass::Subject;
-use super::{Backend, Pass};
+use super::{Backend, Pass, Reply};
+use crate::borrowing::{concerns_ownership, is_rbac};
 use crate::call::{CallError, Target, WriteOptions};
 use crate::emptying::{body_before_emptying, emptying_patch};
 use crate::grants::Verb;
@@ -81,8 +82,8 @@ impl<B: Backend> Pass<B> {
         if !is_generated && subject.usage.is_watched() {
             self.watch_object(&subject);
         }
-        let reply = self.backend.write(write, None, false).await?;
-        self.notes().sent.insert(write.fingerprint());
+        self.guard(&subject, write, None).await?;
+        let reply = self.request(write, None, false).await?;
         if !write.subresource.is_empty() {
             self.note(subject.step(Action::Create, &write.subresource, Fate::Sent));
             // An eviction or a binding changes the object.
@@ -124,6 +125,7 @@ impl<B: Backend> Pass<B> {
                 (Footing::Stale, None) => break,
                 (Footing::Firm, None) => {
                     self.check_create(subject, write)?;
+                    self.guard(subject, write, None).await?;
                     if let Some(want) = want {
                         let extras = self.claim_child(subject, want, write, None).await?;
                         self.stamp_with_fields(write, extras)?;
@@ -154,6 +156,11 @@ impl<B: Backend> Pass<B> {
     ) -> Result<Sent, CallError> {
         // A skipped write returns it, and a refusal may quote it.
         self.notes().handled(subject.kind(), [current].into_iter());
+        self.guard(subject, write, Some(current)).await?;
+        // What the guard has judged is this state of the object.
+        let pinned = Terms { unpinned: false, ..terms.clone() };
+        let is_guarded = (!self.may_delete(subject) && concerns_ownership(write)) || is_rbac(subject.kind());
+        let terms = if is_guarded { &pinned } else { terms };
         let extras = match want {
             Some(want) => Some(self.claim_child(subject, want, write, Some(current)).await?),
             None => None,
@@ -165,7 +172,9 @@ impl<B: Backend> Pass<B> {
             self.stamp_apply(write, extras)?;
         }
         let before = self.as_written(subject, write, current).await?;
-        if self.can_skip(write, &before) && !(want.is_some() && has_former_manager(current, &self.duty().marks)) {
+        if self.can_skip(subject, write, &before)
+            && !(want.is_some() && has_former_manager(current, &self.duty().marks))
+        {
             self.backend.skipped_write();
             self.note(subject.step(write.operation.into(), &write.subresource, Fate::Skipped));
             self.notes().seen.add(subject.kind(), &subject.id, Some(current.clone()));
@@ -221,14 +230,13 @@ impl<B: Backend> Pass<B> {
         found: Option<&Object>,
     ) -> Result<Sent, CallError> {
         let before = current.map(|current| &**current);
-        let reply = match self.backend.write(write, current, terms.is_pinned()).await {
+        let reply = match self.request(write, current, terms.is_pinned()).await {
             Ok(reply) => reply,
             Err(refusal) => {
                 let now = self.moved_on(subject, before, refusal).await;
                 return now.map(Sent::MovedOn).map_err(|refusal| write.explain(refusal));
             }
         };
-        self.notes().sent.insert(write.fingerprint());
         let stored = self.parse(&reply, write)?;
         let takeover = (found.filter(|_| write.subresource != "scale"))
             .and_then(|found| Takeover::between(found, &stored, &write.manager).map(Box::new));
@@ -237,6 +245,17 @@ impl<B: Backend> Pass<B> {
         self.notes().receipts.extend(receipt);
         self.landed(subject, write, &stored, terms.is_echo(before, &stored)).await?;
         Ok(Sent::Stored(stored))
+    }
+
+    async fn request(&self, write: &Write, current: Option<&Arc<Object>>, pinned: bool) -> Result<String, CallError> {
+        let Reply { body, warnings } = self.backend.write(write, current, pinned).await?;
+        self.notes().sent.insert(write.fingerprint());
+        for warning in warnings {
+            let (operation, kind) = (write.operation.name(), &write.resource.kind.kind);
+            self.backend
+                .server_warning(&self.line(&format!("the API server warns of this {operation} of {kind}: {warning}")));
+        }
+        Ok(body)
     }
 
     /// The newest known state of an object that is about to be written.
@@ -305,17 +324,22 @@ impl<B: Backend> Pass<B> {
         self.backend.parse(reply, &write.body_kind().unwrap_or_else(|| write.resource.kind.clone()))
     }
 
-    fn can_skip(&self, write: &Write, before: &Object) -> bool {
+    fn can_skip(&self, subject: &Subject, write: &Write, before: &Object) -> bool {
+        // A skipped write succeeds and returns the object, so it must be one that the server would take.
+        let is_supported = write.operation != Operation::StrategicPatch || subject.kind().is_built_in();
+        if !is_supported || !self.backend.serves(subject.usage, write.operation.verb(), &write.subresource) {
+            return false;
+        }
         if write.changes_nothing(before) {
             return true;
         }
         let mut notes = self.notes();
-        if self.earlier_receipts.is_empty() && notes.receipts.is_empty() {
+        if notes.earlier_receipts.is_empty() && notes.receipts.is_empty() {
             return false;
         }
         let known = write
             .receipt(before)
-            .filter(|receipt| self.earlier_receipts.contains(receipt) || notes.receipts.contains(receipt));
+            .filter(|receipt| notes.earlier_receipts.contains(receipt) || notes.receipts.contains(receipt));
         notes.receipts.extend(known);
         known.is_some()
     }

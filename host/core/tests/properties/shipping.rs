@@ -12,11 +12,12 @@ use crate::fixtures::seeded;
 fn outlook(number: u8) -> Outlook {
     let readiness = match number {
         0 => Readiness::Pending,
-        1 => Readiness::Ready,
+        1 => Readiness::Ready(None),
         _ => Readiness::Blocked(Obstacle::InvalidSpec, number.to_string()),
     };
     Outlook {
         held: None,
+        failing: None,
         generation: 1,
         readiness,
         digest: (number == 1).then(|| Digest::of(b"")),

@@ -8,6 +8,7 @@ use oarlock_core::object::Id;
 use oarlock_core::queue::{Ending, Lane};
 use oarlock_core::reads::{MOST_READS, Read, ReadSets};
 use oarlock_core::store::Change;
+use oarlock_core::workers::Workers;
 use proptest::option::of;
 use proptest::prelude::*;
 
@@ -69,7 +70,7 @@ proptest! {
         let mut ledger = Ledger::default();
         for key in [&reader, &writer] {
             ledger.push(key, Lane::Fresh, ms(0));
-            ledger.start(ms(0)).unwrap();
+            ledger.start(Workers { limit: 16, controllers: 1 }, ms(0)).unwrap();
             ledger.read(key, &kind(), Read::List(Arc::default()));
         }
         ledger.finish(&reader, Ending::Done, Memory::default(), 0, ms(0));
@@ -81,7 +82,7 @@ proptest! {
             }
         }
         ledger.finish(&writer, Ending::Done, Memory::default(), 0, ms(0));
-        let woken: Vec<Key> = std::iter::from_fn(|| ledger.start(ms(0))).map(|(key, ..)| key).collect();
+        let woken: Vec<Key> = std::iter::from_fn(|| ledger.start(Workers { limit: 16, controllers: 1 }, ms(0))).map(|(key, ..)| key).collect();
         prop_assert_eq!(woken.contains(&writer), changes.iter().any(|(is_own, is_deletion)| !is_own || *is_deletion));
         prop_assert_eq!(woken.contains(&reader), !changes.is_empty());
     }

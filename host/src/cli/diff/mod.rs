@@ -11,6 +11,7 @@ use anyhow::{Context as _, anyhow, bail};
 use futures::{StreamExt as _, TryStreamExt as _};
 use indicatif::{ProgressBar, ProgressStyle};
 
+use oarlock_core::access::Access;
 use oarlock_core::manifest::Manifest;
 use oarlock_core::names::Namespace;
 use serde_json::Value;
@@ -145,7 +146,8 @@ async fn load(services: &Arc<Services>, manifest: &Manifest, module: &LoadedModu
     loader::check_limits(&services.engine, manifest).map_err(|refusal| refusal.message)?;
     let units = loader::load(&services.engine, manifest, module).await.map_err(|refusal| refusal.message)?;
     let mut progress = services.caches.progress();
-    let programs = Program::all(module, manifest, &units, &services.namespace, &services.caches);
+    let programs =
+        Program::all(module, manifest, &units, Access::new(&manifest.spec, &services.namespace), &services.caches);
     while let Some(hindrance) = programs.iter().filter_map(|program| program.hindrance(&program.access)).max() {
         if let Some(reason) = hindrance.reason() {
             return Err(format!("the plugin can't start: {}", reason.replace("the host can't", "you can't")));

@@ -1,5 +1,6 @@
 //! What `oarlock diff` prints.
 
+use std::collections::BTreeMap;
 use std::process::ExitCode;
 
 use oarlock_core::mask::Mask;
@@ -18,6 +19,8 @@ pub struct Summary {
     stalled: Vec<String>,
     failed: Vec<String>,
     unjudged: Vec<String>,
+    /// Each with the first key that got it.
+    warnings: BTreeMap<String, String>,
 }
 
 fn verb(change: &Difference) -> usize {
@@ -51,6 +54,9 @@ impl Summary {
         for change in &finding.changes {
             self.changes[verb(change)].push(format!("{} {}", change.kind.kind, change.id));
         }
+        for warning in &finding.warnings {
+            self.warnings.entry(warning.clone()).or_insert_with(|| key_name(finding));
+        }
         let (list, why) = match &finding.judgement {
             Judgement::Succeeded => return,
             Judgement::Stalled(why) => (&mut self.stalled, why),
@@ -68,6 +74,9 @@ impl Summary {
             for object in objects {
                 show(&format!("{verb} {object}"));
             }
+        }
+        for (warning, key) in &self.warnings {
+            show(&format!("warning: {key}: {warning}"));
         }
         let troubles = [("stalled", &self.stalled), ("failed", &self.failed), ("not judged", &self.unjudged)];
         for (what, keys) in troubles {

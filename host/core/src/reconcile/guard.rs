@@ -1,0 +1,81 @@
+//! Refuses a write that would use the host's rights to go beyond the plugin's own.
+
+use super::pass::Subject;
+use super::{Backend, Pass};
+use crate::borrowing::{blocked_owners, bound_role, changes_ownership, escalation, is_rbac};
+use crate::call::{CallError, Reason};
+use crate::grants::{Rule, Verb};
+use crate::object::Object;
+use crate::text::shorten;
+use crate::write::Write;
+
+impl<B: Backend> Pass<B> {
+    pub(super) fn may_delete(&self, subject: &Subject) -> bool {
+        self.granted(|access| access.allows(subject.usage.need(Verb::Delete, ""), &subject.id))
+    }
+
+    /// Call before a module's write is sent, or skipped.
+    pub(super) async fn guard(
+        &self,
+        subject: &Subject<'_>,
+        write: &Write,
+        current: Option<&Object>,
+    ) -> Result<(), CallError> {
+        let (kind, id) = (&subject.kind().kind, &subject.id);
+        if current.is_some_and(|current| !self.may_delete(subject) && changes_ownership(write, current)) {
+            let need = subject.usage.need(Verb::Delete, "");
+            return Err(Reason::Forbidden.error(format!(
+                "this would change the owners or the stamp of {kind} {id}, which can get it deleted, so it takes the \
+                 grant to {need}"
+            )));
+        }
+        let is_seen = |uid: &String| self.notes().seen.objects().any(|object| *object.uid == **uid);
+        if !blocked_owners(write, current).iter().all(is_seen) {
+            return Err(Reason::Forbidden.error(format!(
+                "{kind} {id} may have blockOwnerDeletion only for an owner that this reconcile has read"
+            )));
+        }
+        if is_rbac(subject.kind()) { self.guard_role(subject, write, current).await } else { Ok(()) }
+    }
+
+    /// As in Kubernetes, nobody hands out a right that they don't hold.
+    async fn guard_role(
+        &self,
+        subject: &Subject<'_>,
+        write: &Write,
+        current: Option<&Object>,
+    ) -> Result<(), CallError> {
+        let (kind, id) = (&subject.kind().kind, &subject.id);
+        if self.granted(|access| access.holds(&Rule::everything(), &id.namespace)) {
+            return Ok(());
+        }
+        let live = current.and_then(Object::value).unwrap_or_default();
+        let mut role = write.estimate(live.clone())?;
+        // Labels decide which aggregated roles take a role's rules.
+        let grants = |object: &serde_json::Value| {
+            ["/rules", "/aggregationRule", "/subjects", "/roleRef", "/metadata/labels"]
+                .map(|it| object.pointer(it).cloned())
+        };
+        if grants(&role) == grants(&live) {
+            return Ok(());
+        }
+        if let Some((resource, role_id)) = bound_role(&role, &id.namespace) {
+            let unknown =
+                |why: &str| Reason::Forbidden.error(format!("can't tell what {kind} {id} would grant: {why}"));
+            let found = self.backend.get(&resource, &role_id).await.map_err(|error| match error.reason {
+                Reason::Forbidden => unknown("the host may not read its role; apply what `oarlock rbac` prints"),
+                _ => error,
+            })?;
+            role = found.and_then(|it| it.value()).ok_or_else(|| unknown("its role does not exist yet"))?;
+            // The rules of an aggregated role are filled in.
+            role["aggregationRule"].take();
+        }
+        let newer = self.backend.newer_access();
+        let mut accesses = [self.backend.access()].into_iter().chain(newer.as_deref());
+        accesses.find_map(|access| escalation(&role, &id.namespace, access)).map_or(Ok(()), |what| {
+            let what = shorten(&what, 1000);
+            Err(Reason::Forbidden
+                .error(format!("{kind} {id} would grant {what}, which the plugin itself is not granted")))
+        })
+    }
+}
