@@ -20,6 +20,9 @@ spec:
     - jsonPath: .status.conditions[?(@.type=="Ready")].reason
       name: Reason
       type: string
+    - jsonPath: .status.conditions[?(@.type=="KeysFailing")].status
+      name: Failing
+      type: string
     - jsonPath: .status.columns.led
       name: Led
       type: string
@@ -72,6 +75,10 @@ spec:
                   required:
                   - name
                   type: object
+                  x-kubernetes-preserve-unknown-fields: true
+                  x-kubernetes-validations:
+                  - message: it has an unknown field; the fields are config, default, name
+                    rule: "size(dyn(self)) == (has(self.config) ? 1 : 0) + (has(self.default) ? 1 : 0) + (has(self.name) ? 1 : 0)"
                 type: array
               config:
                 description: "Given to the module, which checks it. It is not secret: keep credentials in Secrets."
@@ -92,7 +99,6 @@ spec:
                       items:
                         type: string
                       minItems: 1
-                      nullable: true
                       type: array
                     resourceNames:
                       description: "Empty: any name."
@@ -123,6 +129,12 @@ spec:
                   - resources
                   - verbs
                   type: object
+                  x-kubernetes-preserve-unknown-fields: true
+                  x-kubernetes-validations:
+                  - message: >-
+                      it has an unknown field; the fields are apiGroups, namespaces, resourceNames,
+                      resources, verbs
+                    rule: "size(dyn(self)) == (has(self.apiGroups) ? 1 : 0) + (has(self.namespaces) ? 1 : 0) + (has(self.resourceNames) ? 1 : 0) + (has(self.resources) ? 1 : 0) + (has(self.verbs) ? 1 : 0)"
                 type: array
               limits:
                 description: What the plugin's reconciles may use.
@@ -138,6 +150,10 @@ spec:
                     minimum: 0
                     type: integer
                 type: object
+                x-kubernetes-preserve-unknown-fields: true
+                x-kubernetes-validations:
+                - message: it has an unknown field; the fields are memory, timeout, workers
+                  rule: "size(dyn(self)) == (has(self.memory) ? 1 : 0) + (has(self.timeout) ? 1 : 0) + (has(self.workers) ? 1 : 0)"
               module:
                 description: "Where the module is: exactly one of path, oci and configMap."
                 properties:
@@ -145,7 +161,6 @@ spec:
                     description: >-
                       A key of the binary data of a config map in the host's namespace. It may be
                       gzipped.
-                    nullable: true
                     properties:
                       key:
                         type: string
@@ -156,20 +171,21 @@ spec:
                     - name
                     - key
                     type: object
+                    x-kubernetes-preserve-unknown-fields: true
+                    x-kubernetes-validations:
+                    - message: it has an unknown field; the fields are key, name
+                      rule: "size(dyn(self)) == (has(self.key) ? 1 : 0) + (has(self.name) ? 1 : 0)"
                   digest:
                     description: The SHA-256 of the .wasm file, as sha256:HEX. Any other module is refused.
-                    nullable: true
                     type: string
                   oci:
                     description: An artifact in an OCI registry.
-                    nullable: true
                     properties:
                       plainHttp:
                         description: Use HTTP without TLS, which is otherwise done only on loopback.
                         type: boolean
                       pullSecret:
                         description: A Secret of the type kubernetes.io/dockerconfigjson, in the host's namespace.
-                        nullable: true
                         type: string
                       ref:
                         description: >-
@@ -179,23 +195,28 @@ spec:
                     required:
                     - ref
                     type: object
+                    x-kubernetes-preserve-unknown-fields: true
+                    x-kubernetes-validations:
+                    - message: it has an unknown field; the fields are plainHttp, pullSecret, ref
+                      rule: "size(dyn(self)) == (has(self.plainHttp) ? 1 : 0) + (has(self.pullSecret) ? 1 : 0) + (has(self.ref) ? 1 : 0)"
                   path:
                     description: A file, relative to the manifest. Only in a plugin folder.
-                    nullable: true
                     type: string
                 type: object
+                x-kubernetes-preserve-unknown-fields: true
                 x-kubernetes-validations:
                 - message: >-
                     set exactly one of oci and configMap, and to change sources set the old one to
                     null; path works only in a plugin folder
                   rule: "!has(self.path) && has(self.oci) != has(self.configMap)"
+                - message: it has an unknown field; the fields are configMap, digest, oci, path
+                  rule: "size(dyn(self)) == (has(self.configMap) ? 1 : 0) + (has(self.digest) ? 1 : 0) + (has(self.oci) ? 1 : 0) + (has(self.path) ? 1 : 0)"
               namespaces:
                 description: "Where primaries live, and each grant's default. Left out: all but the host's own."
                 items:
                   description: The name of a namespace.
                   type: string
                 minItems: 1
-                nullable: true
                 type: array
               network:
                 description: "Where the plugin may send HTTP. Left out: nowhere."
@@ -215,12 +236,15 @@ spec:
                               type: string
                             namespace:
                               description: "Left out: the host's own."
-                              nullable: true
                               type: string
                           required:
                           - name
                           - key
                           type: object
+                          x-kubernetes-preserve-unknown-fields: true
+                          x-kubernetes-validations:
+                          - message: it has an unknown field; the fields are key, name, namespace
+                            rule: "size(dyn(self)) == (has(self.key) ? 1 : 0) + (has(self.name) ? 1 : 0) + (has(self.__namespace__) ? 1 : 0)"
                         secret:
                           properties:
                             key:
@@ -229,23 +253,40 @@ spec:
                               type: string
                             namespace:
                               description: "Left out: the host's own."
-                              nullable: true
                               type: string
                           required:
                           - name
                           - key
                           type: object
+                          x-kubernetes-preserve-unknown-fields: true
+                          x-kubernetes-validations:
+                          - message: it has an unknown field; the fields are key, name, namespace
+                            rule: "size(dyn(self)) == (has(self.key) ? 1 : 0) + (has(self.name) ? 1 : 0) + (has(self.__namespace__) ? 1 : 0)"
                       type: object
+                      x-kubernetes-preserve-unknown-fields: true
+                      x-kubernetes-validations:
+                      - message: it has an unknown field; the fields are configMap, secret
+                        rule: "size(dyn(self)) == (has(self.configMap) ? 1 : 0) + (has(self.secret) ? 1 : 0)"
                     origin:
                       description: A scheme, host and port.
                       type: string
                   required:
                   - origin
                   type: object
+                  x-kubernetes-preserve-unknown-fields: true
+                  x-kubernetes-validations:
+                  - message: it has an unknown field; the fields are caFrom, origin
+                    rule: "size(dyn(self)) == (has(self.caFrom) ? 1 : 0) + (has(self.origin) ? 1 : 0)"
                 type: array
             required:
             - module
             type: object
+            x-kubernetes-preserve-unknown-fields: true
+            x-kubernetes-validations:
+            - message: >-
+                it has an unknown field; the fields are classes, config, grants, limits,
+                module, namespaces, network
+              rule: "size(dyn(self)) == (has(self.classes) ? 1 : 0) + (has(self.config) ? 1 : 0) + (has(self.grants) ? 1 : 0) + (has(self.limits) ? 1 : 0) + (has(self.module) ? 1 : 0) + (has(self.namespaces) ? 1 : 0) + (has(self.network) ? 1 : 0)"
           status:
             description: What the host has made of the spec.
             properties:
@@ -262,7 +303,7 @@ spec:
               conditions:
                 description: |-
                   Ready is true while that generation runs and each of its units has a leader. `DeletionsHeld` is true while pruning
-                  waits for an approval.
+                  waits for an approval, and `KeysFailing` while keys fail or are stalled.
                 items:
                   properties:
                     lastTransitionTime:

@@ -2,6 +2,7 @@
 //! which builds the modules first.
 
 mod bad_input;
+mod borrowing;
 mod calls;
 mod chaos;
 mod children;
@@ -18,5 +19,6 @@ mod noop;
 mod plugins;
 mod promises;
 mod released;
+mod server_answers;
 mod shipping;
 mod tutorial;

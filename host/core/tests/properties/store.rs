@@ -18,6 +18,8 @@ enum Step {
     Write(u8, Option<u8>),
     /// The reply to some earlier write arrives.
     Reply(sample::Index),
+    /// A get, sent when the history had some earlier length, did not find an object that was known by then.
+    Missing(sample::Index),
     Event,
     Bookmark,
     BeginList,
@@ -28,6 +30,7 @@ fn step() -> impl Strategy<Value = Step> {
     prop_oneof![
         4 => (0..4_u8, prop::option::weighted(0.7, 0..3_u8)).prop_map(|(number, colour)| Step::Write(number, colour)),
         3 => any::<sample::Index>().prop_map(Step::Reply),
+        2 => any::<sample::Index>().prop_map(Step::Missing),
         3 => Just(Step::Event),
         1 => Just(Step::Bookmark),
         1 => Just(Step::BeginList),
@@ -64,7 +67,10 @@ proptest! {
         for step in steps.iter().cloned().chain(drain) {
             let changes: Vec<Change> = match (step, listing) {
                 (Step::Write(number, colour), _) => {
-                    let fact = Fact::present(object(number, history.len() + 1, colour.unwrap_or(0)));
+                    let mut value = object(number, history.len() + 1, colour.unwrap_or(0)).value().unwrap();
+                    let lives = history.iter().filter(|fact| fact.object.is_none() && *fact.id.name == value["metadata"]["name"]).count();
+                    value["metadata"]["uid"] = format!("u{number}-{lives}").into();
+                    let fact = Fact::present(crate::fixtures::parse(&value));
                     history.push(Fact { object: colour.and(fact.object.clone()), ..fact });
                     vec![]
                 }
@@ -73,6 +79,16 @@ proptest! {
                     let floor = floors.entry(history[place].id.clone()).or_default();
                     *floor = (*floor).max(place + 1);
                     store.learned(history[place].clone()).into_iter().collect()
+                }
+                (Step::Missing(which), _) if !history.is_empty() => {
+                    let place = which.index(history.len());
+                    let id = &history[place].id;
+                    let last = state_after(&history[..place]).remove(id).filter(|_| history[place].object.is_none());
+                    last.and_then(|last| {
+                        let floor = floors.entry(id.clone()).or_default();
+                        *floor = (*floor).max(place + 1);
+                        store.gone(&last)
+                    }).into_iter().collect()
                 }
                 (Step::Event, None) if watched < history.len() => {
                     watched += 1;

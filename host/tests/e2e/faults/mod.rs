@@ -8,4 +8,5 @@ mod limits;
 mod objects;
 mod outside;
 mod restarts;
+mod starvation;
 mod watches;

@@ -32,6 +32,8 @@ pub const CRD: Kind = kind("apiextensions.k8s.io/v1", "CustomResourceDefinition"
 pub const CLUSTER_ROLE: Kind = kind("rbac.authorization.k8s.io/v1", "ClusterRole", "clusterroles");
 pub const CLUSTER_ROLE_BINDING: Kind =
     kind("rbac.authorization.k8s.io/v1", "ClusterRoleBinding", "clusterrolebindings");
+pub const ROLE: Kind = kind("rbac.authorization.k8s.io/v1", "Role", "roles");
+pub const ROLE_BINDING: Kind = kind("rbac.authorization.k8s.io/v1", "RoleBinding", "rolebindings");
 pub const PLUGIN: Kind = kind("oarlock.dev/v1alpha1", "Plugin", "plugins");
 pub const GATEWAY: Kind = kind("gateway.networking.k8s.io/v1", "Gateway", "gateways");
 pub const HTTP_ROUTE: Kind = kind("gateway.networking.k8s.io/v1", "HTTPRoute", "httproutes");
@@ -202,6 +204,11 @@ pub fn deployment(app: &str) -> Value {
     let labels = json!({"app": app});
     let template = json!({"metadata": {"labels": labels}, "spec": {"containers": [{"name": "main", "image": "example.com/app:1"}]}});
     json!({"metadata": {"labels": labels}, "spec": {"selector": {"matchLabels": labels}, "template": template}})
+}
+
+/// A grant. `verbs` is words separated by spaces.
+pub fn rule(kind: Kind, verbs: &str) -> Value {
+    json!({"apiGroups": [kind.group()], "resources": [kind.plural], "verbs": verbs.split(' ').collect::<Vec<_>>()})
 }
 
 /// The puppet's declaration of a kind. `how` is words separated by spaces.

@@ -1,9 +1,5 @@
 use crate::harness::*;
 
-fn rule(kind: Kind, verbs: &str) -> Value {
-    json!({"apiGroups": [kind.group()], "resources": [kind.plural], "verbs": verbs.split(' ').collect::<Vec<_>>()})
-}
-
 async fn errors(world: &World, host: &Host, steps: Vec<Value>) -> Vec<Value> {
     world.script("s", steps.into_iter().map(attempt).collect()).await;
     items(&host.first("s").await).iter().map(|result| result["error"].clone()).collect()

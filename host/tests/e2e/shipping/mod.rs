@@ -3,6 +3,8 @@
 mod add;
 mod config_maps;
 mod crds;
+mod failing;
+mod namespaces;
 mod registries;
 mod rights;
 mod status;

@@ -2,8 +2,6 @@
 
 use super::*;
 
-const ROLE: Kind = kind("rbac.authorization.k8s.io/v1", "Role", "roles");
-
 #[test]
 fn rbac_prints_what_caches_and_finalizers_need_and_never_everything() {
     let folder = tempfile::tempdir().unwrap();

@@ -23,6 +23,8 @@ pub struct Config {
     controller: Option<String>,
     /// Left out: a Script.
     primary: Option<Kind>,
+    /// The primary of a second controller.
+    second: Option<Kind>,
     singleton: bool,
     selector: String,
     finalizer: bool,
@@ -52,6 +54,8 @@ pub fn describe(config: Option<&Config>) -> Module<Config> {
         std::thread::sleep(Duration::from_hours(1));
     }
     let module = config.uses.iter().map(usage).fold(Module::new().crd(crd), Module::uses);
+    let second = |kind| Controller::of_kind("second", kind, |object: &Value, cx| run("apply", Some(object), cx));
+    let module = config.second.into_iter().map(second).fold(module, Module::controller);
     let name = config.controller.as_deref().unwrap_or("puppet");
     if config.singleton {
         return module.controller(Controller::singleton(name, |cx| run("apply", None, cx)));
