@@ -5,9 +5,13 @@ use std::io::{Seek as _, Write as _};
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
-use anyhow::{Context as _, bail, ensure};
+use anyhow::{Context as _, anyhow, bail, ensure};
+use parking_lot::Mutex;
 use sha2::{Digest as _, Sha512};
 
+use super::etcd;
+
+/// This etcd is old, and serves only where no current one can be had.
 const CONDA_PACKAGES: [&str; 3] = ["kubernetes-server=1.34.3", "kubernetes-client=1.34", "etcd"];
 const ENVTEST: &str = "envtest-v1.34.1";
 const ENVTEST_RELEASES: &str = "https://github.com/kubernetes-sigs/controller-tools/releases/download";
@@ -51,17 +55,49 @@ pub struct Programs {
 
 impl Programs {
     /// Looks in `KUBEBUILDER_ASSETS`, on `PATH` and in the user's cache folder, and else installs into that folder.
+    /// An old etcd is replaced, unless `KUBEBUILDER_ASSETS` asks for it. Where it stays, the user is told.
     pub fn find_or_install() -> anyhow::Result<Self> {
-        if let Some(assets) = std::env::var_os("KUBEBUILDER_ASSETS").filter(|assets| !assets.is_empty()) {
-            return Self::find(&assets).with_context(|| {
+        // So that an install that fails is not tried again for each control plane.
+        static CHOSEN: Mutex<Option<Programs>> = Mutex::new(None);
+        let mut chosen = CHOSEN.lock();
+        match &*chosen {
+            Some(programs) => Ok(programs.clone()),
+            None => Ok(chosen.insert(Self::choose()?).clone()),
+        }
+    }
+
+    pub fn has_current_etcd(&self) -> bool {
+        etcd::is_current(&self.etcd)
+    }
+
+    fn choose() -> anyhow::Result<Self> {
+        let assets = std::env::var_os("KUBEBUILDER_ASSETS").filter(|assets| !assets.is_empty());
+        let mut programs = match &assets {
+            Some(assets) => Self::find(assets).with_context(|| {
                 format!("KUBEBUILDER_ASSETS is {}, which lacks etcd or kube-apiserver", assets.display())
-            });
+            })?,
+            None => std::env::var_os("PATH").and_then(Self::find).map_or_else(Self::cached, Ok)?,
+        };
+        if !programs.has_current_etcd() {
+            let current = match assets {
+                Some(_) => Err(anyhow!("put a newer one in KUBEBUILDER_ASSETS, or unset that")),
+                None => cache_folder()
+                    .and_then(|cache| etcd::find_or_install(&cache))
+                    .context("install Go or put a newer one on PATH, because none could be fetched"),
+            };
+            match current {
+                Ok(etcd) => programs.etcd = etcd,
+                Err(cure) => say(&format!(
+                    "OLD ETCD: {} is older than 3.5.13, so lists behave differently than in a current cluster; {cure:#}",
+                    programs.etcd.display()
+                )),
+            }
         }
-        if let Some(programs) = std::env::var_os("PATH").and_then(Self::find) {
-            return Ok(programs);
-        }
-        let cache = dirs::cache_dir().context("found no cache folder; set HOME or KUBEBUILDER_ASSETS")?.join("oarlock");
-        std::fs::create_dir_all(&cache)?;
+        Ok(programs)
+    }
+
+    fn cached() -> anyhow::Result<Self> {
+        let cache = cache_folder()?;
         let lock = File::create(cache.join("install.lock"))?;
         lock.lock()?;
         let folder = cache.join("kubernetes-1.34");
@@ -85,6 +121,12 @@ impl Programs {
     }
 }
 
+fn cache_folder() -> anyhow::Result<PathBuf> {
+    let cache = dirs::cache_dir().context("found no cache folder; set HOME or KUBEBUILDER_ASSETS")?.join("oarlock");
+    std::fs::create_dir_all(&cache)?;
+    Ok(cache)
+}
+
 fn install(folder: &Path) -> anyhow::Result<()> {
     _ = std::fs::remove_dir_all(folder);
     if let Ok(micromamba) = which::which("micromamba") {
@@ -99,12 +141,16 @@ fn install(folder: &Path) -> anyhow::Result<()> {
         say("That failed.");
         _ = std::fs::remove_dir_all(folder);
     }
+    download_envtest(&folder.join("bin"))
+}
+
+pub(super) fn download_envtest(folder: &Path) -> anyhow::Result<()> {
     let Some((platform, sha512)) = envtest_archive() else {
         bail!("Kubernetes publishes no envtest archive for this system")
     };
     let url = format!("{ENVTEST_RELEASES}/{ENVTEST}/{ENVTEST}-{platform}.tar.gz");
     say(&format!("Downloading etcd and kube-apiserver into {}, once, from {url}", folder.display()));
-    unpack(&url, sha512, &folder.join("bin"))
+    unpack(&url, sha512, folder)
 }
 
 /// Downloads a `.tar.gz`, checks it, and puts its files side by side in `folder`.

@@ -1,5 +1,6 @@
 //! A throwaway Kubernetes control plane on loopback, with no container and no nodes.
 
+mod etcd;
 mod install;
 mod process;
 

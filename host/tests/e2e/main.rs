@@ -7,6 +7,7 @@ mod chaos;
 mod children;
 mod commands;
 mod conformance;
+mod control_plane;
 mod counts;
 mod debugging;
 mod deploy;

@@ -80,7 +80,16 @@ async fn wait_until_idle(host: &Host) {
 
 /// Every object but Events, by `RESOURCE/NAMESPACE/NAME`, less what a running host or API server keeps rewriting.
 async fn all_objects(api: &Api) -> BTreeMap<String, Value> {
-    let get = async |path: String| api.send(Request::get(path)).await.unwrap();
+    let get = async |path: String| {
+        let mut patience = Patience::new();
+        loop {
+            match api.send(Request::get(path.clone())).await {
+                // The first list of a custom resource is turned away while its watch cache fills.
+                Err(error) if error.code == 429 => patience.wait(&path, &error).await,
+                reply => break reply.unwrap(),
+            }
+        }
+    };
     let groups = get("/apis".into()).await;
     let root = |group: &Value| format!("/apis/{}", text(&group["preferredVersion"]["groupVersion"]));
     let mut objects = BTreeMap::new();
