@@ -5,13 +5,17 @@ WASM := wasm32-wasip2
 DEPLOYED := ingress-to-gateway reloader replicator
 PLUGINS := $(DEPLOYED) ingress-routes lazy-policy registrar sample-controller
 PYTHON := target/python
+# Prints a Python that mypy and venv can use. Only the example's rules run it: on macOS even python3 may be just an installer.
+FIND_PYTHON := for name in python3 python3.14 python3.13 python3.12 python3.11 python3.10; do \
+	$$name -c 'import ensurepip, sys; sys.exit(sys.version_info < (3, 10))' 2>/dev/null && echo $$name && break; done
+NEEDS_PYTHON := the Python example needs Python 3.10 or later, with venv
 export CARGO_TARGET_DIR := $(CURDIR)/target
 export PATH := $(PATH):$(CURDIR)/target/tools/bin
 
-.PHONY: build dist test demo chaos bench soak lint plugins test-modules wasm-target
+.PHONY: build dist test demo chaos bench soak lint plugins python-example python-example-or-skip test-modules wasm-target
 .NOTPARALLEL:
 
-## The host in target/release/oarlock, and every plugin and example in target/plugins/NAME.wasm.
+## The host in target/release/oarlock, and every plugin and Rust example in target/plugins/NAME.wasm.
 build: plugins
 	$(CARGO) build --locked --release
 
@@ -25,7 +29,7 @@ dist:
 	@echo target/dist/$(DIST).tar.gz
 
 ## Every test. TEST=word runs only those whose name has that word.
-test: plugins test-modules
+test: plugins test-modules python-example-or-skip
 	$(CARGO) test --locked $(addprefix -p ,annotations $(DEPLOYED)) -- $(TEST)
 	$(CARGO) test --locked -- --test-threads 3 $(TEST)
 
@@ -63,12 +67,17 @@ lint: wasm-target $(PYTHON)/ready
 	MYPYPATH=$(PYTHON)/bindings $(PYTHON)/bin/mypy --config-file examples/python/pyproject.toml --cache-dir $(PYTHON)/mypy examples/python
 
 plugins: $(PLUGINS:%=target/plugins/%.wasm)
-	@if [ -e $(PYTHON)/ready ] || python3 -c 'import ensurepip' 2>/dev/null; then $(MAKE) -s target/plugins/python-templates.wasm; \
-		else echo "SKIPPED the Python example: it needs python3 with venv." >&2; fi
+
+## examples/python, in target/plugins/python-templates.wasm.
+python-example: target/plugins/python-templates.wasm
+
+python-example-or-skip:
+	@if [ -n "$$CI$$($(FIND_PYTHON))" ]; then $(MAKE) -s python-example; else echo "SKIPPED: $(NEEDS_PYTHON)." >&2; fi
 
 $(PYTHON)/ready: examples/python/requirements.txt
-	@echo "Installing componentize-py, ruff and mypy into $(PYTHON), once."
-	python3 -m venv $(PYTHON) && $(PYTHON)/bin/pip install --quiet --disable-pip-version-check -r $< && touch $@
+	@python=$$($(FIND_PYTHON)); [ -n "$$python" ] || { echo "error: $(NEEDS_PYTHON)." >&2; exit 1; }; \
+		echo "Installing componentize-py, ruff and mypy into $(PYTHON), once."; $$python -m venv --clear $(PYTHON)
+	$(PYTHON)/bin/pip install --quiet --disable-pip-version-check -r $< && touch $@
 
 # From a copy, because the build leaves Python's caches beside the source.
 target/plugins/python-templates.wasm: $(wildcard examples/python/*.py) wit/reconcile.wit $(PYTHON)/ready

@@ -209,7 +209,7 @@ async fn the_registrar_logs_in_once_and_holds_a_deletion_until_the_entry_is_remo
 async fn a_module_written_in_python_runs_on_the_same_host() {
     if !World::can(
         in_checkout("target/plugins/python-templates.wasm").exists(),
-        "python3, with which `make` builds the module",
+        "Python 3.10 or later, with which `make python-example` builds the module",
     ) {
         return;
     }
