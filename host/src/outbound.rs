@@ -55,8 +55,13 @@ impl Outbound {
             .with_safe_default_protocol_versions()
             .map_err(|error| failed(&error))?;
         let trust = match &to.ca_from {
-            Some(source) => builder
-                .with_root_certificates(authorities(source, cluster, host_namespace).await.map_err(HttpError::Failed)?),
+            Some(source) => {
+                let mut roots = RootCertStore::empty();
+                roots.add_parsable_certificates(
+                    authorities(source, cluster, host_namespace).await.map_err(HttpError::Failed)?,
+                );
+                builder.with_root_certificates(roots)
+            }
             None if to.origin.is_secure() => builder.with_platform_verifier().map_err(|error| failed(&error))?,
             None => builder.with_root_certificates(RootCertStore::empty()),
         };
@@ -105,11 +110,12 @@ fn failed(error: &dyn std::error::Error) -> HttpError {
     HttpError::Failed(crate::cluster::root_cause(error).to_string())
 }
 
-async fn authorities(
+/// At least one.
+pub async fn authorities(
     source: &CaSource,
     cluster: &Cluster,
     host_namespace: &Namespace,
-) -> Result<RootCertStore, String> {
+) -> Result<Vec<CertificateDer<'static>>, String> {
     let (plural, place) = source.place();
     let namespace = place.namespace.as_ref().unwrap_or(host_namespace);
     let unusable =
@@ -121,7 +127,12 @@ async fn authorities(
         serde_json::from_str(&reply.map_err(|error| unusable(error.message))?).unwrap_or_default();
     let text = object["data"][&place.key].as_str().unwrap_or_default();
     let pem = if is_secret { BASE64_STANDARD.decode(text).unwrap_or_default() } else { text.into() };
-    let mut roots = RootCertStore::empty();
-    roots.add_parsable_certificates(CertificateDer::pem_slice_iter(&pem).flatten());
-    if roots.is_empty() { Err(unusable("it holds no PEM certificate".into())) } else { Ok(roots) }
+    parse_authorities(&pem).map_err(|why| unusable(why.into()))
+}
+
+/// The certificates that can serve as authorities, of which there must be one.
+pub fn parse_authorities(pem: &[u8]) -> Result<Vec<CertificateDer<'static>>, &'static str> {
+    let is_usable = |certificate: &CertificateDer<'_>| RootCertStore::empty().add(certificate.clone()).is_ok();
+    let usable: Vec<_> = CertificateDer::pem_slice_iter(pem).flatten().filter(is_usable).collect();
+    if usable.is_empty() { Err("it holds no PEM certificate") } else { Ok(usable) }
 }

@@ -4,6 +4,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::manifest::is_default;
 use crate::names::{Digest, ObjectName};
+use crate::network::CaSource;
 
 /// Where the module is: exactly one of path, oci and configMap.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -30,10 +31,13 @@ pub struct OciSource {
     /// REGISTRY/NAME:TAG or REGISTRY/NAME@sha256:HEX. A tag is resolved when the spec changes.
     #[serde(rename = "ref")]
     pub reference: String,
-    /// A Secret of the type kubernetes.io/dockerconfigjson, in the host's namespace.
+    /// A Secret of the type kubernetes.io/dockerconfigjson or kubernetes.io/dockercfg, in the host's namespace.
     #[serde(skip_serializing_if = "is_default")]
     pub pull_secret: Option<ObjectName>,
-    /// Use HTTP without TLS, which is otherwise done only on loopback.
+    /// Trusted for this registry, beside the system's authorities.
+    #[serde(skip_serializing_if = "is_default")]
+    pub ca_from: Option<CaSource>,
+    /// Use HTTP without TLS, which is otherwise done only on loopback with no caFrom.
     #[serde(default, skip_serializing_if = "is_default")]
     pub plain_http: bool,
 }
@@ -58,6 +62,9 @@ impl ModuleSource {
     pub fn place(&self) -> Result<Place<'_>, String> {
         match (&self.path, &self.oci, &self.config_map) {
             (Some(path), None, None) => Ok(Place::Path(path)),
+            (None, Some(OciSource { plain_http: true, ca_from: Some(_), .. }), None) => {
+                Err("spec.module.oci: caFrom is for TLS, which plainHttp turns off; remove one".into())
+            }
             (None, Some(oci), None) => Ok(Place::Oci(oci)),
             (None, None, Some(config_map)) => Ok(Place::ConfigMap(config_map)),
             _ => Err("spec.module: set exactly one of path, oci and configMap".into()),

@@ -130,7 +130,8 @@ pub fn for_plugin(spec: &Spec, host_namespace: &Namespace, cluster_scoped: &Clus
         let namespace = if is_global { "default" } else { &watched.namespace };
         rights.insert(right(namespace, "events.k8s.io", "events", "", Verb::Create));
     }
-    for source in spec.network.iter().filter_map(|destination| destination.ca_from.as_ref()) {
+    let of_registry = spec.module.oci.iter().map(|oci| &oci.ca_from);
+    for source in spec.network.iter().map(|destination| &destination.ca_from).chain(of_registry).flatten() {
         let (plural, place) = source.place();
         let namespace = place.namespace.as_ref().unwrap_or(host_namespace);
         rights.insert(right(namespace.as_str(), "", plural, &place.name, Verb::Get));

@@ -1,11 +1,13 @@
 //! `oarlock push`
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
-use anyhow::{anyhow, ensure};
+use anyhow::{Context as _, anyhow, ensure};
+use rustls::pki_types::CertificateDer;
 use serde_json::json;
 
 use crate::loader;
+use crate::outbound::parse_authorities;
 use crate::source::registry::{Artifact, Upload};
 use crate::source::{Credentials, read_module};
 use crate::tasks::Tasks;
@@ -21,9 +23,12 @@ pub struct Push {
     /// REGISTRY/NAME:TAG
     #[arg(value_name = "REF")]
     reference: String,
-    /// Use HTTP without TLS, which is otherwise done only on loopback
+    /// Use HTTP without TLS, which is otherwise done only on loopback with no --ca-file
     #[arg(long)]
     plain_http: bool,
+    /// Trust these certificates, beside the system's authorities
+    #[arg(long, value_name = "PEM_FILE", conflicts_with = "plain_http")]
+    ca_file: Option<PathBuf>,
 }
 
 impl Push {
@@ -31,20 +36,31 @@ impl Push {
         let failed = |problem: String| anyhow!("can't push to {}: {problem}", self.reference);
         let address = self.reference.parse().map_err(failed)?;
         ensure!(!self.reference.contains('@'), failed("name a tag; the digest follows from the module".into()));
+        let authorities = self.ca_file.as_deref().map(read_authorities).transpose()?.unwrap_or_default();
         let engine = Engine::new(EngineOptions::default(), &Tasks::default())?;
         let module = loader::open(&engine, &self.file, None).await?;
         loader::inspect(&engine, &module).await.map_err(|problem| anyhow!("{}: {problem}", self.file.display()))?;
 
-        let artifact = Artifact::at(address, self.plain_http, Credentials::Docker).await.map_err(failed)?;
+        let artifact =
+            Artifact::at(address, self.plain_http, Credentials::Docker, &authorities).await.map_err(failed)?;
         let file_name = self.file.file_name().unwrap_or_default().to_string_lossy().into_owned();
         let upload =
             Upload { bytes: read_module(&self.file)?, file_name, imports: &module.imports, exports: &module.exports };
         let exact = artifact.push(upload).await.map_err(failed)?;
-        let plain = if self.plain_http { ", plainHttp: true" } else { "" };
+        let options = match (self.plain_http, &self.ca_file) {
+            (true, _) => ", plainHttp: true",
+            (false, Some(_)) => ", caFrom: {configMap: {name: NAME, key: KEY}}",
+            (false, None) => "",
+        };
         let (reference, digest) = (json!(self.reference), &module.digest);
         super::show(&format!(
-            "pushed; in a manifest, it is\n  module: {{oci: {{ref: {reference}{plain}}}, digest: \"{digest}\"}}\n{exact}"
+            "pushed; in a manifest, it is\n  module: {{oci: {{ref: {reference}{options}}}, digest: \"{digest}\"}}\n{exact}"
         ));
         Ok(())
     }
+}
+
+fn read_authorities(file: &Path) -> anyhow::Result<Vec<CertificateDer<'static>>> {
+    let unusable = || format!("can't use --ca-file {}", file.display());
+    parse_authorities(&std::fs::read(file).with_context(unusable)?).map_err(anyhow::Error::msg).with_context(unusable)
 }

@@ -161,7 +161,7 @@ fn election_runtime(tasks: &Tasks) -> anyhow::Result<tokio::runtime::Handle> {
 fn start_logging(json: bool) {
     let mut filter = EnvFilter::builder().with_default_directive(LevelFilter::INFO.into()).from_env_lossy();
     // The host reports failed requests itself, and these libraries would trace what passes through them.
-    for silenced in ["kube_client=off", "oci_client=off", "wasmtime_wasi=off", "oarlock::wasm::bindings=off"] {
+    for silenced in ["kube_client=off", "reqwest=off", "wasmtime_wasi=off", "oarlock::wasm::bindings=off"] {
         filter = silenced.parse().into_iter().fold(filter, EnvFilter::add_directive);
     }
     let logs = tracing_subscriber::fmt().with_env_filter(filter).with_writer(std::io::stderr).with_target(false);

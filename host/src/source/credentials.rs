@@ -1,19 +1,19 @@
-//! Passwords for registries: Docker's own, or those in a pull secret.
+//! Logins for registries: Docker's own, or those in a pull secret.
 
 use std::path::PathBuf;
 
 use base64::Engine as _;
 use base64::prelude::BASE64_STANDARD;
-use docker_credential::{CredentialRetrievalError as Failure, DockerCredential};
+use docker_credential::{CredentialRetrievalError as Failure, DockerCredential as Login};
 use oarlock_core::kind::Resource;
 use oarlock_core::names::{Namespace, ObjectName};
 use oarlock_core::object::Id;
-use oci_client::secrets::RegistryAuth;
-use serde_json::{Value, json};
+use serde_json::Value;
 
+use super::keyring::{Keyring, is_docker_hub};
 use crate::cluster::Cluster;
 
-/// Where to look for a password.
+/// Where to look for a login.
 #[derive(Clone, Copy)]
 pub enum Credentials<'a> {
     /// Where `docker login` keeps them.
@@ -22,28 +22,25 @@ pub enum Credentials<'a> {
 }
 
 impl Credentials<'_> {
-    /// No error repeats any part of them.
-    pub(super) async fn for_registry(self, registry: &str) -> Result<RegistryAuth, String> {
-        // Docker files Docker Hub under this name.
-        let server = if registry == "docker.io" { "https://index.docker.io/v1/" } else { registry }.to_owned();
-        let found = match self {
-            Self::Docker => from_docker(server).await?,
-            Self::PullSecret(cluster, namespace, name) => {
-                let found = from_secret(cluster, namespace, name, &server).await;
-                Some(found.map_err(|why| format!("can't use the pull secret {namespace}/{name}: {why}"))?)
-            }
+    /// In the order in which to try them. No error repeats any part of them.
+    pub(super) async fn logins(self, registry: &str, repository: &str) -> Result<Vec<Login>, String> {
+        let Self::PullSecret(cluster, namespace, name) = self else {
+            return from_docker(registry).await.map(Vec::from_iter);
         };
-        match found {
-            None => Ok(RegistryAuth::Anonymous),
-            Some(DockerCredential::UsernamePassword(user, password)) => Ok(RegistryAuth::Basic(user, password)),
-            Some(DockerCredential::IdentityToken(_)) => {
-                Err(format!("the login for {registry} is an identity token; log in with a user name and a password"))
-            }
+        let unusable = |why: String| format!("can't use the pull secret {namespace}/{name}: {why}");
+        let keyring = from_secret(cluster, namespace, name).await.map_err(unusable)?;
+        let logins = keyring.logins(registry, repository).map_err(unusable)?;
+        if logins.is_empty() {
+            Err(unusable(format!("it has no login for {registry}/{repository}")))
+        } else {
+            Ok(logins)
         }
     }
 }
 
-async fn from_docker(server: String) -> Result<Option<DockerCredential>, String> {
+async fn from_docker(registry: &str) -> Result<Option<Login>, String> {
+    // Docker files Docker Hub under this name.
+    let server = if is_docker_hub(registry) { "https://index.docker.io/v1/" } else { registry }.to_owned();
     let folder =
         std::env::var_os("DOCKER_CONFIG").map(PathBuf::from).or_else(|| Some(dirs::home_dir()?.join(".docker")));
     let Some(path) = folder.map(|folder| folder.join("config.json")).filter(|path| path.exists()) else {
@@ -60,23 +57,18 @@ async fn from_docker(server: String) -> Result<Option<DockerCredential>, String>
     }
 }
 
-async fn from_secret(
-    cluster: &Cluster,
-    namespace: &Namespace,
-    name: &ObjectName,
-    server: &str,
-) -> Result<DockerCredential, String> {
+async fn from_secret(cluster: &Cluster, namespace: &Namespace, name: &ObjectName) -> Result<Keyring, String> {
     let path = Resource::regular("v1", "Secret", true).object_path(&Id::new(namespace.as_str(), name.as_str()), "");
     let secret = cluster.find(path).await;
     let secret = secret.map_err(|error| error.message)?.ok_or("it does not exist")?;
-    let text = secret["data"][".dockerconfigjson"].as_str();
-    let config: Value = text
-        .and_then(|text| serde_json::from_slice(&BASE64_STANDARD.decode(text).ok()?).ok())
-        .ok_or("it has no .dockerconfigjson; make it with `kubectl create secret docker-registry`")?;
-    // The rest could name a helper, which is a program to run.
-    let logins = json!({"auths": config["auths"]}).to_string();
-    docker_credential::get_credential_from_reader(logins.as_bytes(), server).map_err(|error| match error {
-        Failure::NoCredentialConfigured => format!("it has no login for {server}"),
-        error => error.to_string(),
+    let read = |key: &str| -> Option<Value> {
+        serde_json::from_slice(&BASE64_STANDARD.decode(secret["data"][key].as_str()?).ok()?).ok()
+    };
+    // The rest of a config could name a helper, which is a program to run.
+    let auths = read(".dockerconfigjson").map(|config| config["auths"].clone()).or_else(|| read(".dockercfg"));
+    // The parser's own error could quote a password.
+    let keyring = auths.and_then(|auths| serde_json::from_value::<Option<Keyring>>(auths).ok());
+    keyring.map(Option::unwrap_or_default).ok_or_else(|| {
+        "it has no valid .dockerconfigjson or .dockercfg; make it with `kubectl create secret docker-registry`".into()
     })
 }

@@ -4,10 +4,13 @@ pub mod config_map;
 mod credentials;
 mod folder;
 mod found;
+mod keyring;
 mod manifest_file;
 pub mod registry;
+mod repository;
 pub mod resources;
 mod scan;
+mod transport;
 
 use oarlock_core::size::Size;
 

@@ -1,26 +1,23 @@
 //! Modules in an OCI registry, in the CNCF's layout for Wasm artifacts.
 
-use std::net::IpAddr;
-use std::time::Duration;
+use oarlock_core::module_source::OciSource;
+use oarlock_core::names::{Digest, Namespace};
+use oci_spec::distribution::Reference;
+use rustls::pki_types::CertificateDer;
+use serde::Deserialize;
+use serde_json::{Value, json};
 
-use futures::TryStreamExt as _;
-use oarlock_core::names::Digest;
-use oarlock_core::text::shorten;
-use oci_client::client::{ClientConfig, ClientProtocol, Config, ImageLayer};
-use oci_client::errors::{OciDistributionError as Failure, OciErrorCode};
-use oci_client::manifest::{ImageIndexEntry, OCI_IMAGE_MEDIA_TYPE, OciDescriptor, OciImageManifest};
-use oci_client::secrets::RegistryAuth;
-use oci_client::{Client, Reference};
-use serde_json::json;
-
+use super::keyring::is_docker_hub;
+use super::repository::{OCI_MANIFEST, Repository};
+use super::transport::{self, RegistryError};
 use super::{Credentials, MOST_MODULE};
-use crate::cluster::root_cause;
+use crate::cluster::Cluster;
+use crate::outbound::authorities;
 
+const DOCKER_HUB_API: &str = "registry-1.docker.io";
 const LAYER: &str = "application/wasm";
 const CONFIG: &str = "application/vnd.wasm.config.v0+json";
 const TITLE: &str = "org.opencontainers.image.title";
-const CONNECTS_WITHIN: Duration = Duration::from_secs(10);
-const LONGEST_SILENCE: Duration = Duration::from_secs(30);
 
 /// A checked reference.
 pub struct Address(Reference);
@@ -32,25 +29,18 @@ impl std::str::FromStr for Address {
     fn from_str(text: &str) -> Result<Self, String> {
         let has_registry =
             text.split_once('/').is_some_and(|(first, _)| first.contains(['.', ':']) || first == "localhost");
-        let reference = text.parse().ok().filter(|_| has_registry);
+        let has_known_digest = |it: &Reference| it.digest().is_none_or(|digest| digest.parse::<Digest>().is_ok());
+        let reference = text.parse().ok().filter(|reference| has_registry && has_known_digest(reference));
         reference.map(Self).ok_or_else(|| {
             "write REGISTRY/NAME:TAG or REGISTRY/NAME@sha256:HEX, in lower case and with no scheme".into()
         })
     }
 }
 
-impl Address {
-    fn is_loopback(&self) -> bool {
-        let host = self.0.registry().split(':').next().unwrap_or_default();
-        host == "localhost" || host.parse().is_ok_and(|address: IpAddr| address.is_loopback())
-    }
-}
-
 /// One artifact, and the way to its registry.
 pub struct Artifact {
-    client: Client,
+    repository: Repository,
     reference: Reference,
-    auth: RegistryAuth,
 }
 
 /// A module to publish.
@@ -61,33 +51,80 @@ pub struct Upload<'a> {
     pub exports: &'a [String],
 }
 
+/// An artifact's manifest, or an index of them.
+#[derive(Deserialize)]
+struct Manifest {
+    layers: Option<Vec<Descriptor>>,
+    manifests: Option<Vec<Descriptor>>,
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct Descriptor {
+    #[serde(default)]
+    media_type: String,
+    digest: String,
+    size: u64,
+    #[serde(default)]
+    annotations: Value,
+    platform: Option<Value>,
+}
+
+impl Descriptor {
+    /// `oras push` gives a file a media type only if it is told one.
+    fn is_module(&self) -> bool {
+        let title = self.annotations[TITLE].as_str();
+        self.media_type == LAYER || title.is_some_and(|title| title.rsplit('.').next() == Some("wasm"))
+    }
+
+    fn is_for_wasm(&self) -> bool {
+        self.platform.as_ref().is_none_or(|platform| platform["architecture"] == "wasm")
+    }
+}
+
 impl Artifact {
-    pub async fn at(address: Address, plain_http: bool, credentials: Credentials<'_>) -> Result<Self, String> {
-        crate::tls::install_provider();
-        let config = ClientConfig {
-            protocol: if plain_http || address.is_loopback() { ClientProtocol::Http } else { ClientProtocol::Https },
-            connect_timeout: Some(CONNECTS_WITHIN),
-            read_timeout: Some(LONGEST_SILENCE),
-            user_agent: concat!("oarlock/", env!("CARGO_PKG_VERSION")),
-            platform_resolver: Some(Box::new(for_wasm)),
-            ..ClientConfig::default()
+    /// With the pull secret and the authority that a manifest names.
+    pub async fn of(
+        address: Address,
+        oci: &OciSource,
+        cluster: &Cluster,
+        namespace: &Namespace,
+    ) -> Result<Self, String> {
+        let secret = |name| Credentials::PullSecret(cluster, namespace, name);
+        let credentials = oci.pull_secret.as_ref().map_or(Credentials::Docker, secret);
+        let authorities = match &oci.ca_from {
+            Some(source) => authorities(source, cluster, namespace).await?,
+            None => Vec::new(),
         };
-        let (auth, reference) = (credentials.for_registry(address.0.registry()).await?, address.0);
-        let client = Client::try_from(config).map_err(explain)?;
-        client.store_auth_if_needed(reference.resolve_registry(), &auth).await;
-        Ok(Self { client, reference, auth })
+        Self::at(address, oci.plain_http, credentials, &authorities).await
+    }
+
+    /// A registry on loopback is taken to have no TLS, unless there are `authorities` for it.
+    pub async fn at(
+        Address(reference): Address,
+        plain_http: bool,
+        credentials: Credentials<'_>,
+        authorities: &[CertificateDer<'_>],
+    ) -> Result<Self, String> {
+        let name = reference.repository();
+        let registry = if is_docker_hub(reference.registry()) { DOCKER_HUB_API } else { reference.registry() };
+        let has_tls = !authorities.is_empty() || !(plain_http || transport::is_loopback(registry));
+        let base = format!("{}://{registry}/v2/{name}/", if has_tls { "https" } else { "http" });
+        let base = base.parse().map_err(|error| format!("{registry} is not an address: {error}"))?;
+        let client = transport::client(registry, has_tls, authorities)?;
+        let logins = credentials.logins(reference.registry(), name).await?;
+        Ok(Self { repository: Repository::new(client, base, name.into(), logins), reference })
     }
 
     /// The digest of the module that the reference leads to now.
     pub async fn resolve(&self) -> Result<Digest, String> {
-        let (manifest, _) = self.client.pull_image_manifest(&self.reference, &self.auth).await.map_err(explain)?;
-        // `oras push` gives a file a media type only if it is told one.
-        let is_module = |layer: &&OciDescriptor| {
-            let title = layer.annotations.as_ref().and_then(|all| all.get(TITLE));
-            layer.media_type == LAYER || title.is_some_and(|title| title.rsplit('.').next() == Some("wasm"))
-        };
-        match manifest.layers.iter().filter(is_module).collect::<Vec<_>>()[..] {
-            [layer] if layer.size.unsigned_abs() > MOST_MODULE.0 => {
+        let mut manifest = self.manifest(self.reference.digest().unwrap_or(self.tag())).await?;
+        if let Some(entries) = manifest.manifests.take() {
+            let entry = entries.iter().find(|entry| entry.is_for_wasm()).ok_or("its index has no entry for wasm")?;
+            manifest = self.manifest(entry.digest.parse::<Digest>()?.as_str()).await?;
+        }
+        match manifest.layers.iter().flatten().filter(|layer| layer.is_module()).collect::<Vec<_>>()[..] {
+            [layer] if layer.size > MOST_MODULE.0 => {
                 Err(format!("it has {} bytes, and the limit is {MOST_MODULE}", layer.size))
             }
             [layer] => layer.digest.parse(),
@@ -98,81 +135,47 @@ impl Artifact {
         }
     }
 
-    /// The module with this digest, from the reference's repository. The caller checks that it has it.
+    /// The module with this digest, from the reference's repository.
     pub async fn pull(&self, digest: &Digest) -> Result<Vec<u8>, String> {
-        let mut chunks = self.client.pull_blob_stream(&self.reference, digest.as_str()).await.map_err(explain)?;
-        let mut bytes = Vec::new();
-        while let Some(chunk) = chunks.try_next().await.map_err(|error| format!("the download failed: {error}"))? {
-            bytes.extend_from_slice(&chunk);
-            if bytes.len() > MOST_MODULE.as_usize() {
-                return Err(format!("it is larger than the limit of {MOST_MODULE}"));
-            }
-        }
-        Ok(bytes)
+        Ok(self.repository.module(digest).await?)
     }
 
     /// Returns a reference that names what was pushed by its digest.
     pub async fn push(&self, Upload { bytes, file_name, imports, exports }: Upload<'_>) -> Result<String, String> {
-        let layers = [ImageLayer::new(bytes, LAYER.into(), Some([(TITLE.into(), file_name)].into()))];
+        let mut layer = self.push_blob(LAYER, bytes).await?;
+        layer["annotations"] = json!({TITLE: file_name});
         // With no real date in it, one module always makes one artifact.
         let config = json!({
             "created": jiff::Timestamp::UNIX_EPOCH.to_string(), "architecture": "wasm", "os": "wasip2",
-            "layerDigests": [layers[0].sha256_digest()], "component": {"imports": imports, "exports": exports},
+            "layerDigests": [layer["digest"]], "component": {"imports": imports, "exports": exports},
         });
-        let config = Config::new(config.to_string(), CONFIG.into(), None);
-        let manifest = OciImageManifest {
-            media_type: Some(OCI_IMAGE_MEDIA_TYPE.into()),
-            ..OciImageManifest::build(&layers, &config, None)
-        };
-        self.client.push(&self.reference, &layers, config, &self.auth, Some(manifest)).await.map_err(explain)?;
-        let digest = self.client.fetch_manifest_digest(&self.reference, &self.auth).await.map_err(explain)?;
-        Ok(self.reference.clone_with_digest(digest).whole())
+        let config = self.push_blob(CONFIG, config.to_string().into()).await?;
+        let manifest =
+            json!({"config": config, "layers": [layer], "mediaType": OCI_MANIFEST, "schemaVersion": 2}).to_string();
+        let exact = self.reference.clone_with_digest(Digest::of(manifest.as_bytes()).to_string());
+        self.repository.push_manifest(self.tag(), manifest).await?;
+        Ok(exact.whole())
+    }
+
+    fn tag(&self) -> &str {
+        self.reference.tag().unwrap_or("latest")
+    }
+
+    async fn manifest(&self, tag_or_digest: &str) -> Result<Manifest, RegistryError> {
+        let bytes = self.repository.manifest(tag_or_digest).await?;
+        serde_json::from_slice(&bytes).map_err(|_| RegistryError::Invalid("manifest"))
+    }
+
+    /// Returns its descriptor.
+    async fn push_blob(&self, media_type: &str, bytes: Vec<u8>) -> Result<Value, RegistryError> {
+        let (digest, size) = (Digest::of(&bytes), bytes.len());
+        self.repository.push_blob(&digest, bytes.into()).await?;
+        Ok(json!({"digest": digest, "mediaType": media_type, "size": size}))
     }
 }
 
-fn for_wasm(entries: &[ImageIndexEntry]) -> Option<String> {
-    let is_wasm =
-        |entry: &&ImageIndexEntry| entry.platform.as_ref().is_none_or(|it| it.architecture.to_string() == "wasm");
-    entries.iter().find(is_wasm).map(|entry| entry.digest.clone())
-}
-
-#[allow(clippy::needless_pass_by_value)]
-fn explain(failure: Failure) -> String {
-    const LOGIN: &str = "the registry refuses access; check the name, and the pull secret or `docker login`";
-    const ABSENT: &str = "the registry does not have it";
-    let code = match &failure {
-        Failure::ServerError { code, .. } => Some(*code),
-        Failure::RequestError(error) => error.status().map(|status| status.as_u16()),
-        Failure::AuthenticationFailure(_) | Failure::UnauthorizedError { .. } => Some(401),
-        Failure::RegistryError { envelope, .. } => envelope.errors.iter().find_map(|error| match error.code {
-            OciErrorCode::Unauthorized | OciErrorCode::Denied => Some(401),
-            OciErrorCode::ManifestUnknown | OciErrorCode::BlobUnknown | OciErrorCode::NameUnknown => Some(404),
-            _ => None,
-        }),
-        _ => None,
-    };
-    match (code, &failure) {
-        (Some(401 | 403), _) => LOGIN.into(),
-        (Some(404), _) => ABSENT.into(),
-        (Some(code), _) => format!("the registry answered {code}"),
-        (None, Failure::RequestError(error)) => match root_cause(error).to_string() {
-            cause if cause.contains("InvalidContentType") => {
-                "the registry does not speak TLS; to do without, ask for plain HTTP".into()
-            }
-            cause => format!("no answer from the registry: {cause}"),
-        },
-        (None, _) => shorten(&failure.to_string(), 500).into_owned(),
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn only_a_loopback_address_counts_as_one() {
-        let is_loopback = |registry: &str| format!("{registry}/a:1").parse::<Address>().unwrap().is_loopback();
-        assert!(["localhost", "localhost:5000", "127.0.0.1:5000", "127.9.9.9"].into_iter().all(is_loopback));
-        assert!(!["localhost.example.com", "127.0.0.1.example.com:80", "192.0.2.1"].into_iter().any(is_loopback));
+impl From<RegistryError> for String {
+    fn from(error: RegistryError) -> Self {
+        error.to_string()
     }
 }

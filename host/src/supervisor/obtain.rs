@@ -8,7 +8,7 @@ use oarlock_core::plugin_status::Obstacle;
 
 use crate::loader::{self, Refusal};
 use crate::source::registry::Artifact;
-use crate::source::{Credentials, Origin, config_map};
+use crate::source::{Origin, config_map};
 use crate::unit::Services;
 use crate::wasm::LoadedModule;
 
@@ -74,9 +74,7 @@ async fn ask<T>(
     request: impl AsyncFnOnce(Artifact) -> Result<T, String>,
 ) -> Result<T, Refusal> {
     let address = oci.reference.parse().map_err(|problem| Refusal::lasting(Obstacle::InvalidSpec, problem))?;
-    let secret = |name| Credentials::PullSecret(&services.cluster, &services.namespace, name);
-    let credentials = oci.pull_secret.as_ref().map_or(Credentials::Docker, secret);
-    let exchange = async { request(Artifact::at(address, oci.plain_http, credentials).await?).await };
+    let exchange = async { request(Artifact::of(address, oci, &services.cluster, &services.namespace).await?).await };
     let timely = tokio::time::timeout(MOST_REGISTRY_TIME, exchange).await;
     timely.unwrap_or_else(|_| Err(format!("the registry took over {MOST_REGISTRY_TIME:?}"))).map_err(unavailable)
 }

@@ -6,6 +6,7 @@
 mod api;
 mod backup;
 mod host;
+pub mod hosted_registry;
 mod proxy;
 mod registry;
 mod service;

@@ -3,6 +3,7 @@
 mod add;
 mod config_maps;
 mod crds;
+mod hosted_registries;
 mod registries;
 mod rights;
 mod status;

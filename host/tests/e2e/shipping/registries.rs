@@ -127,7 +127,7 @@ async fn a_password_comes_from_docker_or_a_pull_secret_and_is_never_shown() {
     // A helper that a Secret names is not run.
     let helped = json!({".dockerconfigjson": json!({"credsStore": "absent"}).to_string()});
     world.system().create(SECRET, "login", json!({"stringData": helped})).await;
-    eventually!(host.error("routes").await.ends_with(&format!("it has no login for {server}")));
+    eventually!(host.error("routes").await.ends_with(&format!("it has no login for {server}/routes")));
     for (password, part) in [("wrong-word", "the registry refuses access"), ("open-sesame", "")] {
         let namespace = &world.system().namespace;
         shell.run(&format!(

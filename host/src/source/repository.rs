@@ -1,0 +1,194 @@
+//! Requests to one repository of a registry, with the logins and tokens that it asks for.
+
+use base64::Engine as _;
+use base64::prelude::BASE64_STANDARD;
+use bytes::Bytes;
+use docker_credential::DockerCredential as Login;
+use http::header::{ACCEPT, AUTHORIZATION, CONTENT_LENGTH, CONTENT_TYPE, LOCATION, WWW_AUTHENTICATE};
+use http::{HeaderValue, StatusCode};
+use oarlock_core::names::Digest;
+use oarlock_core::size::Size;
+use parking_lot::Mutex;
+use reqwest::{Client, Method, Request, RequestBuilder, Response, Url};
+use serde_json::Value;
+
+use super::MOST_MODULE;
+use super::transport::{self, RegistryError, is_refusal, read, successful};
+
+pub const OCI_MANIFEST: &str = "application/vnd.oci.image.manifest.v1+json";
+const MANIFESTS: [&str; 4] = [
+    OCI_MANIFEST,
+    "application/vnd.oci.image.index.v1+json",
+    "application/vnd.docker.distribution.manifest.v2+json",
+    "application/vnd.docker.distribution.manifest.list.v2+json",
+];
+/// What the distribution spec asks every client to take.
+const MAX_MANIFEST: Size = Size::mebibytes(4);
+/// A token must fit in a header, and an answer may hold it twice.
+const MAX_TOKEN_ANSWER: Size = Size(128 * 1024);
+
+pub struct Repository {
+    client: Client,
+    /// `SCHEME://REGISTRY/v2/NAME/`
+    base: Url,
+    name: String,
+    logins: Vec<Login>,
+    /// The last that the registry accepted.
+    authorization: Mutex<Option<HeaderValue>>,
+}
+
+enum Challenge {
+    Basic,
+    Bearer { realm: Url, service: Option<String>, scope: Option<String> },
+}
+
+impl Repository {
+    pub fn new(client: Client, base: Url, name: String, logins: Vec<Login>) -> Self {
+        Self { client, base, name, logins, authorization: Mutex::new(None) }
+    }
+
+    pub async fn manifest(&self, tag_or_digest: &str) -> Result<Vec<u8>, RegistryError> {
+        let request = self.request(Method::GET, "manifests", tag_or_digest).header(ACCEPT, MANIFESTS.join(", "));
+        let manifest = read(self.send(request).await?, "manifest", MAX_MANIFEST).await?;
+        // No tag has a colon.
+        let is_other = tag_or_digest.contains(':') && Digest::of(&manifest).as_str() != tag_or_digest;
+        if is_other { Err(RegistryError::WrongDigest("manifest")) } else { Ok(manifest) }
+    }
+
+    pub async fn module(&self, digest: &Digest) -> Result<Vec<u8>, RegistryError> {
+        let response = self.send(self.request(Method::GET, "blobs", digest.as_str())).await?;
+        let bytes = read(response, "module", MOST_MODULE).await?;
+        if Digest::of(&bytes) == *digest { Ok(bytes) } else { Err(RegistryError::WrongDigest("module")) }
+    }
+
+    /// In one piece, because Google's registry takes no chunks, and ECR none under 5 MB.
+    pub async fn push_blob(&self, digest: &Digest, bytes: Bytes) -> Result<(), RegistryError> {
+        let begun = self.send(self.request(Method::POST, "blobs", "uploads/").header(CONTENT_LENGTH, 0)).await?;
+        let location = begun.headers().get(LOCATION).and_then(|value| begun.url().join(value.to_str().ok()?).ok());
+        let location = self.as_secure(location.ok_or(RegistryError::Invalid("upload location"))?)?;
+        let request = self.client.put(location).query(&[("digest", digest.as_str())]);
+        self.send(request.header(CONTENT_TYPE, "application/octet-stream").body(bytes)).await.map(drop)
+    }
+
+    pub async fn push_manifest(&self, tag: &str, manifest: String) -> Result<(), RegistryError> {
+        let request = self.request(Method::PUT, "manifests", tag).header(CONTENT_TYPE, OCI_MANIFEST);
+        self.send(request.body(manifest)).await.map(drop)
+    }
+
+    fn request(&self, method: Method, collection: &str, item: &str) -> RequestBuilder {
+        self.client.request(method, format!("{}{collection}/{item}", self.base))
+    }
+
+    fn as_secure(&self, url: Url) -> Result<Url, RegistryError> {
+        if self.base.scheme() == "https" && url.scheme() != "https" { Err(RegistryError::Downgrade) } else { Ok(url) }
+    }
+
+    /// When challenged, it tries each login in turn, as the kubelet does.
+    async fn send(&self, request: RequestBuilder) -> Result<Response, RegistryError> {
+        let (request, accepted) = (request.build()?, self.authorization.lock().clone());
+        let response = self.send_with(&request, accepted).await?;
+        // The storage to which a registry redirects has no claim to its logins.
+        if response.status() != StatusCode::UNAUTHORIZED || response.url().origin() != self.base.origin() {
+            return successful(response).await;
+        }
+        let challenge = Challenge::of(&response).ok_or(RegistryError::Refused)?;
+        // With no login there is one try too, because a public repository may want a token.
+        for place in 0..self.logins.len().max(1) {
+            let authorization = match self.authorize(&challenge, self.logins.get(place), request.method()).await {
+                Err(RegistryError::Refused) => continue,
+                other => other?,
+            };
+            let response = self.send_with(&request, Some(authorization.clone())).await?;
+            if !is_refusal(&response) {
+                *self.authorization.lock() = Some(authorization);
+                return successful(response).await;
+            }
+        }
+        Err(RegistryError::Refused)
+    }
+
+    async fn send_with(
+        &self,
+        request: &Request,
+        authorization: Option<HeaderValue>,
+    ) -> Result<Response, RegistryError> {
+        let mut request = request.try_clone().expect("no body is a stream");
+        if let Some(authorization) = authorization.filter(|_| request.url().origin() == self.base.origin()) {
+            request.headers_mut().insert(AUTHORIZATION, authorization);
+        }
+        transport::send(&self.client, request).await
+    }
+
+    async fn authorize(
+        &self,
+        challenge: &Challenge,
+        login: Option<&Login>,
+        method: &Method,
+    ) -> Result<HeaderValue, RegistryError> {
+        let text = match (challenge, login) {
+            (Challenge::Basic, Some(Login::UsernamePassword(user, password))) => {
+                format!("Basic {}", BASE64_STANDARD.encode(format!("{user}:{password}")))
+            }
+            (Challenge::Basic, _) => return Err(RegistryError::Refused),
+            (Challenge::Bearer { realm, service, scope }, _) => {
+                let actions = if method == Method::GET { "pull" } else { "pull,push" };
+                let scope = scope.clone().unwrap_or_else(|| format!("repository:{}:{actions}", self.name));
+                format!("Bearer {}", self.token(realm, service.as_deref(), &scope, login).await?)
+            }
+        };
+        let mut value = HeaderValue::try_from(text).map_err(|_| RegistryError::Invalid("token"))?;
+        value.set_sensitive(true);
+        Ok(value)
+    }
+
+    /// No error repeats the token service's answer, which could quote the login.
+    async fn token(
+        &self,
+        realm: &Url,
+        service: Option<&str>,
+        scope: &str,
+        login: Option<&Login>,
+    ) -> Result<String, RegistryError> {
+        let realm = self.as_secure(realm.clone())?;
+        let mut fields = Vec::from_iter(service.map(|service| ("service", service)));
+        let request = if let Some(Login::IdentityToken(token)) = login {
+            fields.extend([("scope", scope), ("client_id", "oarlock")]);
+            fields.extend([("grant_type", "refresh_token"), ("refresh_token", token.as_str())]);
+            self.client.post(realm).form(&fields)
+        } else {
+            fields.extend(scope.split(' ').map(|scope| ("scope", scope)));
+            let request = self.client.get(realm).query(&fields);
+            match login {
+                Some(Login::UsernamePassword(user, password)) => request.basic_auth(user, Some(password)),
+                _ => request,
+            }
+        };
+        let response = transport::send(&self.client, request.build()?).await?;
+        match response.status().as_u16() {
+            200..300 => {}
+            // OAuth answers 400 to a token that has expired.
+            400 | 401 | 403 => return Err(RegistryError::Refused),
+            status => return Err(RegistryError::Status(status, " when asked for a token".into())),
+        }
+        let answer: Value =
+            serde_json::from_slice(&read(response, "token", MAX_TOKEN_ANSWER).await?).unwrap_or_default();
+        let field = |name: &str| answer[name].as_str().filter(|token| !token.is_empty());
+        field("access_token").or(field("token")).map(Into::into).ok_or(RegistryError::Invalid("token"))
+    }
+}
+
+impl Challenge {
+    /// A token is preferred, because it serves every kind of login.
+    fn of(response: &Response) -> Option<Self> {
+        let headers = response.headers().get_all(WWW_AUTHENTICATE).into_iter().filter_map(|value| value.to_str().ok());
+        let offered: Vec<_> = headers.flat_map(|text| http_auth::parse_challenges(text).unwrap_or_default()).collect();
+        let find = |scheme: &str| offered.iter().find(|challenge| challenge.scheme.eq_ignore_ascii_case(scheme));
+        let Some(bearer) = find("bearer") else { return find("basic").map(|_| Self::Basic) };
+        let field = |name: &str| {
+            let found = bearer.params.iter().find(|(key, _)| key.eq_ignore_ascii_case(name));
+            found.map(|(_, value)| value.to_unescaped()).filter(|value| !value.is_empty())
+        };
+        let realm = response.url().join(&field("realm")?).ok()?;
+        Some(Self::Bearer { realm, service: field("service"), scope: field("scope") })
+    }
+}

@@ -1,0 +1,160 @@
+//! HTTP to a registry and to the servers that it names: trust, proxies, and bounds on time and size.
+
+use std::error::Error;
+use std::net::IpAddr;
+use std::time::Duration;
+
+use oarlock_core::size::Size;
+use oarlock_core::text::shorten;
+use reqwest::{Certificate, Client, NoProxy, Proxy, Request, Response, StatusCode};
+use rustls::pki_types::CertificateDer;
+use serde_json::Value;
+
+use crate::cluster::root_cause;
+
+const CONNECTS_WITHIN: Duration = Duration::from_secs(10);
+const LONGEST_SILENCE: Duration = Duration::from_secs(30);
+/// In bytes per second. A registry is silent until an upload ends.
+const SLOWEST_UPLOAD: u64 = 16 * 1024;
+const MAX_ERROR: Size = Size(64 * 1024);
+
+#[derive(Debug, thiserror::Error)]
+pub enum RegistryError {
+    #[error("the registry refuses access; check the name, and the pull secret or `docker login`")]
+    Refused,
+    #[error("the registry does not have it")]
+    Absent,
+    #[error("the registry answered {0}{1}")]
+    Status(u16, String),
+    #[error("no answer from the registry: {0}")]
+    Unreachable(String),
+    #[error("the registry does not speak TLS; to do without, ask for plain HTTP")]
+    NoTls,
+    #[error("the registry's certificate is not trusted ({0}); name its authority with caFrom, or --ca-file for a push")]
+    Untrusted(String),
+    #[error("the registry uses TLS but points to an address without it; mend its external URL")]
+    Downgrade,
+    #[error("the registry's {0} is larger than the limit of {1}")]
+    TooLarge(&'static str, Size),
+    #[error("the registry's {0} is not valid")]
+    Invalid(&'static str),
+    #[error("the download failed: the {0} does not have the digest that names it")]
+    WrongDigest(&'static str),
+    #[error("{0} is not the URL of a proxy")]
+    Proxy(&'static str),
+}
+
+impl From<reqwest::Error> for RegistryError {
+    /// Leaves out the URL, whose query can hold a signature.
+    fn from(error: reqwest::Error) -> Self {
+        let error = error.without_url();
+        match tls_error(&error) {
+            Some(rustls::Error::InvalidMessage(_)) => Self::NoTls,
+            Some(cause @ rustls::Error::InvalidCertificate(_)) => Self::Untrusted(cause.to_string()),
+            _ => Self::Unreachable(root_cause(&error).to_string()),
+        }
+    }
+}
+
+/// An `io::Error` leaves the error that it wraps out of its chain of sources.
+fn tls_error<'a>(error: &'a (dyn Error + 'static)) -> Option<&'a rustls::Error> {
+    error.downcast_ref().or_else(|| match error.downcast_ref::<std::io::Error>() {
+        Some(wrapper) => tls_error(wrapper.get_ref()?),
+        None => tls_error(error.source()?),
+    })
+}
+
+pub fn is_loopback(registry: &str) -> bool {
+    let host = registry.split(':').next().unwrap_or_default();
+    host == "localhost" || host.parse().is_ok_and(|address: IpAddr| address.is_loopback())
+}
+
+/// `authorities` add to the system's, because a private registry may send a download on to public storage.
+pub fn client(registry: &str, has_tls: bool, authorities: &[CertificateDer<'_>]) -> Result<Client, RegistryError> {
+    crate::tls::install_provider();
+    let authorities: Result<Vec<_>, _> = authorities.iter().map(|der| Certificate::from_der(der)).collect();
+    let mut builder = Client::builder()
+        .user_agent(concat!("oarlock/", env!("CARGO_PKG_VERSION")))
+        .connect_timeout(CONNECTS_WITHIN)
+        .https_only(has_tls)
+        .referer(false)
+        .tls_certs_merge(authorities?)
+        .no_proxy();
+    let exempt = variable(&["NO_PROXY", "no_proxy"]).map(|(_, hosts)| hosts).unwrap_or_default();
+    let exempt = NoProxy::from_string(&format!("localhost,127.0.0.0/8,::1,{exempt}"));
+    let proxies = [
+        variable(&["HTTPS_PROXY", "https_proxy"]).map(|(name, url)| (name, Proxy::https(proxy_url(&url)))),
+        variable(&["HTTP_PROXY", "http_proxy"]).map(|(name, url)| (name, Proxy::http(proxy_url(&url)))),
+        variable(&["ALL_PROXY", "all_proxy"]).map(|(name, url)| (name, Proxy::all(proxy_url(&url)))),
+    ];
+    for (name, proxy) in proxies.into_iter().flatten() {
+        match proxy {
+            Ok(proxy) => builder = builder.proxy(proxy.no_proxy(exempt.clone())),
+            Err(_) if is_loopback(registry) => {}
+            Err(_) => return Err(RegistryError::Proxy(name)),
+        }
+    }
+    Ok(builder.build()?)
+}
+
+/// The first that is set, and its value.
+fn variable(names: &[&'static str]) -> Option<(&'static str, String)> {
+    names.iter().find_map(|name| Some((*name, std::env::var(name).ok().filter(|value| !value.is_empty())?)))
+}
+
+/// For kubectl and Docker, `socks5` leaves names to the proxy. curl and reqwest call that `socks5h`.
+fn proxy_url(url: &str) -> String {
+    url.strip_prefix("socks5://").map_or_else(|| url.into(), |rest| format!("socks5h://{rest}"))
+}
+
+/// Follows redirects, and drops `Authorization` on the way to another origin.
+pub async fn send(client: &Client, request: Request) -> Result<Response, RegistryError> {
+    let length = request.body().and_then(reqwest::Body::as_bytes).map_or(0, <[u8]>::len);
+    within(LONGEST_SILENCE + Duration::from_secs(length as u64 / SLOWEST_UPLOAD), client.execute(request)).await
+}
+
+pub async fn read(mut response: Response, what: &'static str, limit: Size) -> Result<Vec<u8>, RegistryError> {
+    let mut bytes = Vec::new();
+    while let Some(chunk) = within(LONGEST_SILENCE, response.chunk()).await? {
+        if bytes.len() + chunk.len() > limit.as_usize() {
+            return Err(RegistryError::TooLarge(what, limit));
+        }
+        bytes.extend_from_slice(&chunk);
+    }
+    Ok(bytes)
+}
+
+pub fn is_refusal(response: &Response) -> bool {
+    matches!(response.status(), StatusCode::UNAUTHORIZED | StatusCode::FORBIDDEN)
+}
+
+/// Turns any status but success into an error.
+pub async fn successful(response: Response) -> Result<Response, RegistryError> {
+    match response.status() {
+        status if status.is_success() => Ok(response),
+        _ if is_refusal(&response) => Err(RegistryError::Refused),
+        StatusCode::NOT_FOUND => Err(RegistryError::Absent),
+        status => {
+            let body = read(response, "error", MAX_ERROR).await.unwrap_or_default();
+            let body: Value = serde_json::from_slice(&body).unwrap_or_default();
+            let reason = body["errors"][0]["message"].as_str().map(|text| format!(": {:?}", shorten(text, 300)));
+            Err(RegistryError::Status(status.as_u16(), reason.unwrap_or_default()))
+        }
+    }
+}
+
+async fn within<T>(limit: Duration, step: impl Future<Output = reqwest::Result<T>>) -> Result<T, RegistryError> {
+    let timely = tokio::time::timeout(limit, step).await;
+    Ok(timely.map_err(|_| RegistryError::Unreachable(format!("it was silent for {limit:?}")))??)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_a_loopback_address_counts_as_one() {
+        assert!(["localhost", "localhost:5000", "127.0.0.1:5000", "127.9.9.9"].into_iter().all(is_loopback));
+        assert!(!["localhost.example.com", "127.0.0.1.example.com:80", "192.0.2.1"].into_iter().any(is_loopback));
+    }
+}
