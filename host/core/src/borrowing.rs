@@ -11,7 +11,7 @@ use crate::object::{Id, Object};
 use crate::stamp::Stamp;
 use crate::write::{Operation, Write};
 
-const RBAC: &str = "rbac.authorization.k8s.io";
+pub(crate) const RBAC: &str = "rbac.authorization.k8s.io";
 const OWNERS: &str = "/metadata/ownerReferences";
 const STAMP: &str = "/metadata/annotations/oarlock.dev~1stamp";
 

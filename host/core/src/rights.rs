@@ -3,6 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use crate::access::Access;
+use crate::borrowing::RBAC;
 use crate::grants::{Need, Rule, Verb, names_or_star};
 use crate::kind::{Kind, cluster_scoped_kinds, qualified};
 use crate::manifest::Spec;
@@ -130,7 +131,24 @@ pub fn for_plugin(spec: &Spec, host_namespace: &Namespace, cluster_scoped: &Clus
         let namespace = if is_global { "default" } else { &watched.namespace };
         rights.insert(right(namespace, "events.k8s.io", "events", "", Verb::Create));
     }
-    for source in spec.network.iter().filter_map(|destination| destination.ca_from.as_ref()) {
+    // Without these, a live read has to be a list by name, which is slower.
+    let is_cached = |right: &&Right| right.verb == Verb::List && right.subresource.is_empty();
+    let gets: Vec<_> = rights.iter().filter(is_cached).map(|right| right.on_all(Verb::Get, "")).collect();
+    rights.extend(gets);
+    // The host reads a binding's role, to see that it gives no more than the plugin has.
+    let writes_binding = |it: &&Right| {
+        it.group == RBAC
+            && it.plural.ends_with("bindings")
+            && [Verb::Create, Verb::Update, Verb::Patch].contains(&it.verb)
+    };
+    for binding in granted.iter().filter(writes_binding) {
+        rights.insert(right("", RBAC, "clusterroles", "", Verb::Get));
+        rights.extend(
+            (binding.plural == "rolebindings").then(|| right(&binding.namespace, RBAC, "roles", "", Verb::Get)),
+        );
+    }
+    let of_registry = spec.module.oci.iter().map(|oci| &oci.ca_from);
+    for source in spec.network.iter().map(|destination| &destination.ca_from).chain(of_registry).flatten() {
         let (plural, place) = source.place();
         let namespace = place.namespace.as_ref().unwrap_or(host_namespace);
         rights.insert(right(namespace.as_str(), "", plural, &place.name, Verb::Get));

@@ -4,6 +4,7 @@ mod add;
 mod config_maps;
 mod crds;
 mod failing;
+mod hosted_registries;
 mod namespaces;
 mod registries;
 mod rights;
