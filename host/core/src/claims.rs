@@ -1,6 +1,7 @@
 //! Decides between plugins that claim the same objects.
 
-use std::collections::BTreeSet;
+use std::cmp::Reverse;
+use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
 
 use serde::{Deserialize, Serialize};
@@ -27,7 +28,32 @@ impl fmt::Display for Claim {
     }
 }
 
-/// A Lease's place in line; the least is the oldest. Every host reads the same values, so all agree.
+/// When a unit came by a claim. The greatest is that of the claim's present or last owner.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Tenure {
+    /// The Lease has the claim without a number, as the first release stores it. Only the time of its last renewal, in
+    /// microseconds, tells who had the claim last.
+    Renewed(i64),
+    /// Each owner takes a number above those of all owners before it.
+    Numbered(u64),
+}
+
+pub type Tenures = BTreeMap<Claim, Tenure>;
+
+/// The numbers that a unit which is not refused puts on its Lease, given those on its own and on all other Leases.
+pub fn number_claims(claims: &Claims, own: Option<&Tenures>, others: &[&Tenures]) -> Vec<(Claim, u64)> {
+    let number = |claim: &Claim| {
+        let on = |tenures: &Tenures| match tenures.get(claim) {
+            Some(Tenure::Numbered(number)) => *number,
+            _ => 0,
+        };
+        let next = others.iter().copied().map(on).max().unwrap_or(0).saturating_add(1);
+        (claim.clone(), own.map_or(0, on).max(next))
+    };
+    claims.iter().map(number).collect()
+}
+
+/// A Lease's age, which settles a tie; the least is the oldest. Every host reads the same values, so all agree.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Seniority {
     /// The API server's timestamp, in whole seconds.
@@ -42,6 +68,7 @@ pub struct Seniority {
 pub struct Rival {
     pub plugin: PluginName,
     pub claims: Claims,
+    pub tenures: Tenures,
     pub seniority: Seniority,
     /// Whether some host holds its Lease now.
     pub leading: bool,
@@ -50,7 +77,7 @@ pub struct Rival {
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Verdict {
     Clear,
-    /// A younger rival must step down first.
+    /// A rival with a weaker claim must step down first.
     Wait,
     Refused {
         by: PluginName,
@@ -62,20 +89,27 @@ impl Verdict {
     /// The message for a unit that is refused.
     pub fn refusal(&self) -> Option<String> {
         let Self::Refused { by, claim } = self else { return None };
-        Some(format!(
-            "spec.classes: plugin \"{by}\" already has {claim}, and its Lease is older; take it out of one of the two manifests"
-        ))
+        Some(format!("spec.classes: plugin \"{by}\" already has {claim}; take it out of one of the two manifests"))
     }
 }
 
-/// Whether a unit may act on its claims. One without a Lease is younger than any rival.
-pub fn judge(claims: &Claims, seniority: Option<&Seniority>, rivals: &[Rival]) -> Verdict {
-    let contested = rivals.iter().filter_map(|rival| Some((rival, rival.claims.intersection(claims).next()?)));
-    match contested.clone().min_by_key(|(rival, _)| &rival.seniority) {
-        Some((oldest, claim)) if seniority.is_none_or(|own| oldest.seniority < *own) => {
-            Verdict::Refused { by: oldest.plugin.clone(), claim: claim.clone() }
-        }
-        _ if contested.into_iter().any(|(rival, _)| rival.leading) => Verdict::Wait,
-        _ => Verdict::Clear,
+/// Whether a unit may act on its claims, given what its Lease says. One without a Lease yields to any rival.
+///
+/// Of two units, the later owner of what both claim wins, and the older Lease if neither is. Whichever wins, it is not
+/// clear while the other leads.
+pub fn judge(claims: &Claims, lease: Option<(&Tenures, &Seniority)>, rivals: &[Rival]) -> Verdict {
+    let contested = || rivals.iter().filter(|rival| !rival.claims.is_disjoint(claims));
+    let defeats = contested().filter_map(|rival| {
+        let shared = || rival.claims.intersection(claims);
+        // One rank for all that they share, or each could be refused for a claim that the other had.
+        let latest = |tenures: &Tenures| shared().filter_map(|claim| tenures.get(claim).copied()).max();
+        let rank = (latest(&rival.tenures), Reverse(&rival.seniority));
+        let claim = shared().min_by_key(|claim| Reverse(rival.tenures.get(claim)))?;
+        lease.is_none_or(|(own, seniority)| rank > (latest(own), Reverse(seniority))).then_some((rank, rival, claim))
+    });
+    match defeats.max_by_key(|(rank, ..)| *rank) {
+        Some((_, rival, claim)) => Verdict::Refused { by: rival.plugin.clone(), claim: claim.clone() },
+        None if contested().any(|rival| rival.leading) => Verdict::Wait,
+        None => Verdict::Clear,
     }
 }

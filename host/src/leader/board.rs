@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, HashMap};
 use std::sync::{Arc, Weak};
 
 use oarlock_core::Moment;
-use oarlock_core::claims::{Claim, Claims, Rival, Verdict, judge};
+use oarlock_core::claims::{Claim, Claims, Rival, Tenures, Verdict, judge, number_claims};
 use oarlock_core::hold::{Record, Tally};
 use oarlock_core::kind::Kind;
 use oarlock_core::names::{Namespace, PluginName, UnitId};
@@ -76,13 +76,24 @@ impl Board {
     ///
     /// A Lease outlives its plugin, so it only counts while this host has that plugin or some host holds it.
     pub fn verdict(&self, unit: &UnitId, claims: &Claims) -> Verdict {
+        self.verdict_and_tenures(unit, claims, None).0
+    }
+
+    /// With the numbers for the unit's next bid, unless it is refused or its rivals are unknown. Both come from one look,
+    /// or a unit could outbid an owner that it was never judged against. `own` is the Lease that the bid would replace.
+    pub(super) fn verdict_and_tenures(
+        &self,
+        unit: &UnitId,
+        claims: &Claims,
+        own: Option<&Lease>,
+    ) -> (Verdict, Option<Vec<(Claim, u64)>>) {
         if claims.is_empty() {
-            return Verdict::Clear;
+            return (Verdict::Clear, None);
         }
-        if !self.condition().is_readable() {
-            return Verdict::Wait;
+        if !self.is_readable() {
+            return (Verdict::Wait, None);
         }
-        let (state, now) = (self.state.lock(), clock::now());
+        let (state, now, name) = (self.state.lock(), clock::now(), unit.name());
         let rival = |(lease, changed_at): &(Lease, Moment)| {
             let id = lease.unit.as_ref().filter(|id| id.plugin != unit.plugin)?;
             let leading = is_held(lease, *changed_at, now);
@@ -90,10 +101,27 @@ impl Board {
             let loaded = local.and_then(|units| units.as_ref()?.get(id));
             let stored = (leading || local.is_some_and(Option::is_none)).then_some(&lease.claims);
             let claims = loaded.into_iter().chain(stored).flatten().cloned().collect();
-            Some(Rival { plugin: id.plugin.clone(), claims, seniority: lease.seniority.clone(), leading })
+            Some(Rival {
+                plugin: id.plugin.clone(),
+                claims,
+                tenures: lease.tenures.clone(),
+                seniority: lease.seniority.clone(),
+                leading,
+            })
         };
         let rivals: Vec<Rival> = state.leases.values().filter_map(rival).collect();
-        judge(claims, state.leases.get(unit.name().as_str()).map(|(lease, _)| &lease.seniority), &rivals)
+        let listed = state.leases.get(name.as_str()).map(|(lease, _)| (&lease.tenures, &lease.seniority));
+        let verdict = judge(claims, listed, &rivals);
+        // Leases that don't count now are outbid too, for the day when their plugins return.
+        let others = state.leases.values().filter(|(lease, _)| *lease.id.name != name);
+        let others: Vec<&Tenures> = others.map(|(lease, _)| &lease.tenures).collect();
+        let tenures = (!matches!(verdict, Verdict::Refused { .. }))
+            .then(|| number_claims(claims, own.map(|lease| &lease.tenures), &others));
+        (verdict, tenures)
+    }
+
+    pub fn is_readable(&self) -> bool {
+        self.condition().is_readable()
     }
 
     /// Who leads each of a plugin's units that has a leader, on any host. None until the Leases have been listed.

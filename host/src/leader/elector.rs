@@ -6,7 +6,7 @@ use std::time::Duration;
 use futures::future::OptionFuture;
 use oarlock_core::Moment;
 use oarlock_core::call::{CallError, Reason};
-use oarlock_core::claims::{Claims, Verdict};
+use oarlock_core::claims::{Claim, Claims, Verdict};
 use oarlock_core::election::Election;
 use oarlock_core::names::UnitId;
 use oarlock_core::object::{Extent, Id, Object, Version};
@@ -32,6 +32,8 @@ struct Elector {
     lease: Option<Lease>,
     /// The last version that the board showed.
     watched: Version,
+    /// For the next bid.
+    tenures: Option<Vec<(Claim, u64)>>,
     /// A bid was sent whose fate is unknown.
     in_doubt: bool,
     /// Terms that have ended but may still have writes under way.
@@ -54,6 +56,7 @@ pub(super) async fn run(
         unit,
         lease: None,
         watched: Version::default(),
+        tenures: None,
         in_doubt: false,
         ended: Vec::new(),
         standing: Standing::default(),
@@ -130,7 +133,8 @@ impl Elector {
                 self.observe(Some(lease.clone()), *seen_at);
             }
         }
-        let verdict = board.verdict(&self.unit, claims);
+        let (verdict, tenures) = board.verdict_and_tenures(&self.unit, claims, self.lease.as_ref());
+        self.tenures = tenures;
         self.standing.refusal = verdict.refusal();
         let deadline = self.election.leads_until(clock::now()).filter(|_| self.standing.refusal.is_none());
         // A unit that leaves ends its own term, a moment before its wish arrives. That is no loss, and starts no new term.
@@ -177,7 +181,8 @@ impl Elector {
     async fn send_bid(&mut self, claims: &Claims, sent_at: Moment) -> Result<(), CallError> {
         let Elections { cluster, identity, timings, .. } = &*self.elections;
         let notes = self.standing.term.as_ref().map(|term| term.notes());
-        let bid = Bid { id: &self.id, unit: &self.unit, identity, duration: timings.lease, claims, notes };
+        let tenures = self.tenures.as_deref();
+        let bid = Bid { id: &self.id, unit: &self.unit, identity, duration: timings.lease, claims, tenures, notes };
         self.in_doubt = true;
         match cluster.send(bid.request(self.lease.as_ref())).await {
             Ok(reply) => {

@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use oarlock_core::call::CallError;
-use oarlock_core::claims::{Claims, Seniority};
+use oarlock_core::claims::{Claim, Claims, Seniority, Tenure, Tenures};
 use oarlock_core::election::Record;
 use oarlock_core::hold;
 use oarlock_core::kind::Resource;
@@ -19,6 +19,7 @@ use crate::cluster::{Cluster, Query};
 
 const CLASS: &str = "oarlock.dev/class";
 const CLAIMS: &str = "oarlock.dev/claims";
+const TENURES: &str = "oarlock.dev/tenures";
 const REQUESTED: &str = "oarlock.dev/requested";
 
 const PRUNING: &str = "oarlock.dev/pruning";
@@ -77,6 +78,7 @@ pub struct Lease {
     pub unit: Option<UnitId>,
     pub record: Record,
     pub claims: Claims,
+    pub tenures: Tenures,
     pub seniority: Seniority,
     /// By the holder's clock, so no election goes by it.
     pub renewed: Option<jiff::Timestamp>,
@@ -94,6 +96,8 @@ impl Lease {
         let (metadata, spec) = (&value["metadata"], &value["spec"]);
         let text = |value: &Value| value.as_str().unwrap_or_default().to_owned();
         let plugin = object.label(PLUGIN).and_then(|plugin| plugin.parse().ok());
+        let claims: Claims = serde_json::from_str(&text(&metadata["annotations"][CLAIMS])).unwrap_or_default();
+        let renewed = text(&spec["renewTime"]).parse().ok();
         Self {
             unit: plugin.map(|plugin| UnitId { plugin, class: text(&metadata["annotations"][CLASS]).parse().ok() }),
             record: Record {
@@ -101,13 +105,14 @@ impl Lease {
                 duration: Duration::from_secs(spec["leaseDurationSeconds"].as_u64().unwrap_or_default()),
                 version: object.version.clone(),
             },
-            claims: serde_json::from_str(&text(&metadata["annotations"][CLAIMS])).unwrap_or_default(),
+            tenures: tenures(&claims, renewed, &text(&metadata["annotations"][TENURES])),
+            claims,
             seniority: Seniority {
                 created: text(&metadata["creationTimestamp"]),
                 requested: text(&metadata["annotations"][REQUESTED]),
                 name: object.id.name.to_string(),
             },
-            renewed: text(&spec["renewTime"]).parse().ok(),
+            renewed,
             notes: Notes {
                 pruning: serde_json::from_str(&text(&metadata["annotations"][PRUNING])).ok(),
                 installed: serde_json::from_str(&text(&metadata["annotations"][INSTALLED])).ok(),
@@ -159,6 +164,16 @@ impl Lease {
     }
 }
 
+/// A claim that the Lease no longer has counts for nothing: its unit gave it up.
+fn tenures(claims: &Claims, renewed: Option<jiff::Timestamp>, numbers: &str) -> Tenures {
+    let numbers: Vec<(Claim, u64)> = serde_json::from_str(numbers).unwrap_or_default();
+    let tenure = |claim: &Claim| match numbers.iter().find(|(numbered, _)| numbered == claim) {
+        Some((_, number)) => Tenure::Numbered(*number),
+        None => Tenure::Renewed(renewed.unwrap_or_default().as_microsecond()),
+    };
+    claims.iter().map(|claim| (claim.clone(), tenure(claim))).collect()
+}
+
 /// A host's bid for a unit's Lease.
 pub(super) struct Bid<'a> {
     pub id: &'a Id,
@@ -166,6 +181,8 @@ pub(super) struct Bid<'a> {
     pub identity: &'a str,
     pub duration: Duration,
     pub claims: &'a Claims,
+    /// None leaves them as they are.
+    pub tenures: Option<&'a [(Claim, u64)]>,
     /// None while this host does not lead.
     pub notes: Option<Notes>,
 }
@@ -181,6 +198,9 @@ impl Bid<'_> {
             },
             "spec": {"holderIdentity": self.identity, "leaseDurationSeconds": self.duration.as_secs(), "renewTime": now},
         });
+        if let Some(tenures) = self.tenures {
+            body["metadata"]["annotations"][TENURES] = json!(tenures).to_string().into();
+        }
         if current.is_none_or(|lease| lease.record.holder != self.identity) {
             body["spec"]["acquireTime"] = json!(now);
             body["spec"]["leaseTransitions"] = json!(current.map_or(0, |lease| lease.transitions + 1));

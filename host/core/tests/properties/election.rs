@@ -1,6 +1,5 @@
 use std::time::Duration;
 
-use oarlock_core::claims::{Claim, Claims, Rival, Seniority, Verdict, judge};
 use oarlock_core::election::{Election, Record, Timings};
 use oarlock_core::object::Version;
 use proptest::prelude::*;
@@ -127,27 +126,6 @@ proptest! {
         prop_assert!(simulation.leaders().is_empty());
         simulation.run_healthy(&[1, 2], 3_100);
         prop_assert_eq!(simulation.leaders(), [1]);
-    }
-
-    #[test]
-    fn of_units_that_share_a_claim_only_the_oldest_is_cleared(units in prop::collection::vec((prop::collection::btree_set(0..3_u8, 0..3), 0..3_u8, any::<bool>()), 1..5)) {
-        let rival = |(n, (classes, age, leading)): (usize, &(std::collections::BTreeSet<u8>, u8, bool))| Rival {
-            plugin: format!("p{n}").parse().unwrap(),
-            claims: classes.iter().map(|class| Claim { kind: "Ingress".into(), class: class.to_string() }).collect::<Claims>(),
-            seniority: Seniority { created: age.to_string(), requested: String::new(), name: n.to_string() },
-            leading: *leading,
-        };
-        let all: Vec<Rival> = units.iter().enumerate().map(rival).collect();
-        for own in &all {
-            let others: Vec<Rival> = all.iter().filter(|other| other.plugin != own.plugin).cloned().collect();
-            let contesting = || others.iter().filter(|other| !other.claims.is_disjoint(&own.claims));
-            let is_oldest = contesting().all(|other| own.seniority < other.seniority);
-            match judge(&own.claims, Some(&own.seniority), &others) {
-                Verdict::Clear => prop_assert!(is_oldest && contesting().all(|other| !other.leading)),
-                Verdict::Wait => prop_assert!(is_oldest && contesting().any(|other| other.leading)),
-                Verdict::Refused { by, .. } => prop_assert!(contesting().any(|other| other.plugin == by && other.seniority < own.seniority)),
-            }
-        }
     }
 }
 

@@ -58,7 +58,7 @@ async fn different_replicas_lead_different_classes() {
 }
 
 #[tokio::test]
-async fn of_two_plugins_with_one_class_the_older_lease_keeps_it() {
+async fn of_two_plugins_with_one_class_the_first_to_run_keeps_it() {
     let world = World::new().await;
     world.plugin("z-older", "ingress-routes", classes(&["public"], "192.0.2.1"));
     let mut host = world.host().await;
@@ -72,7 +72,7 @@ async fn of_two_plugins_with_one_class_the_older_lease_keeps_it() {
     eventually!(standby.error("a-newer").await.contains("z-older"));
     drop(standby);
     host.stop().await;
-    // Even while the older plugin can't be loaded, the class is not the newer one's.
+    // Even while its last owner can't be loaded, the class is not the other plugin's.
     world.write("z-older.wasm", "not yet");
     let host = world.host().await;
     eventually!(host.error("a-newer").await.contains("z-older"));
@@ -99,4 +99,57 @@ async fn a_second_default_is_refused_and_the_running_version_stays() {
     world.ingress("plain", None).await;
     world.ingress("named", Some("two")).await;
     settles!([world.address("plain").await, world.address("named").await], ["192.0.2.1", "192.0.2.2"]);
+}
+
+/// Leaves the older Lease of `gone` with a stale claim to the class that `heir` now serves, on the returned host.
+async fn inherited_class(world: &World) -> Host {
+    world.plugin("gone", "ingress-routes", classes(&["public"], "192.0.2.1"));
+    world.host().await.stop().await;
+    world.remove("gone");
+    world.plugin("heir", "ingress-routes", classes(&["public"], "192.0.2.2"));
+    let host = world.host().await;
+    assert_heir_serves(world, "first").await;
+    host
+}
+
+async fn assert_heir_serves(world: &World, ingress: &str) {
+    world.ingress(ingress, Some("public")).await;
+    settles!(world.address(ingress).await, "192.0.2.2");
+}
+
+#[tokio::test]
+async fn a_returning_plugin_takes_no_class_from_its_owner_even_at_a_restart() {
+    let world = World::new().await;
+    let mut host = inherited_class(&world).await;
+    let held = world.holds().await;
+    world.configure("gone", classes(&["public"], "192.0.2.1"));
+    eventually!(host.error("gone").await.contains("there is no such file"));
+    assert_heir_serves(&world, "beside-a-broken-one").await;
+    world.write("gone.wasm", module("ingress-routes"));
+    eventually!(host.error("gone").await.contains(r#"plugin "heir" already has class "public""#));
+    assert_eq!(world.holds().await, held);
+
+    host.stop().await;
+    let host = world.host().await;
+    assert_heir_serves(&world, "after-a-restart").await;
+    assert_eq!(host.metric("reconcile_total", r#"plugin="gone""#).await, 0);
+
+    // The class changes hands once more, and stays there too.
+    world.remove("heir");
+    becomes!(world.address("first").await, "192.0.2.1");
+    world.plugin("heir", "ingress-routes", classes(&["public"], "192.0.2.2"));
+    eventually!(host.error("heir").await.contains(r#"plugin "gone" already has"#));
+}
+
+#[tokio::test]
+async fn of_leases_from_the_first_release_the_last_renewed_has_the_class() {
+    let world = World::new().await;
+    inherited_class(&world).await.stop().await;
+    for lease in world.system().names(LEASE).await {
+        world.system().patch(LEASE, &lease, json!({"metadata": {"annotations": {"oarlock.dev/tenures": null}}})).await;
+    }
+    world.plugin("gone", "ingress-routes", classes(&["public"], "192.0.2.1"));
+    let host = world.host().await;
+    assert_heir_serves(&world, "after-the-upgrade").await;
+    assert!(host.error("gone").await.contains(r#"plugin "heir" already has"#));
 }
