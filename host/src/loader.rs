@@ -2,6 +2,7 @@
 
 use std::collections::BTreeSet;
 use std::path::Path;
+use std::sync::Arc;
 
 use oarlock_core::blueprint::{Blueprint, link_siblings, outline};
 use oarlock_core::descriptor::{DescribeRequest, Descriptor, KindUse};
@@ -82,12 +83,17 @@ pub async fn open(engine: &Engine, path: &Path, pinned: Option<&Digest>) -> Resu
     compile(engine, bytes, pinned).await.map_err(|refusal| refusal.of(path.display()))
 }
 
-pub async fn compile(engine: &Engine, bytes: Vec<u8>, pinned: Option<&Digest>) -> Result<LoadedModule, Refusal> {
+pub async fn compile(
+    engine: &Engine,
+    bytes: impl Into<Arc<Vec<u8>>>,
+    pinned: Option<&Digest>,
+) -> Result<LoadedModule, Refusal> {
+    let bytes = bytes.into();
     let hashed = tokio::task::spawn_blocking(move || (Digest::of(&bytes), bytes)).await;
     let (digest, bytes) = hashed.map_err(|error| Refusal::passing(Obstacle::ModuleUnavailable, error.to_string()))?;
     check_digest(&digest, pinned)?;
-    engine.load(&digest, bytes).await.map_err(|error| Refusal {
-        may_pass: matches!(error, CompileError::Host(_) | CompileError::TooSlow(_)),
+    engine.load(&digest, &bytes).await.map_err(|error| Refusal {
+        may_pass: matches!(error, CompileError::Host(_) | CompileError::NoExec | CompileError::TooSlow(_)),
         ..Refusal::lasting(Obstacle::InvalidModule, error.to_string())
     })
 }

@@ -4,7 +4,7 @@ metadata:
   {{- include "oarlock.namespaced" . | nindent 2 }}
 spec:
   replicas: {{ .Values.replicas }}
-  # A new pod is ready once it has loaded the plugins and synced. Only then does an old one release its Leases.
+  # A new pod is ready once it can run all that the old ones run. Only then does an old one release its Leases.
   strategy:
     type: RollingUpdate
     rollingUpdate: {maxSurge: 1, maxUnavailable: 0}
@@ -44,10 +44,12 @@ spec:
             {{- range .Values.extraArgs }}
             - {{ quote . }}
             {{- end }}
-          {{- with .Values.env }}
           env:
+            # Unlike a --cache-dir, this folder is done without if it stops being private, as an fsGroup can make it.
+            - {name: XDG_CACHE_HOME, value: /tmp}
+            {{- with .Values.env }}
             {{- toYaml . | nindent 12 }}
-          {{- end }}
+            {{- end }}
           ports:
             - {name: admin, containerPort: 9780}
           livenessProbe:
@@ -64,7 +66,7 @@ spec:
             readOnlyRootFilesystem: true
             capabilities: {drop: [ALL]}
           volumeMounts:
-            # For compiled code, which is mapped from there.
+            # For the cache of modules and compiled code, which outlasts a restart of the container.
             - {name: tmp, mountPath: /tmp}
             {{- if .Values.folder }}
             - {name: plugins, mountPath: /plugins, readOnly: true}

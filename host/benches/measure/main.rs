@@ -15,6 +15,9 @@ mod usage;
 
 use std::time::Duration;
 
+/// Every start that is measured compiles its modules.
+const HOSTS_SHARE_A_CACHE: bool = false;
+
 /// The host's, for the sake of the native reconcile.
 #[global_allocator]
 static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;

@@ -9,26 +9,32 @@ use axum::http::{StatusCode, header};
 use axum::routing::get;
 use axum::{Json, Router};
 
+use crate::leader::Elections;
 use crate::supervisor::Overview;
 use crate::tasks::Tasks;
 
 pub fn router(overview: &Arc<Overview>, tasks: &Tasks) -> Router {
-    let (tasks, ready, measured, shown) = (tasks.clone(), overview.clone(), overview.clone(), overview.clone());
+    let (tasks, measured, shown) = (tasks.clone(), overview.clone(), overview.clone());
     let health = async move || match tasks.failed() {
         None => (StatusCode::OK, "ok\n".to_owned()),
         Some(task) => (StatusCode::INTERNAL_SERVER_ERROR, format!("the {task} task has died\n")),
     };
-    let readiness = async move || {
-        if ready.is_ready() { (StatusCode::OK, "ok\n") } else { (StatusCode::SERVICE_UNAVAILABLE, "loading plugins\n") }
-    };
     Router::new()
         .route("/healthz", get(health))
-        .route("/readyz", get(readiness))
         .route(
             "/metrics",
             get(async move || ([(header::CONTENT_TYPE, metrics::CONTENT_TYPE)], metrics::render(measured.status()))),
         )
         .route("/status", get(async move || Json(shown.status())))
+}
+
+pub fn readiness(overview: &Arc<Overview>, elections: &Arc<Elections>) -> Router {
+    let (overview, elections) = (overview.clone(), elections.clone());
+    let answer = async move || match overview.readiness(&elections) {
+        Ok(()) => (StatusCode::OK, "ok\n".to_owned()),
+        Err(reasons) => (StatusCode::SERVICE_UNAVAILABLE, reasons.join("\n") + "\n"),
+    };
+    Router::new().route("/readyz", get(answer))
 }
 
 #[cfg(test)]

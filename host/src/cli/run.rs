@@ -24,7 +24,7 @@ use crate::recordings::Keep;
 use crate::supervisor::Overview;
 use crate::tasks::Tasks;
 use crate::unit::Services;
-use crate::wasm::{CompileLimits, Engine, EngineOptions};
+use crate::wasm::{CACHE_DIR_VARIABLE, CacheOptions, CompileLimits, Engine, EngineOptions};
 use crate::{admin, source, supervisor};
 
 /// Run the cluster's Plugin resources, or the plugins in a folder, and swap them as they change.
@@ -45,6 +45,9 @@ pub struct Run {
     /// Where to serve /healthz, /readyz, /metrics, /status and /why
     #[arg(long, value_name = "HOST:PORT", default_value = super::ADMIN_ADDRESS)]
     admin_address: String,
+    /// A private folder that keeps modules and their compiled code [default: oarlock/modules in the user's cache folder]
+    #[arg(long, value_name = "DIR", env = CACHE_DIR_VARIABLE, hide_env_values = true)]
+    cache_dir: Option<PathBuf>,
     /// Log one JSON object per line
     #[arg(long)]
     log_json: bool,
@@ -71,6 +74,9 @@ pub struct Run {
     /// The most time for compiling one module
     #[arg(long, value_name = "TIME", default_value_t = CompileLimits::default().timeout.into(), help_heading = "Limits")]
     compile_timeout: humantime::Duration,
+    /// The most that --cache-dir keeps
+    #[arg(long, value_name = "SIZE", default_value_t = CacheOptions::default().size, help_heading = "Limits")]
+    cache_size: Size,
 
     #[command(flatten)]
     recording: RecordingFlags,
@@ -89,6 +95,11 @@ impl Run {
         let (mut terminate, mut interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
 
         let tasks = Tasks::default();
+        let compile = CompileLimits { timeout: self.compile_timeout.into(), memory: self.compile_memory };
+        let cache = CacheOptions { folder: self.cache_dir, size: self.cache_size };
+        let options =
+            EngineOptions { guest_memory: self.guest_memory, compile, cache, keeps_files: recordings.is_some() };
+        let engine = Engine::new(options, &tasks)?;
         let folder = self.plugins.clone().map(|folder| source::follow(folder, &tasks)).transpose()?;
         let settings = Settings::find(self.context.as_deref()).await?;
         let namespace = super::host_namespace(self.namespace, &settings)?;
@@ -106,13 +117,11 @@ impl Run {
             let _inside = runtime.enter();
             settings.connect()?
         };
-        let compile = CompileLimits { timeout: self.compile_timeout.into(), memory: self.compile_memory };
-        let options = EngineOptions { guest_memory: self.guest_memory, compile, keeps_files: recordings.is_some() };
         let elections =
             Elections::new(&election_cluster, tasks.clone(), namespace.clone(), timings, self.watch_timeout);
         let services = Arc::new(Services {
             caches: Caches::new(cluster.clone(), tasks.clone(), self.watch_timeout),
-            engine: Engine::new(options, &tasks)?,
+            engine,
             demand: Arc::default(),
             history: parking_lot::Mutex::default(),
             identity: elections.identity.clone(),
@@ -125,7 +134,9 @@ impl Run {
 
         tracing::info!(identity = services.identity, "each unit stands by until this identity holds its Lease");
         let (overview, shutdown) = (Arc::new(Overview::default()), CancellationToken::new());
-        let admin = admin::router(&overview, &tasks).merge(admin::why::router(&overview, &services, &elections.board));
+        let admin = admin::router(&overview, &tasks)
+            .merge(admin::readiness(&overview, &elections))
+            .merge(admin::why::router(&overview, &services, &elections.board));
         let admin = axum::serve(listener, admin.into_make_service_with_connect_info::<SocketAddr>());
         let _admin = tasks.spawn("admin", async { _ = admin.await });
         let supervisor = match folder {

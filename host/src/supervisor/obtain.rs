@@ -1,16 +1,18 @@
 //! Gets a manifest's module from wherever it is, and compiles it.
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use oarlock_core::module_source::{ModuleSource, OciSource, Place};
 use oarlock_core::names::Digest;
 use oarlock_core::plugin_status::Obstacle;
+use oarlock_core::text::printable;
 
 use crate::loader::{self, Refusal};
 use crate::source::registry::Artifact;
 use crate::source::{Credentials, Origin, config_map};
 use crate::unit::Services;
-use crate::wasm::LoadedModule;
+use crate::wasm::{Engine, LoadedModule};
 
 const MOST_REGISTRY_TIME: Duration = Duration::from_mins(5);
 
@@ -23,7 +25,7 @@ pub async fn module(
 ) -> Result<LoadedModule, Refusal> {
     let (engine, pinned) = (&services.engine, digest.or(source.digest.as_ref()));
     let place = source.place().map_err(|problem| Refusal::lasting(Obstacle::InvalidSpec, problem))?;
-    let bytes = match (place, origin) {
+    let module = match (place, origin) {
         (Place::Path(relative), Origin::File { path, .. }) => {
             let opened = loader::open(engine, &path.with_file_name("").join(relative), pinned).await;
             return opened.map_err(|refusal| refusal.of("spec.module"));
@@ -32,31 +34,81 @@ pub async fn module(
             let problem = "spec.module.path: that works only in a plugin folder; use oci or configMap";
             return Err(Refusal::lasting(Obstacle::InvalidSpec, problem.into()));
         }
-        (Place::ConfigMap(source), _) => match config_map::read(&services.cluster, &services.namespace, source).await {
-            Ok(stored) => config_map::unzip(stored).await.map_err(|why| Refusal::lasting(Obstacle::InvalidModule, why)),
-            Err(why) => Err(unavailable(why)),
-        },
+        (Place::ConfigMap(source), _) => {
+            let read = async {
+                let stored = config_map::read(&services.cluster, &services.namespace, source).await;
+                let unzipped = config_map::unzip(stored.map_err(unavailable)?).await;
+                unzipped.map_err(|why| Refusal::lasting(Obstacle::InvalidModule, why))
+            };
+            cached_or_fetched(engine, digest, pinned, read).await
+        }
         (Place::Oci(oci), _) => {
             let digest = match digest {
                 Some(digest) => digest.clone(),
                 None => resolve(services, oci, pinned).await?,
             };
-            if let Some(module) = engine.loaded(&digest) {
-                return Ok(module);
+            let pull = ask(services, oci, async |artifact| artifact.pull(&digest).await);
+            let module = cached_or_fetched(engine, Some(&digest), Some(&digest), pull).await;
+            if module.is_ok() {
+                engine.cache.keep_resolved(&oci.reference, &digest).await;
             }
-            let pull = async {
-                loader::compile(engine, ask(services, oci, async |it| it.pull(&digest).await).await?, Some(&digest))
-                    .await
-            };
-            return pull.await.map_err(|refusal| refusal.of(place).of("spec.module"));
+            module
         }
     };
-    let compile = async { loader::compile(engine, bytes?, pinned).await };
-    compile.await.map_err(|refusal| refusal.of(place).of("spec.module"))
+    module.map_err(|refusal| refusal.of(place).of("spec.module"))
+}
+
+/// The module with the `known` digest if this host has it, and otherwise what `fetch` gives.
+async fn cached_or_fetched(
+    engine: &Engine,
+    known: Option<&Digest>,
+    pinned: Option<&Digest>,
+    fetch: impl Future<Output = Result<Vec<u8>, Refusal>>,
+) -> Result<LoadedModule, Refusal> {
+    if let Some(digest) = known {
+        if let Some(bytes) = engine.cache.module(digest).await {
+            return loader::compile(engine, bytes, known).await;
+        }
+        if let Some(module) = engine.loaded(digest) {
+            return Ok(module);
+        }
+    }
+    let bytes = Arc::new(fetch.await?);
+    let module = loader::compile(engine, bytes.clone(), pinned).await?;
+    engine.keep(&module, bytes).await;
+    Ok(module)
+}
+
+/// Like [`resolve`], but if the registry fails, the cached module that the reference led to before.
+///
+/// It is for a plugin that would otherwise not run. One that runs waits for the registry, and so misses no new version.
+pub async fn resolve_or_recall(
+    services: &Services,
+    oci: &OciSource,
+    pinned: Option<&Digest>,
+) -> Result<Digest, Refusal> {
+    let refusal = match resolve(services, oci, pinned).await {
+        Err(refusal) if refusal.obstacle == Obstacle::ModuleUnavailable => refusal,
+        answer => return answer,
+    };
+    let cache = &services.engine.cache;
+    match cache.resolved(&oci.reference).await.map(|last| pinned.cloned().unwrap_or(last)) {
+        Some(digest) if cache.module(&digest).await.is_some() => {
+            tracing::warn!(%digest, "using the cached module: {}", printable(&refusal.message));
+            Ok(digest)
+        }
+        _ => Err(refusal),
+    }
 }
 
 /// The digest of the module that a reference leads to now, if that is the `pinned` one.
+///
+/// The registry is not asked again where no other answer would do.
 pub async fn resolve(services: &Services, oci: &OciSource, pinned: Option<&Digest>) -> Result<Digest, Refusal> {
+    let is_final = |last: &Digest| pinned.map_or(oci.reference.contains('@'), |pinned| pinned == last);
+    if let Some(digest) = services.engine.cache.resolved(&oci.reference).await.filter(is_final) {
+        return Ok(digest);
+    }
     let resolve = async {
         let digest = ask(services, oci, async |artifact| artifact.resolve().await).await?;
         // The tag may be about to move.

@@ -125,6 +125,7 @@ impl Plugin {
         let manifest =
             found.manifest.as_ref().map_err(|problem| Refusal::lasting(Obstacle::InvalidSpec, problem.clone()))?;
         let source = &manifest.spec.module;
+        let recalled;
         let pin = match (&found.origin, &source.oci) {
             (Origin::Resource { revision, pin: None }, Some(oci)) => {
                 self.entry.propose(revision, obtain::resolve(&self.services, oci, source.digest.as_ref()).await?);
@@ -136,6 +137,10 @@ impl Plugin {
             (Origin::Resource { pin: Some(pin), .. }, Some(_)) => {
                 loader::check_digest(pin, source.digest.as_ref()).map_err(|refusal| refusal.of("spec.module"))?;
                 Some(pin)
+            }
+            (Origin::File { .. }, Some(oci)) if self.units.is_empty() => {
+                recalled = obtain::resolve_or_recall(&self.services, oci, source.digest.as_ref()).await?;
+                Some(&recalled)
             }
             _ => None,
         };

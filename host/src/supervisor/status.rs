@@ -1,16 +1,17 @@
 //! What the host can say about its plugins.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, OnceLock, Weak};
 
-use oarlock_core::names::Digest;
+use oarlock_core::names::{Digest, UnitId};
 use oarlock_core::text::printable;
 use parking_lot::Mutex;
 use serde::Serialize;
 use tokio::sync::watch;
 
 use super::entry::Entry;
+use crate::leader::Elections;
 use crate::unit::{Core, Hindrance};
 
 /// The body of `/status`.
@@ -76,7 +77,7 @@ impl UnitStatus {
 #[derive(Default)]
 pub struct Overview {
     entries: Mutex<BTreeMap<String, Weak<Entry>>>,
-    found_at_start: OnceLock<Vec<Weak<Entry>>>,
+    found_at_start: OnceLock<BTreeSet<String>>,
     was_ready: AtomicBool,
     /// Signals when an entry changes.
     pub(super) news: watch::Sender<()>,
@@ -97,7 +98,7 @@ impl Overview {
 
     /// Readiness waits for the plugins that had been added at the first call.
     pub(super) fn started(&self) {
-        self.found_at_start.get_or_init(|| self.entries.lock().values().cloned().collect());
+        self.found_at_start.get_or_init(|| self.entries.lock().keys().cloned().collect());
     }
 
     pub fn status(&self) -> Status {
@@ -105,18 +106,48 @@ impl Overview {
         Status { plugins: entries.iter().map(|entry| entry.status()).collect() }
     }
 
-    /// Whether every plugin found at start has synced or shows why not. Once true, it stays so.
-    pub fn is_ready(&self) -> bool {
-        let is_settled = |PluginStatus { error, units, .. }| {
-            (error.is_some() || !units.is_empty())
-                && units.iter().all(|unit| unit.hindrance != Some(Hindrance::Syncing))
+    /// Whether another replica could stop without any plugin stopping. If not, a reason for each plugin.
+    ///
+    /// Only the first answer waits for plugins to load, so that a new plugin does not make every replica unready.
+    pub fn readiness(&self, elections: &Elections) -> Result<(), Vec<String>> {
+        let Some(found_at_start) = self.found_at_start.get() else { return Err(vec!["looking for plugins".into()]) };
+        let is_starting = !self.was_ready.load(Ordering::Relaxed);
+        let reason = |plugin: &PluginStatus| {
+            let problem = if is_starting && plugin.is_loading() && found_at_start.contains(&plugin.name) {
+                "is loading".into()
+            } else if is_starting || !plugin.is_loading() {
+                plugin.shortfall(elections)?
+            } else {
+                return None;
+            };
+            Some(format!("plugin \"{}\" {problem}", printable(&plugin.name)))
         };
-        let all_settled = |entries: &Vec<Weak<Entry>>| {
-            entries.iter().filter_map(Weak::upgrade).all(|entry| is_settled(entry.status()))
-        };
-        if !self.was_ready.load(Ordering::Relaxed) && self.found_at_start.get().is_some_and(all_settled) {
-            self.was_ready.store(true, Ordering::Relaxed);
+        let reasons: Vec<String> = self.status().plugins.iter().filter_map(reason).collect();
+        self.was_ready.fetch_or(reasons.is_empty(), Ordering::Relaxed);
+        if reasons.is_empty() { Ok(()) } else { Err(reasons) }
+    }
+}
+
+impl PluginStatus {
+    /// Whether it has neither synced nor shown why not.
+    fn is_loading(&self) -> bool {
+        (self.error.is_none() && self.units.is_empty())
+            || self.units.iter().any(|unit| unit.hindrance == Some(Hindrance::Syncing))
+    }
+
+    /// Why this replica could not take the plugin over from another that runs it.
+    fn shortfall(&self, elections: &Elections) -> Option<String> {
+        let hindered: Vec<_> = self.units.iter().filter(|unit| unit.hindrance.is_some()).collect();
+        if hindered.is_empty() && !self.units.is_empty() {
+            return None;
         }
-        self.was_ready.load(Ordering::Relaxed)
+        let why = self.error.as_deref().unwrap_or("it is loading");
+        let Some(leaders) = elections.board.leaders(&self.name).filter(|_| elections.board.is_readable()) else {
+            return Some(format!("can't run here, and the Leases that show who else runs it can't be read yet: {why}"));
+        };
+        // A class that this replica's manifest does not have is meant to stop.
+        let is_lacking = |id: &UnitId| self.units.is_empty() || hindered.iter().any(|unit| unit.core.id == *id);
+        let (_, leader) = leaders.into_iter().find(|(id, leader)| *leader != elections.identity && is_lacking(id))?;
+        Some(format!("runs on {}, but can't run here: {why}", printable(&leader)))
     }
 }

@@ -2,17 +2,21 @@
 //!
 //! The compiler's memory goes with the child, and a module that is made to hang or swell it harms only the child.
 
+use std::fs::File;
 use std::io::{Read as _, Write as _};
+use std::os::fd::AsRawFd as _;
 use std::path::PathBuf;
 use std::process::Stdio;
 use std::time::Duration;
 
+use oarlock_core::names::Digest;
 use oarlock_core::size::Size;
 use oarlock_core::text::shorten;
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use tokio::io::AsyncWriteExt as _;
 use wasmtime::component::Component;
 
+use super::disk_cache::{DiskCache, is_noexec};
 use super::engine::Layout;
 
 const MAGIC: &[u8] = b"\0asm";
@@ -50,16 +54,27 @@ pub enum CompileError {
     TooBig(Size),
     #[error("{0}")]
     Unfit(String),
+    #[error(
+        "compiled code can't run from the temporary folder, which is mounted noexec; set --cache-dir or TMPDIR to a folder that is not"
+    )]
+    NoExec,
     /// The host's own trouble, which may pass.
     #[error("the host can't compile it in its temporary folder: {0}")]
     Host(#[from] std::io::Error),
+}
+
+/// The module's code from an earlier compile, if the cache has it and this runtime takes it.
+pub(super) async fn cached(runtime: &wasmtime::Engine, cache: &DiskCache, digest: &Digest) -> Option<Component> {
+    map(runtime, &cache.code(digest).await?).ok()
 }
 
 pub(super) async fn compile(
     runtime: &wasmtime::Engine,
     layout: Layout,
     limits: CompileLimits,
-    bytes: Vec<u8>,
+    cache: &DiskCache,
+    digest: &Digest,
+    bytes: &[u8],
 ) -> Result<Component, CompileError> {
     if !bytes.starts_with(MAGIC) {
         return Err(CompileError::NotWasm);
@@ -67,7 +82,10 @@ pub(super) async fn compile(
     if bytes.starts_with(CORE_MODULE) {
         return Err(CompileError::CoreModule);
     }
-    let code = tempfile::Builder::new().prefix("oarlock-code-").tempfile()?;
+    let code = tempfile::Builder::new()
+        .prefix("oarlock-code-")
+        .tempfile()
+        .or_else(|error| cache.scratch(digest).ok_or(error))?;
     let mut child = tokio::process::Command::new(own_program()?)
         .args(["compile-module", "--memory", &limits.memory.to_string()])
         .args((layout == Layout::Compact).then_some("--compact"))
@@ -88,9 +106,8 @@ pub(super) async fn compile(
     let run = async move {
         if let Some(mut input) = child.stdin.take() {
             // If the child dies first, its exit status says more than the broken pipe.
-            _ = input.write_all(&bytes).await;
+            _ = input.write_all(bytes).await;
         }
-        drop(bytes);
         child.wait_with_output().await
     };
     let output =
@@ -102,10 +119,21 @@ pub(super) async fn compile(
         Some(code) if code == i32::from(REJECTED) => return Err(CompileError::Invalid(complaint)),
         _ => return Err(CompileError::TooBig(limits.memory)),
     }
-    // SAFETY: wasmtime trusts precompiled code, and needs the file to stay as it is. Our own child has just made it,
-    // in a new file that only this user can open and that is unlinked when this function returns.
+    let kept = cache.keep_code(digest, code.reopen()?).await;
+    map(runtime, kept.as_ref().unwrap_or(code.as_file()))
+}
+
+/// `code` must be what our own child has just made, or what the cache has verified.
+fn map(runtime: &wasmtime::Engine, code: &File) -> Result<Component, CompileError> {
+    if is_noexec(code) {
+        return Err(CompileError::NoExec);
+    }
+    // By its descriptor, since its name may by now be another file's.
+    let descriptors = if cfg!(target_os = "linux") { "/proc/self/fd" } else { "/dev/fd" };
+    // SAFETY: wasmtime trusts precompiled code, and needs the file to stay as it is. A compiler of ours made it, in a
+    // file that only this user can write, and no host writes to such a file again.
     #[allow(unsafe_code)]
-    let component = unsafe { Component::deserialize_file(runtime, code.path()) };
+    let component = unsafe { Component::deserialize_file(runtime, format!("{descriptors}/{}", code.as_raw_fd())) };
     component.map_err(|error| CompileError::Unfit(format!("the host can't load it: {error:#}")))
 }
 

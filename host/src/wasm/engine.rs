@@ -13,6 +13,7 @@ use wasmtime::{Config, Enabled, InstanceAllocationStrategy, PoolingAllocationCon
 
 use super::compile::{self, CompileError, CompileLimits};
 use super::cpu::{CpuShare, SlowThreads};
+use super::disk_cache::{CacheOptions, DiskCache};
 use super::epoch::Epochs;
 use super::memory::{GuestMemory, Reservation};
 use super::sandbox::{MOST_MEMORIES, MOST_TABLE_ELEMENTS, MOST_TABLES, Sandbox};
@@ -26,18 +27,24 @@ const COMPILERS: usize = 2;
 const KEPT_MEMORY: usize = 128 << 10;
 const KEPT_TABLE: usize = 16 << 10;
 
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Debug)]
 pub struct EngineOptions {
     /// The most memory for all running reconciles together.
     pub guest_memory: Size,
     pub compile: CompileLimits,
+    pub cache: CacheOptions,
     /// Whether a loaded module keeps its file, to be put beside recordings.
     pub keeps_files: bool,
 }
 
 impl Default for EngineOptions {
     fn default() -> Self {
-        Self { guest_memory: Size::mebibytes(2048), compile: CompileLimits::default(), keeps_files: false }
+        Self {
+            guest_memory: Size::mebibytes(2048),
+            compile: CompileLimits::default(),
+            cache: CacheOptions::default(),
+            keeps_files: false,
+        }
     }
 }
 
@@ -46,6 +53,7 @@ pub struct Engine {
     linker: Linker<Sandbox>,
     layout: Layout,
     pub options: EngineOptions,
+    pub cache: DiskCache,
     epochs: Arc<Epochs>,
     memory: Arc<GuestMemory>,
     slow_threads: SlowThreads,
@@ -113,6 +121,7 @@ impl Engine {
         super::http::link(&mut linker)?;
         bindings::Module::add_to_linker::<_, HasSelf<_>>(&mut linker, |sandbox| sandbox)?;
         Ok(Self {
+            cache: DiskCache::open(&options.cache, &runtime)?,
             epochs: Epochs::start(&runtime, tasks).context("can't start the epoch thread")?,
             slow_threads: SlowThreads::start().context("can't start the threads for slow reconciles")?,
             memory: GuestMemory::new(options.guest_memory, SLOTS),
@@ -131,8 +140,8 @@ impl Engine {
         Some(LoadedModule { module: cell.get()?.clone(), _cell: cell })
     }
 
-    /// Compiles and links a module, unless it is already loaded.
-    pub async fn load(&self, digest: &Digest, bytes: Vec<u8>) -> Result<LoadedModule, CompileError> {
+    /// Links a module, unless it is already loaded, and compiles it first unless the cache has its code.
+    pub async fn load(&self, digest: &Digest, bytes: &[u8]) -> Result<LoadedModule, CompileError> {
         let cell = {
             let mut modules = self.modules.lock();
             modules.retain(|_, module| module.strong_count() > 0);
@@ -141,15 +150,33 @@ impl Engine {
             cell
         };
         let load = || async {
-            let _turn = self.compilers.acquire().await;
-            let file = self.options.keeps_files.then(|| bytes.as_slice().into());
-            let component = compile::compile(&self.runtime, self.layout, self.options.compile, bytes).await?;
+            let component = if let Some(component) = compile::cached(&self.runtime, &self.cache, digest).await {
+                component
+            } else {
+                let _turn = self.compilers.acquire().await;
+                let limits = self.options.compile;
+                let compiled = compile::compile(&self.runtime, self.layout, limits, &self.cache, digest, bytes).await;
+                self.trim_cache().await;
+                compiled?
+            };
             let mut module = Module::link(&self.linker, &component, digest.clone(), self.epochs.clone())?;
-            module.file = file;
+            module.file = self.options.keeps_files.then(|| bytes.into());
             Ok::<_, CompileError>(Arc::new(module))
         };
         let module = cell.get_or_try_init(load).await?.clone();
         Ok(LoadedModule { module, _cell: cell })
+    }
+
+    /// Puts a module's file in the cache, for when its source is out of reach.
+    pub async fn keep(&self, module: &LoadedModule, bytes: Arc<Vec<u8>>) {
+        self.cache.keep_module(&module.digest, bytes).await;
+        self.trim_cache().await;
+    }
+
+    async fn trim_cache(&self) {
+        let in_use = |(digest, module): (&Digest, &Weak<_>)| (module.strong_count() > 0).then(|| digest.clone());
+        let loaded: Vec<Digest> = self.modules.lock().iter().filter_map(in_use).collect();
+        self.cache.trim(&loaded).await;
     }
 
     /// Waits until `unit` may run one more instance of up to `limit`.

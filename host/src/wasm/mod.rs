@@ -3,6 +3,7 @@
 mod ambient;
 mod compile;
 mod cpu;
+mod disk_cache;
 mod engine;
 mod epoch;
 mod fault;
@@ -15,6 +16,7 @@ mod sandbox;
 
 pub use compile::{CompileError, CompileLimits, compile_in_this_process};
 pub use cpu::CpuShare;
+pub use disk_cache::{CACHE_DIR_VARIABLE, CacheOptions};
 pub use engine::{Engine, EngineOptions, LoadedModule};
 pub use fault::Fault;
 pub use imports::{Imports, NoCluster};

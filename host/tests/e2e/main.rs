@@ -20,3 +20,5 @@ mod promises;
 mod released;
 mod shipping;
 mod tutorial;
+
+const HOSTS_SHARE_A_CACHE: bool = true;

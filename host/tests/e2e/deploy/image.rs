@@ -43,6 +43,9 @@ async fn the_image_runs_a_plugin_as_a_pod_would_with_a_read_only_root_and_no_pri
     ]);
     command.args(items(&config["Entrypoint"]).iter().map(text)).args(pod_arguments(&world).await);
     command.current_dir(world.folder.path()).env_remove("KUBECONFIG").env_remove("TMPDIR").env("HOME", "/nonexistent");
+    let pod = world.within(super::NAMESPACE).get(DEPLOYMENT, "oarlock").await["spec"]["template"]["spec"].take();
+    let variables = items(&pod["containers"][0]["env"]).iter();
+    command.env_remove(CACHE_DIR).envs(variables.map(|it| (text(&it["name"]), text(&it["value"]))));
     command
         .env("KUBERNETES_SERVICE_HOST", "127.0.0.1")
         .env("KUBERNETES_SERVICE_PORT", text(&cluster["server"]).rsplit(':').next().unwrap());
@@ -55,5 +58,7 @@ async fn the_image_runs_a_plugin_as_a_pod_would_with_a_read_only_root_and_no_pri
     world.ingress("a", Some("public")).await;
     becomes!(world.address("a").await, "192.0.2.10");
     assert_eq!(host.complaints(), [Value::Null; 0]);
+    let kept = shell.run(&format!("ls /proc/{}/root/tmp/oarlock/modules", host.process.id())).await;
+    assert!(kept.contains(".code") && kept.contains(".module"), "{kept}");
     host.stop().await;
 }

@@ -36,7 +36,7 @@ async fn a_compile_that_takes_too_much_time_or_memory_is_refused() {
             .then_some(("--compile-memory 8Mi", "its limit of 8Mi")),
     );
     for (flag, part) in cases {
-        let host = world.launch().with(flag).ready().await;
+        let host = world.launch().cold().with(flag).ready().await;
         let refusal = host.error("ingress-routes").await;
         assert!(refusal.contains(part) && refusal.contains(flag.split(' ').next().unwrap()), "{refusal}");
     }

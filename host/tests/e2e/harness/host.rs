@@ -7,7 +7,14 @@ use oarlock::control_plane::Process;
 use rustix::process::Signal;
 use serde_json::{Value, json};
 
-use super::{Proxy, World, eventually, items, text};
+use super::{Proxy, World, eventually, in_checkout, items, text};
+
+pub const CACHE_DIR: &str = "OARLOCK_CACHE_DIR";
+
+/// The cache folder of all tests, so that each module is compiled once.
+pub fn shared_cache() -> PathBuf {
+    in_checkout("target/test-cache")
+}
 
 pub struct Launch<'a> {
     world: &'a World,
@@ -20,13 +27,17 @@ pub struct Launch<'a> {
     plugins: Option<PathBuf>,
     namespace: String,
     arguments: Vec<String>,
+    cache: PathBuf,
     /// Shell commands to run before the host.
     prelude: &'static str,
 }
 
 impl<'a> Launch<'a> {
     pub(super) fn new(world: &'a World, user: String) -> Self {
+        let cache =
+            if crate::HOSTS_SHARE_A_CACHE { shared_cache() } else { world.folder.path().join(format!("{user}.cache")) };
         Self {
+            cache,
             world,
             user,
             groups: vec!["system:masters"],
@@ -64,6 +75,15 @@ impl<'a> Launch<'a> {
     /// With Leases of its own, so that it leads beside the others.
     pub fn apart(self) -> Self {
         Self { namespace: self.user.clone(), ..self }
+    }
+
+    /// With an empty cache of its own, so that it must fetch and compile.
+    pub fn cold(self) -> Self {
+        Self { cache: self.file("cache"), ..self }
+    }
+
+    pub fn caching_in(self, folder: &Path) -> Self {
+        Self { cache: folder.into(), ..self }
     }
 
     pub fn after(self, prelude: &'static str) -> Self {
@@ -106,7 +126,7 @@ impl<'a> Launch<'a> {
         command.args(["-c", &format!("{}\nexec \"$@\"", self.prelude), "sh", env!("CARGO_BIN_EXE_oarlock")]);
         command.args(["run", "--log-json", "--admin-address", "127.0.0.1:0", "--namespace", &self.namespace]);
         command.args(self.plugins.iter().flat_map(|folder| ["--plugins".as_ref(), folder.as_os_str()]));
-        command.args(&self.arguments).env("KUBECONFIG", self.kubeconfig());
+        command.args(&self.arguments).env("KUBECONFIG", self.kubeconfig()).env(CACHE_DIR, &self.cache);
         Host::start(&mut command, &self.file("log"), self.user.clone()).await
     }
 
@@ -139,6 +159,9 @@ impl Host {
     /// Returns once the admin port is open.
     pub async fn start(command: &mut Command, log: &Path, user: String) -> Self {
         command.env_remove("RUST_LOG").env("DOCKER_CONFIG", log.with_file_name("no-logins"));
+        if command.get_envs().all(|(name, _)| name != CACHE_DIR) {
+            command.env(CACHE_DIR, shared_cache());
+        }
         let mut host = Self { process: Process::start(command, log).unwrap(), admin: String::new(), user };
         eventually!(host.process.check_running().map(|()| host.process.log().contains("is starting")).unwrap());
         let admin = |line: &Value| line["fields"]["admin"].as_str().map(str::to_owned);

@@ -17,7 +17,7 @@ use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
 pub use api::*;
-pub use host::{Host, Launch};
+pub use host::{CACHE_DIR, Host, Launch, shared_cache};
 pub use proxy::{Fault, Proxy, Requests, Rule};
 pub use registry::Registry;
 pub use serde_json::{Value, json};
@@ -138,6 +138,7 @@ pub fn oarlock(folder: &Path, kubeconfig: Option<&Path>, arguments: &[&str]) -> 
     let output = command
         .args(arguments)
         .current_dir(folder)
+        .env(CACHE_DIR, shared_cache())
         .env("KUBECONFIG", kubeconfig.unwrap_or("/dev/null".as_ref()))
         .output()
         .unwrap();

@@ -33,7 +33,7 @@ impl Shell {
         let mut command = Command::new("bash");
         command.args(["-c", &format!("set -eo pipefail; exec 2>&1\n{script}")]).current_dir(&self.folder);
         command.env("PATH", &self.path).env("KUBECONFIG", &self.kubeconfig).env("CHECKOUT", super::in_checkout(""));
-        command.env("HOME", &self.folder).env_remove("DOCKER_CONFIG");
+        command.env("HOME", &self.folder).env(super::CACHE_DIR, super::shared_cache()).env_remove("DOCKER_CONFIG");
         let output = tokio::process::Command::from(command).output().await.unwrap();
         (output.status.success(), String::from_utf8(output.stdout).unwrap())
     }

@@ -1,8 +1,10 @@
 //! Plugins as resources, and the ways in which their modules reach a cluster.
 
 mod add;
+mod cache;
 mod config_maps;
 mod crds;
+mod readiness;
 mod registries;
 mod rights;
 mod status;

@@ -37,7 +37,7 @@ async fn oras_reads_what_push_writes_and_the_host_reads_what_oras_writes() {
 
     shell.run(&format!("oras push --plain-http {name}:typed second.wasm:application/wasm; oras push --plain-http {name}:bare first.wasm")).await;
     shell.run(&format!("echo text > a.txt; oras push --plain-http {name}:text a.txt")).await;
-    let host = world.host().await;
+    let host = world.launch().cold().leading().await;
     let configure = |reference: &str, pinned: Value| {
         let mut spec = World::example_spec("ingress-routes");
         spec["module"] = json!({"oci": {"ref": reference}, "digest": pinned});
@@ -99,8 +99,8 @@ async fn a_tag_is_pinned_until_the_spec_changes_and_a_registry_that_is_down_stop
     edit(&world, json!({"limits": {"workers": 2}})).await;
     assert!(reason_becomes(&world, "ModuleUnavailable").await.contains("no answer from the registry"));
     assert_serves(&world, "192.0.2.10").await;
-    let newest = world.launch().on_resources().ready().await;
-    assert!(newest.error("routes").await.contains("are gone or out of reach"));
+    let newest = world.launch().on_resources().cold().started().await;
+    eventually!(newest.error("routes").await.contains("are gone or out of reach"));
 
     registry.resume().await;
     reason_becomes(&world, "Running").await;

@@ -73,7 +73,10 @@ async fn a_restarted_host_runs_the_last_good_version_or_says_that_its_bytes_are_
 
     host.stop().await;
     store(&world, "good", &module("ingress-routes-count")).await;
-    let _host = world.launch().on_resources().ready().await;
+    let mut host = world.launch().on_resources().leading().await;
+    assert_eq!(host.plugin("routes").await["digest"], digest(&good));
+    host.stop().await;
+    let _host = world.launch().on_resources().cold().ready().await;
     becomes!(status(&world).await["digest"].clone(), Value::Null);
     let message = reason_becomes(&world, "InvalidSpec").await;
     assert!(message.ends_with(&format!("its bytes ({}) are gone", text(&digest(&good)))), "{message}");
