@@ -23,3 +23,5 @@ mod released;
 mod server_answers;
 mod shipping;
 mod tutorial;
+
+const HOSTS_SHARE_A_CACHE: bool = true;

@@ -1,11 +1,13 @@
 //! Plugins as resources, and the ways in which their modules reach a cluster.
 
 mod add;
+mod cache;
 mod config_maps;
 mod crds;
 mod failing;
 mod hosted_registries;
 mod namespaces;
+mod readiness;
 mod registries;
 mod rights;
 mod status;
