@@ -14,7 +14,7 @@ use tokio::time::{sleep, timeout};
 use super::watch::Cache;
 use super::{Condition, Context};
 use crate::clock;
-use crate::cluster::Event;
+use crate::cluster::{Cluster, Event, retry_after};
 
 const RETRY: Backoff = Backoff { first: Duration::from_millis(200), most: Duration::from_secs(10) };
 /// A watch that lasts this long has worked, and the backoff starts afresh.
@@ -27,16 +27,20 @@ const WATCHES_PER_LIST: u32 = 30;
 struct Follower {
     cache: Arc<Cache>,
     context: Context,
+    cluster: Cluster,
     /// None: the next step is a list.
     watches_since_list: Option<u32>,
     failures: u32,
 }
 
 pub(super) async fn run(cache: Arc<Cache>, context: Context) {
-    let mut follower = Follower { cache, context, watches_since_list: None, failures: 0 };
+    let cluster = context.cluster.queued(&cache.query.resource);
+    let mut follower = Follower { cache, context, cluster, watches_since_list: None, failures: 0 };
     loop {
         if let Err(error) = follower.step().await {
             follower.failed(&error);
+            // The backoff comes on top, so that its jitter parts the watches that were refused together.
+            sleep(retry_after(&error).unwrap_or_default()).await;
         }
         if follower.failures > 0 {
             sleep(RETRY.delay(follower.failures, fastrand::u8(..))).await;
@@ -83,7 +87,7 @@ impl Follower {
 
     /// After etcd is restored, a watch from a version that no longer exists would just stay silent.
     async fn is_ahead_of_server(&self) -> Result<bool, CallError> {
-        let current = self.context.cluster.current_version(&self.cache.query).await?;
+        let current = self.cluster.current_version(&self.cache.query).await?;
         Ok(*self.cache.store.lock().position() > current)
     }
 
@@ -94,7 +98,7 @@ impl Follower {
         // Sharing what has not changed keeps a relist from doubling the cache's memory.
         let reuse =
             |new: Arc<Object>| Ok(self.cache.store.lock().get(&new.id).filter(|old| old.is_same(&new)).or(Some(new)));
-        let (version, objects) = self.context.cluster.list(&self.cache.query, reuse).await?;
+        let (version, objects) = self.cluster.list(&self.cache.query, reuse).await?;
         self.cache.update(|store| store.finish_list(version, objects));
         self.cache.progress.lock().listed_at = Some(began);
         self.context.progress.send_replace(());
@@ -104,7 +108,7 @@ impl Follower {
 
     async fn watch(&self, length: Duration) -> Result<(), CallError> {
         let position = self.cache.store.lock().position().clone();
-        let mut events = pin!(self.context.cluster.watch(&self.cache.query, &position, length).await?);
+        let mut events = pin!(self.cluster.watch(&self.cache.query, &position, length).await?);
         // Only now, so that a kind that may be listed but not watched never counts as synced.
         self.set(&Condition::Synced);
         while let Some(event) = events.try_next().await.or_else(resume_if_cut)? {

@@ -1,92 +1,49 @@
 //! Requests to the API server. This is the only code that imports `kube`, for its kubeconfig, TLS and credentials.
 
+mod dial;
 mod event;
+mod headers;
+mod login;
+mod multiplex;
+mod proxy;
+mod queue;
 mod read;
+mod retry;
+mod settings;
 mod twins;
 mod watch;
 
-use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
 
+use futures::future::OptionFuture;
 use http::header::{ACCEPT, CONTENT_TYPE, USER_AGENT};
 use kube::client::Body;
-use kube::config::{KubeConfigOptions, Kubeconfig};
 use oarlock_core::call::{CallError, Reason};
 use oarlock_core::kind::Resource;
 use oarlock_core::names::Namespace;
 use oarlock_core::object::Id;
 use oarlock_core::write::Request;
-use parking_lot::Mutex;
 use serde_json::{Value, json};
 use tokio::runtime::Handle;
 use tokio_util::task::AbortOnDropHandle;
 
 pub use event::Notice;
+use login::{Login, Transport};
 pub use read::Query;
+pub use retry::{Retries, retry_after};
+pub use settings::{Error, Settings};
 pub use watch::Event;
 
 const REQUEST_TIMEOUT: Duration = Duration::from_mins(1);
 const JSON: &str = "application/json";
 
-#[derive(Debug, thiserror::Error)]
-pub enum Error {
-    #[error("found no cluster ({0}); set KUBECONFIG, or run in a pod")]
-    NoCluster(kube::config::KubeconfigError),
-    #[error("can't use the cluster's settings")]
-    Client(#[from] Box<kube::Error>),
-}
-
-/// Where a cluster is, and how to log in.
-#[derive(Clone)]
-pub struct Settings {
-    config: kube::Config,
-    /// The namespace of the pod that this process runs in, if its service account is used.
-    pub pod_namespace: Option<String>,
-}
-
-impl Settings {
-    /// Finds the cluster as kubectl does, or else from inside a pod.
-    pub async fn find(context: Option<&str>) -> Result<Self, Error> {
-        let options = KubeConfigOptions { context: context.map(Into::into), ..KubeConfigOptions::default() };
-        match kube::Config::from_kubeconfig(&options).await {
-            Ok(config) => Ok(Self { config, pod_namespace: None }),
-            Err(error) if context.is_some() => Err(Error::NoCluster(error)),
-            Err(error) => {
-                let config = kube::Config::incluster().map_err(|_| Error::NoCluster(error))?;
-                Ok(Self { pod_namespace: Some(config.default_namespace.clone()), config })
-            }
-        }
-    }
-
-    pub async fn from_file(kubeconfig: &Path) -> Result<Self, Error> {
-        let file = Kubeconfig::read_from(kubeconfig).map_err(Error::NoCluster)?;
-        let config = kube::Config::from_custom_kubeconfig(file, &KubeConfigOptions::default())
-            .await
-            .map_err(Error::NoCluster)?;
-        Ok(Self { config, pod_namespace: None })
-    }
-
-    pub fn server(&self) -> String {
-        self.config.cluster_url.to_string()
-    }
-
-    /// A client with its own connections, which run on the current runtime whoever uses it.
-    pub fn connect(&self) -> Result<Cluster, Error> {
-        crate::tls::install_provider();
-        let mut config = self.config.clone();
-        // kube would otherwise resend a write for minutes, long after the Lease that allowed it is lost.
-        config.default_retry = false;
-        // Every request has a deadline of its own, and a watch may rightly be silent for long.
-        config.read_timeout = None;
-        let client = kube::Client::try_from(config.clone()).map_err(Box::new)?;
-        Ok(Cluster { client: Arc::new((config, Mutex::new(client))), home: Handle::current(), twins: Arc::default() })
-    }
-}
-
 #[derive(Clone)]
 pub struct Cluster {
-    client: Arc<(kube::Config, Mutex<kube::Client>)>,
+    login: Arc<Login>,
+    queues: Arc<queue::Queues>,
+    /// Where this client's requests wait for their turn. None: they don't.
+    queue: Option<Arc<queue::Queue>>,
     home: Handle,
     pub twins: Arc<twins::Twins>,
 }
@@ -97,9 +54,25 @@ impl Cluster {
         &self.home
     }
 
-    /// Sends a request once, and returns the body of a successful reply.
+    /// A client for the caches of `resource`, which may be hundreds. Its lists take turns with those of other caches.
+    pub fn queued(&self, resource: &Resource) -> Self {
+        Self { queue: Some(self.queues.of(resource)), ..self.clone() }
+    }
+
+    /// Renews credentials that have expired, so that the next request need not wait for that.
+    pub async fn log_in(&self) {
+        self.login.session().await;
+    }
+
+    /// Returns the body of a successful reply. A read is repeated as [`Retries`] allows. A write is sent once, because
+    /// only its caller knows whether it may still be made.
     pub async fn send(&self, request: Request) -> Result<String, CallError> {
         self.exchange(request, JSON).await
+    }
+
+    /// Like [`Cluster::send`], with the texts of the reply's warnings.
+    pub async fn send_with_warnings(&self, request: Request) -> Result<(String, Vec<String>), CallError> {
+        self.exchange_with_warnings(request, JSON).await
     }
 
     pub async fn get(&self, path: String) -> Result<String, CallError> {
@@ -136,11 +109,34 @@ impl Cluster {
     }
 
     async fn exchange(&self, request: Request, accept: &'static str) -> Result<String, CallError> {
+        Ok(self.exchange_with_warnings(request, accept).await?.0)
+    }
+
+    async fn exchange_with_warnings(
+        &self,
+        request: Request,
+        accept: &'static str,
+    ) -> Result<(String, Vec<String>), CallError> {
+        if request.method != "GET" {
+            return self.attempt(request, accept).await;
+        }
+        let mut retries = Retries::default();
+        loop {
+            match self.attempt(request.clone(), accept).await {
+                Err(error) if retries.wait_to_read(&error).await => {}
+                reply => return reply,
+            }
+        }
+    }
+
+    async fn attempt(&self, request: Request, accept: &'static str) -> Result<(String, Vec<String>), CallError> {
+        let _turn = OptionFuture::from(self.queue.as_ref().map(|queue| queue.turn())).await;
         let cluster = self.clone();
         let exchange = tokio::time::timeout(REQUEST_TIMEOUT, async move {
-            let body =
-                cluster.open(request, accept).await?.collect_bytes().await.map_err(|error| unreachable(&error))?;
-            String::from_utf8(body.into()).map_err(|error| CallError::malformed(&error))
+            let (head, body) = cluster.open(request, accept, Transport::Exclusive).await?.into_parts();
+            let body = body.collect_bytes().await.map_err(|error| unreachable(&error))?;
+            let body = String::from_utf8(body.into()).map_err(|error| CallError::malformed(&error))?;
+            Ok((body, headers::warnings(&head.headers)))
         });
         let timely = if Handle::current().id() == self.home.id() {
             exchange.await
@@ -150,28 +146,31 @@ impl Cluster {
         timely.map_err(|error| unreachable(&error))?
     }
 
-    async fn open(&self, request: Request, accept: &'static str) -> Result<Body, CallError> {
+    /// Sends a request once. After a 401, it returns only when the credentials have been renewed, if they can be.
+    async fn open(
+        &self,
+        request: Request,
+        accept: &'static str,
+        transport: Transport,
+    ) -> Result<http::Response<Body>, CallError> {
         let request = (http::Request::builder().method(request.method).uri(request.path))
             .header(CONTENT_TYPE, request.content_type)
             .header(ACCEPT, accept)
             .header(USER_AGENT, concat!("oarlock/", env!("CARGO_PKG_VERSION")))
+            .extension(transport)
             .body(Body::from(request.body.into_bytes()))
             .map_err(|error| Reason::Invalid.error(format!("can't make the request: {error}")))?;
-        let (head, body) = self.client()?.send(request).await.map_err(|error| unreachable(&error))?.into_parts();
-        if head.status.is_success() {
-            return Ok(body);
+        let session = self.login.session().await;
+        let reply = session.client.send(request).await.map_err(|error| unreachable(&error))?;
+        if reply.status().is_success() {
+            return Ok(reply);
         }
-        Err(CallError::from_status(head.status.as_u16(), &body.collect_bytes().await.unwrap_or_default()))
-    }
-
-    /// kube renews tokens by itself, but a certificate from a credential helper takes a new client.
-    fn client(&self) -> Result<kube::Client, CallError> {
-        let (config, client) = &*self.client;
-        let mut client = client.lock();
-        if client.valid_until().is_some_and(|expiry| expiry <= jiff::Timestamp::now()) {
-            *client = kube::Client::try_from(config.clone()).map_err(|error| unreachable(&error))?;
+        let (head, body) = reply.into_parts();
+        let error = CallError::from_status(head.status.as_u16(), &body.collect_bytes().await.unwrap_or_default());
+        if head.status == http::StatusCode::UNAUTHORIZED {
+            self.login.renew(&session).await;
         }
-        Ok(client.clone())
+        Err(retry::with_retry_after(error, headers::retry_after(&head.headers, jiff::Timestamp::now())))
     }
 }
 

@@ -15,7 +15,7 @@ use tokio_util::codec::{FramedRead, LinesCodec};
 use tokio_util::io::StreamReader;
 
 use super::twins::Twins;
-use super::{Cluster, JSON, Query, unreachable};
+use super::{Cluster, JSON, Query, Transport, unreachable};
 
 const METADATA: &str = "application/json;as=PartialObjectMetadata;g=meta.k8s.io;v=v1,application/json";
 
@@ -45,8 +45,13 @@ impl Cluster {
             encode(version.as_str()),
             timeout.as_secs().max(1),
         ));
-        let body =
-            self.open(Request::get(path), if query.extent == Extent::Metadata { METADATA } else { JSON }).await?;
+        let accept = if query.extent == Extent::Metadata { METADATA } else { JSON };
+        let open = || self.open(Request::get(path.clone()), accept, Transport::Shared);
+        let reply = match open().await {
+            Err(error) if error.code == 401 => open().await,
+            reply => reply,
+        };
+        let body = reply?.into_body();
         let bytes = StreamReader::new(body.into_data_stream().map_err(std::io::Error::other));
         let twins = self.twins.clone();
         Ok(FramedRead::new(bytes, LinesCodec::new())

@@ -51,7 +51,7 @@ impl Gated {
         core.throttle.pace(self.writes.fetch_add(1, Ordering::Relaxed) + 1).await;
         let _turn = core.throttle.turn().await;
         core.stats.writes_sent.inc_by(self.gate.term.is_open().into());
-        let reply = self.gate.send(request).await;
+        let reply = self.gate.send(request).await.map(|(body, _warnings)| body);
         if reply.as_ref().is_err_and(|error| error.code == 403) {
             core.may_lack_rights.notify_one();
         }
@@ -65,7 +65,7 @@ impl Gated {
             Notice(event).request(core.id.plugin.as_str(), self.job.key.controller.as_str(), &core.services.identity);
         let send = async move {
             tokio::time::sleep(delay).await;
-            if let Err(error) = gate.send(request).await {
+            if let Err(error) = gate.send_event(request).await {
                 left_over.inspect(|uid| core.reporter.forget_left_over(uid));
                 core.stats.events_dropped.inc();
                 let level = if error.code == 403 && core.reporter.admit_failure() { Level::Warn } else { Level::Debug };

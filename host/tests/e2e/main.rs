@@ -14,6 +14,7 @@ mod dev;
 mod examples;
 mod faults;
 mod harness;
+mod network;
 mod noop;
 mod plugins;
 mod promises;

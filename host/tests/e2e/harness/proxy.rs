@@ -33,6 +33,8 @@ pub enum Fault {
     Drop,
     /// Answers with this status without forwarding.
     Status(u16),
+    /// The same, with a `Retry-After` of this many seconds.
+    RetryAfter(u16, u64),
     /// Forwards the request, and closes the connection in place of the reply.
     LoseReply,
     /// Forwards the request, and holds the reply until the rule is dropped.
@@ -126,7 +128,8 @@ impl Proxy {
         let file = kube::config::Kubeconfig::read_from(kubeconfig).unwrap();
         let mut config =
             kube::Config::from_custom_kubeconfig(file, &kube::config::KubeConfigOptions::default()).await.unwrap();
-        (config.default_retry, config.read_timeout) = (false, None);
+        (config.default_retry, config.read_timeout, config.proxy_url) = (false, None, None);
+        oarlock::tls::install_provider();
         let upstream = config.try_into().unwrap();
         let shared = Arc::new(Shared {
             upstream,
@@ -199,6 +202,11 @@ fn status(code: u16) -> serde_json::Value {
     json!({"apiVersion": "v1", "kind": "Status", "status": "Failure", "code": code, "message": format!("the proxy answered {code}")})
 }
 
+fn refusal(code: u16) -> Reply {
+    let body = Full::from(status(code).to_string()).map_err(std::io::Error::other).boxed_unsync();
+    http::Response::builder().status(code).body(body).unwrap()
+}
+
 impl Shared {
     fn rules_for(&self, seen: &Seen) -> Vec<Arc<RuleState>> {
         let mut rules = self.rules.lock();
@@ -232,9 +240,11 @@ impl Shared {
             Some((Fault::Hold, ended)) => ended.cancelled().await,
             Some((Fault::Hang, _)) => std::future::pending().await,
             Some((Fault::Drop, _)) => return Err(broken()),
-            Some((Fault::Status(code), _)) => {
-                let body = Full::from(status(*code).to_string()).map_err(std::io::Error::other).boxed_unsync();
-                return Ok(http::Response::builder().status(*code).body(body).unwrap());
+            Some((Fault::Status(code), _)) => return Ok(refusal(*code)),
+            Some((Fault::RetryAfter(code, seconds), _)) => {
+                let mut reply = refusal(*code);
+                reply.headers_mut().insert(http::header::RETRY_AFTER, (*seconds).into());
+                return Ok(reply);
             }
             _ => {}
         }
