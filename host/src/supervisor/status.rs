@@ -4,8 +4,8 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, OnceLock, Weak};
 
-use oarlock_core::plugin_status::Failing;
 use oarlock_core::names::{Digest, UnitId};
+use oarlock_core::plugin_status::Failing;
 use oarlock_core::text::printable;
 use parking_lot::Mutex;
 use serde::Serialize;

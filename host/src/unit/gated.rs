@@ -47,7 +47,7 @@ pub struct Gated {
 }
 
 impl Gated {
-    async fn send(&self, request: Request) -> Result<String, CallError> {
+    async fn send(&self, request: Request) -> Result<(String, Vec<String>), CallError> {
         let core = &self.job.core;
         core.throttle.pace(self.writes.fetch_add(1, Ordering::Relaxed) + 1).await;
         let _turn = core.throttle.turn().await;
@@ -66,7 +66,7 @@ impl Gated {
             Notice(event).request(core.id.plugin.as_str(), self.job.key.controller.as_str(), &core.services.identity);
         let send = async move {
             tokio::time::sleep(delay).await;
-            if let Err(error) = gate.send(request).await {
+            if let Err(error) = gate.send_event(request).await {
                 left_over.inspect(|uid| core.reporter.forget_left_over(uid));
                 core.stats.events_dropped.inc();
                 let level = if error.code == 403 && core.reporter.admit_failure() { Level::Warn } else { Level::Debug };
@@ -141,8 +141,8 @@ impl Backend for Gated {
     }
 
     async fn write(&self, write: &Write, current: Option<&Arc<Object>>, pinned: bool) -> Result<Reply, CallError> {
-        let body = self.send(write.request(current.map(|current| &**current), pinned)).await?;
-        let warnings = Vec::new();
+        let (body, warnings) = self.send(write.request(current.map(|current| &**current), pinned)).await?;
+
         if let Some(declared) = self.job.program.kind(&write.resource.kind) {
             declared.view.learn_verb(write.operation.verb(), &write.subresource);
         }

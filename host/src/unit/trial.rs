@@ -52,7 +52,7 @@ impl Trial {
     }
 
     async fn send(&self, request: Request) -> Result<(String, Vec<String>), CallError> {
-        self.job.core.services.cluster.send(request.dry_run()).await.map(|body| (body, Vec::new()))
+        self.job.core.services.cluster.send_with_warnings(request.dry_run()).await
     }
 
     fn overlaid(&self, usage: &KindUse, filter: &Filter, live: Vec<Arc<Object>>) -> Vec<Arc<Object>> {
