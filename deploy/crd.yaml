@@ -181,11 +181,57 @@ spec:
                   oci:
                     description: An artifact in an OCI registry.
                     properties:
+                      caFrom:
+                        description: Trusted for this registry, beside the system's authorities.
+                        maxProperties: 1
+                        minProperties: 1
+                        properties:
+                          configMap:
+                            properties:
+                              key:
+                                type: string
+                              name:
+                                type: string
+                              namespace:
+                                description: "Left out: the host's own."
+                                type: string
+                            required:
+                            - name
+                            - key
+                            type: object
+                            x-kubernetes-preserve-unknown-fields: true
+                            x-kubernetes-validations:
+                            - message: it has an unknown field; the fields are key, name, namespace
+                              rule: "size(dyn(self)) == (has(self.key) ? 1 : 0) + (has(self.name) ? 1 : 0) + (has(self.__namespace__) ? 1 : 0)"
+                          secret:
+                            properties:
+                              key:
+                                type: string
+                              name:
+                                type: string
+                              namespace:
+                                description: "Left out: the host's own."
+                                type: string
+                            required:
+                            - name
+                            - key
+                            type: object
+                            x-kubernetes-preserve-unknown-fields: true
+                            x-kubernetes-validations:
+                            - message: it has an unknown field; the fields are key, name, namespace
+                              rule: "size(dyn(self)) == (has(self.key) ? 1 : 0) + (has(self.name) ? 1 : 0) + (has(self.__namespace__) ? 1 : 0)"
+                        type: object
+                        x-kubernetes-preserve-unknown-fields: true
+                        x-kubernetes-validations:
+                        - message: it has an unknown field; the fields are configMap, secret
+                          rule: "size(dyn(self)) == (has(self.configMap) ? 1 : 0) + (has(self.secret) ? 1 : 0)"
                       plainHttp:
-                        description: Use HTTP without TLS, which is otherwise done only on loopback.
+                        description: Use HTTP without TLS, which is otherwise done only on loopback with no caFrom.
                         type: boolean
                       pullSecret:
-                        description: A Secret of the type kubernetes.io/dockerconfigjson, in the host's namespace.
+                        description: >-
+                          A Secret of the type kubernetes.io/dockerconfigjson or kubernetes.io/dockercfg,
+                          in the host's namespace.
                         type: string
                       ref:
                         description: >-
@@ -197,8 +243,8 @@ spec:
                     type: object
                     x-kubernetes-preserve-unknown-fields: true
                     x-kubernetes-validations:
-                    - message: it has an unknown field; the fields are plainHttp, pullSecret, ref
-                      rule: "size(dyn(self)) == (has(self.plainHttp) ? 1 : 0) + (has(self.pullSecret) ? 1 : 0) + (has(self.ref) ? 1 : 0)"
+                    - message: it has an unknown field; the fields are caFrom, plainHttp, pullSecret, ref
+                      rule: "size(dyn(self)) == (has(self.caFrom) ? 1 : 0) + (has(self.plainHttp) ? 1 : 0) + (has(self.pullSecret) ? 1 : 0) + (has(self.ref) ? 1 : 0)"
                   path:
                     description: A file, relative to the manifest. Only in a plugin folder.
                     type: string

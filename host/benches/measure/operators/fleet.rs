@@ -27,7 +27,7 @@ async fn run(who: &str, contender: Contender, processes: usize, figures: &mut Fi
     }
     stage.converged().await;
     let usages = || operators.iter().map(Operator::usage);
-    figures.add(who, "converge, s", (stage.last_write().await - began).as_secs_f64());
+    figures.add(who, "last write, s", (stage.last_write().await - began).as_secs_f64());
     figures.add(who, "CPU for that, s", usages().map(|usage| usage.whole_cpu().as_secs_f64()).sum());
     futures::future::join_all(usages().map(crate::usage::Usage::until_idle)).await;
     stage.check().await;

@@ -9,7 +9,7 @@ use super::{LARGE, SMALL, USUAL};
 use crate::harness::in_checkout;
 
 const CHARTED: [&str; 5] =
-    ["converge, s", "CPU for that, s", "peak memory, MiB", "edit to write, median, ms", "writes"];
+    ["all objects right, s", "CPU for that, s", "peak memory, MiB", "edit to write, median, ms", "writes"];
 
 const IDLE_WRITES: [&str; 3] = ["writes after a swap", "writes after a restart", "writes after a failover"];
 /// What still counts as constant.
@@ -25,8 +25,9 @@ pub fn report(figures: &Figures) {
     let against = |who: &str, peer: &str, what| Some(figures.median(who, what)? / figures.median(peer, what)?);
     let within = |what, base| Some(figures.median(&host, what)? / figures.median(&host, base)?);
     let targets = [
-        ("converge, to plain", against(&host, &plain, "converge, s"), 0.65),
-        ("converge, to tuned", against(&host, &tuned, "converge, s"), 1.05),
+        ("all objects right, to plain", against(&host, &plain, "all objects right, s"), 1.05),
+        ("all objects right, to tuned", against(&host, &tuned, "all objects right, s"), 1.05),
+        ("last write, to plain", against(&host, &plain, "last write, s"), 0.65),
         ("CPU for that, to plain", against(&host, &plain, "CPU for that, s"), 1.0),
         ("peak memory, to plain", against(&host, &plain, "peak memory, MiB"), 0.8),
         ("edit to write, median, to plain", against(&host, &plain, "edit to write, median, ms"), 1.1),
@@ -43,7 +44,7 @@ pub fn report(figures: &Figures) {
             0.0,
         ),
         ("one reconcile, to native", within("one reconcile that writes nothing, µs", "the same natively, µs"), 3.0),
-        ("ten times the objects: converge", against(&large, &small, "converge, s"), 11.0),
+        ("ten times the objects: last write", against(&large, &small, "last write, s"), 11.0),
         ("ten times the objects: peak memory", against(&large, &small, "peak memory, MiB"), 11.0),
         (
             "ten times the objects: a change that every key has read",

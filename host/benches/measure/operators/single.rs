@@ -23,7 +23,7 @@ pub async fn run(contender: Contender, ingresses: usize, figures: &mut Figures) 
     stage.converged().await;
     note("all objects right, s", began.elapsed().as_secs_f64());
     let usage = operator.usage();
-    note("converge, s", (stage.last_write().await - began).as_secs_f64());
+    note("last write, s", (stage.last_write().await - began).as_secs_f64());
     note("CPU for that, s", usage.whole_cpu().as_secs_f64());
     note("peak memory, MiB", usage.peak_mib());
     if let Some(peak) = compiler {
