@@ -32,5 +32,5 @@ async fn an_optional_kind_whose_api_is_down_holds_up_nothing() {
     // To say that it is not served would let the plugin conclude that there are none.
     assert_eq!(host.first("s").await[0]["error"], "Unavailable");
     drop(down);
-    becomes!(host.last("s")[0], json!([]));
+    becomes!(host.last("s")[0].clone(), json!([]));
 }

@@ -50,7 +50,7 @@ async fn every_type_of_write_is_skipped_when_it_changes_nothing() {
 }
 
 #[tokio::test]
-async fn a_value_that_the_server_rewrites_costs_one_write_per_restart() {
+async fn a_value_that_the_server_rewrites_costs_one_write_per_swap_restart_or_edit() {
     let world = World::new().await;
     world.puppet(json!({"uses": [uses(DEPLOYMENT, "children")]}));
     let mut host = world.host().await;
@@ -59,17 +59,18 @@ async fn a_value_that_the_server_rewrites_costs_one_write_per_restart() {
     world.script("s", json!([step("child", DEPLOYMENT, "d", json!({"body": body}))])).await;
     host.first("s").await;
     world.patch(DEPLOYMENT, "d/status", json!({"status": {"observedGeneration": 1}})).await;
-    becomes!(host.runs("s").len(), 2);
+    settles!(host.runs("s").len(), 2);
+    assert_eq!(world.writes().len(), 1);
     world.write("puppet.wasm", respun(module("puppet"), 1));
     settles!(host.runs("s").len(), 3);
-    assert_eq!(world.writes().len(), 1);
+    assert_eq!(world.writes().len(), 2);
 
     host.stop().await;
     let host = world.host().await;
     host.first("s").await;
     world.touch(SCRIPT, "s").await;
     settles!(host.runs("s").len(), 2);
-    assert_eq!(world.writes().len(), 2);
+    assert_eq!(world.writes().len(), 4);
 
     let cpu = async || {
         world.get(DEPLOYMENT, "d").await["spec"]["template"]["spec"]["containers"][0]["resources"]["limits"]["cpu"]

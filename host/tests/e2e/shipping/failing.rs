@@ -5,7 +5,7 @@ use super::*;
 #[tokio::test]
 async fn status_shows_failing_keys_on_any_replica() {
     let world = world_with_plugins().await;
-    world.define(SCRIPT).await;
+    
     let _hosts = [world.launch().on_resources().ready().await, world.launch().on_resources().ready().await];
     let source = store(&world, "puppet", &module("puppet")).await;
     world.create(PLUGIN, "routes", json!({"spec": {"module": source, "grants": [rule(SCRIPT, "*")]}})).await;
@@ -25,7 +25,7 @@ async fn status_shows_failing_keys_on_any_replica() {
     assert!(shown["status"] == "True" && message.starts_with("1 of 2 keys") && message.ends_with("/bad"), "{shown}");
 
     world.delete(SCRIPT, "bad").await;
-    becomes!(failing().await["status"], "False");
+    becomes!(failing().await["status"].take(), "False");
 }
 
 /// The tests' client does not ask the server to validate fields.
