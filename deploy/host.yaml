@@ -66,7 +66,7 @@ metadata:
     app.kubernetes.io/name: oarlock
 spec:
   replicas: 1
-  # A new pod is ready once it has loaded the plugins and synced. Only then does an old one release its Leases.
+  # A new pod is ready once it can run all that the old ones run. Only then does an old one release its Leases.
   strategy:
     type: RollingUpdate
     rollingUpdate: {maxSurge: 1, maxUnavailable: 0}
@@ -94,6 +94,9 @@ spec:
             - --admin-address=0.0.0.0:9780
             - --guest-memory=1Gi
             - --compile-memory=1536Mi
+          env:
+            # Unlike a --cache-dir, this folder is done without if it stops being private, as an fsGroup can make it.
+            - {name: XDG_CACHE_HOME, value: /tmp}
           ports:
             - {name: admin, containerPort: 9780}
           livenessProbe:
@@ -114,7 +117,7 @@ spec:
             readOnlyRootFilesystem: true
             capabilities: {drop: [ALL]}
           volumeMounts:
-            # For compiled code, which is mapped from there.
+            # For the cache of modules and compiled code, which outlasts a restart of the container.
             - {name: tmp, mountPath: /tmp}
       volumes:
         - {name: tmp, emptyDir: {}}

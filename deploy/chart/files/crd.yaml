@@ -438,6 +438,10 @@ spec:
         required:
         - spec
         type: object
+        x-kubernetes-preserve-unknown-fields: true
+        x-kubernetes-validations:
+        - message: it has an unknown field; the fields are apiVersion, kind, metadata, spec, status
+          rule: "size(dyn(self)) <= (has(self.status) ? 5 : 4)"
     served: true
     storage: true
     subresources:

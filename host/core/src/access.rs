@@ -3,6 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use crate::grants::{Need, Rule};
+use crate::kind::{Kind, cluster_scoped_kinds};
 use crate::manifest::Spec;
 use crate::names::Namespace;
 use crate::network::{Destination, Origin};
@@ -31,14 +32,25 @@ pub type Lost = BTreeMap<String, Loss>;
 pub enum Loss {
     /// It was deleted, and its Role with it.
     Deleted,
+    /// It is being deleted, and its Role has gone first.
+    Terminating,
     /// It exists, or the host can't tell.
     Forbidden,
+}
+
+fn is_cluster_scoped(group: &str, resource: &str) -> bool {
+    let plural = resource.split('/').next().unwrap_or_default();
+    cluster_scoped_kinds().any(|(own, kind)| own == group && Kind::new("", kind).likely_plural() == plural)
 }
 
 /// What to tell people of these namespaces, if there are any.
 pub fn describe_lost(lost: &Lost) -> Option<String> {
     let line = |(name, loss): (&String, &Loss)| match loss {
         Loss::Deleted => format!("the namespace {name} does not exist"),
+        Loss::Terminating => format!(
+            "the namespace {name} is being deleted and the host's Role there is gone, so take any of this plugin's \
+             finalizers that hold it up off with kubectl"
+        ),
         Loss::Forbidden => format!(
             "the host has no rights in the namespace {name}; take it out of the manifest if it was deleted, or else \
              apply what `oarlock rbac` prints"
@@ -76,6 +88,10 @@ impl Access {
         &self.lost
     }
 
+    pub fn is_deleted(&self, namespace: &str) -> bool {
+        self.lost.get(namespace) == Some(&Loss::Deleted)
+    }
+
     /// Whether both come from the same grants, namespaces and network.
     pub fn is_of_same_manifest(&self, other: &Self) -> bool {
         (&self.rules, &self.namespaces, &self.network) == (&other.rules, &other.namespaces, &other.network)
@@ -93,24 +109,50 @@ impl Access {
 
     /// Whether all of `wanted` is granted in `namespace`, or in all if that is empty.
     pub(crate) fn holds(&self, wanted: &Rule, namespace: &str) -> bool {
-        let rules = self.rules.iter().filter(|rule| {
-            let names = rule.namespaces.as_ref().unwrap_or(&self.namespaces);
-            if namespace.is_empty() { names.iter().any(|name| name == "*") } else { self.includes(names, namespace) }
-        });
+        let host = self.host_namespace.as_ref().map(Namespace::as_str);
         let has_names = |rule: &&Rule| {
             let (own, wanted) = (&rule.resource_names, &wanted.resource_names);
             own.is_empty() || (!wanted.is_empty() && wanted.iter().all(|name| own.contains(name)))
         };
-        let rules: Vec<&Rule> = rules.filter(has_names).collect();
+        let is_granted = |group: &str, resource: &str, verb: &str| {
+            let rules = || self.rules.iter().filter(has_names).filter(|rule| rule.includes(group, resource, verb));
+            let is_in =
+                |place| rules().any(|rule| self.includes(rule.namespaces.as_ref().unwrap_or(&self.namespaces), place));
+            if !namespace.is_empty() {
+                is_in(namespace)
+            } else if is_cluster_scoped(group, resource) {
+                rules().any(|rule| rule.namespaces.is_none())
+            } else {
+                is_in("*") && host.is_none_or(is_in)
+            }
+        };
         // Without repeats, the work is bounded by the size of the grants.
         let [groups, resources, verbs] =
             [&wanted.api_groups, &wanted.resources, &wanted.verbs].map(BTreeSet::from_iter);
-        rules.iter().any(|rule| rule.includes("*", "*", "*"))
-            || groups.iter().all(|group| {
-                resources
-                    .iter()
-                    .all(|resource| verbs.iter().all(|verb| rules.iter().any(|it| it.includes(group, resource, verb))))
-            })
+        !self.reaches_protected(wanted, namespace)
+            && (is_granted("*", "*", "*")
+                || groups.iter().all(|group| {
+                    resources.iter().all(|resource| verbs.iter().all(|verb| is_granted(group, resource, verb)))
+                }))
+    }
+
+    /// Whether `rule`, bound in `namespace` or else cluster-wide, allows a write that no grant does.
+    fn reaches_protected(&self, rule: &Rule, namespace: &str) -> bool {
+        let Some(host) = self.host_namespace.as_ref().map(Namespace::as_str) else { return false };
+        let writes = |(group, resource, name): (&str, &str, Option<&str>)| {
+            let names = &rule.resource_names;
+            let has_name = names.is_empty() || name.is_none_or(|name| names.iter().any(|own| own == name));
+            let verbs = ["create", "update", "patch", "delete", "deletecollection"];
+            has_name && verbs.iter().any(|verb| rule.includes(group, resource, verb))
+        };
+        let local = [("coordination.k8s.io", "leases", None), ("", "configmaps", None), ("", "namespaces", Some(host))];
+        let global = [
+            ("oarlock.dev", "plugins", None),
+            ("oarlock.dev", "plugins/status", None),
+            ("apiextensions.k8s.io", "customresourcedefinitions", Some("plugins.oarlock.dev")),
+        ];
+        (["", host].contains(&namespace) && local.into_iter().any(writes))
+            || (namespace.is_empty() && global.into_iter().any(writes))
     }
 
     pub fn rules(&self) -> &[Rule] {

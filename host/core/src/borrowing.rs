@@ -3,6 +3,7 @@
 use serde_json::Value;
 
 use crate::access::Access;
+use crate::call::CallError;
 use crate::field_set::members;
 use crate::grants::Rule;
 use crate::kind::{Kind, Resource};
@@ -28,8 +29,16 @@ fn has_directive(value: &Value) -> bool {
     value.as_object().is_some_and(|fields| fields.keys().any(|name| name.starts_with('$')))
 }
 
+/// Many built-in kinds take metadata through their status too.
+fn reaches_metadata(write: &Write) -> bool {
+    write.subresource.is_empty() || (write.subresource != "scale" && write.resource.kind.is_built_in())
+}
+
 /// Whether a write says anything of its object's owners or stamp. Both decide when that object is deleted.
 pub fn concerns_ownership(write: &Write) -> bool {
+    if !reaches_metadata(write) {
+        return false;
+    }
     let metadata = &write.body["metadata"];
     let is_near = |path: &Value| {
         path.as_str().is_some_and(|path| [OWNERS, STAMP].iter().any(|it| it.starts_with(path) || path.starts_with(it)))
@@ -47,7 +56,7 @@ pub fn concerns_ownership(write: &Write) -> bool {
 
 /// Whether a write could change the owners of `current`, or give it a stamp. In doubt, it could.
 pub fn changes_ownership(write: &Write, current: &Object) -> bool {
-    let is_apply = write.operation.is_apply();
+    let is_apply = write.operation.is_apply() && reaches_metadata(write);
     if !(concerns_ownership(write) || (is_apply && !current.owners.is_empty())) {
         return false;
     }
@@ -73,14 +82,18 @@ pub fn changes_ownership(write: &Write, current: &Object) -> bool {
 }
 
 /// The uids of the owners whose deletion the object would newly hold up.
-pub fn blocked_owners(write: &Write, current: Option<&Object>) -> Vec<String> {
-    let live = || current.and_then(Object::value).unwrap_or_default();
-    let Some(after) = concerns_ownership(write).then(|| write.estimate(live()).ok()).flatten() else {
-        return Vec::new();
-    };
-    let live = live();
+pub fn blocked_owners(write: &Write, current: Option<&Object>) -> Result<Vec<String>, CallError> {
+    if !concerns_ownership(write) {
+        return Ok(Vec::new());
+    }
+    let live = current.and_then(Object::value).unwrap_or_default();
+    let after = write.estimate(live.clone())?;
     let is_new = |owner: &&Value| owner["blockOwnerDeletion"] == true && !list(at(&live, OWNERS)).contains(owner);
-    list(at(&after, OWNERS)).iter().filter(is_new).filter_map(|owner| owner["uid"].as_str().map(Into::into)).collect()
+    Ok(list(at(&after, OWNERS))
+        .iter()
+        .filter(is_new)
+        .filter_map(|owner| owner["uid"].as_str().map(Into::into))
+        .collect())
 }
 
 pub fn is_rbac(kind: &Kind) -> bool {

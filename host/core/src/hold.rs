@@ -6,7 +6,7 @@
 //!
 //! A plugin's units may be led by different replicas, so each keeps a [`Record`] on its Lease, and reads the others'.
 
-use std::collections::{BTreeMap, HashMap, HashSet};
+use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -114,9 +114,16 @@ pub struct Record {
     /// What the controllers took before this version changed that.
     #[serde(skip_serializing_if = "is_default")]
     intakes: Intakes,
+    /// The kinds and namespaces whose children could not be read while the review was open.
+    #[serde(skip_serializing_if = "is_default")]
+    pub unseen: BTreeSet<String>,
 }
 
 impl Record {
+    /// Whether children have come into sight that this review never judged, so that it must begin again.
+    pub fn has_missed(&self, unseen: &BTreeSet<String>) -> bool {
+        !self.unseen.is_subset(unseen)
+    }
     /// How many deletions wait for an approval.
     pub fn held(&self) -> usize {
         if self.verdict == Verdict::Held { self.unwanted.total() } else { 0 }
@@ -220,6 +227,16 @@ impl Review {
 
     pub fn version(&self) -> &str {
         &self.record.version
+    }
+
+    pub fn note_unseen(&mut self, unseen: BTreeSet<String>) {
+        if !self.has_passed() {
+            self.record.unseen.extend(unseen);
+        }
+    }
+
+    pub fn unseen(&self) -> &BTreeSet<String> {
+        &self.record.unseen
     }
 
     pub fn has_passed(&self) -> bool {

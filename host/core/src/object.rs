@@ -248,11 +248,13 @@ impl Object {
         self.levels().and_then(|levels| levels.metadata.read("generation").ok()).unwrap_or_default()
     }
 
-    /// Changes when someone edits the spec, the labels or the annotations.
+    /// Changes when someone edits the spec, the labels or the annotations. With no generation, all content is spec.
     pub fn edition(&self) -> Fingerprint {
         let levels = self.levels();
         let part = |name| levels.as_ref().and_then(|levels| levels.metadata.get(name)).unwrap_or_default();
-        Fingerprint::of(["generation", "labels", "annotations"].map(part))
+        let top = levels.iter().filter(|_| part("generation").is_empty()).flat_map(|levels| levels.top.iter());
+        let content = top.filter(|(name, _)| !["metadata", "status"].contains(name)).map(|(_, json)| json);
+        Fingerprint::of(["generation", "labels", "annotations"].map(part).into_iter().chain(content))
     }
 
     /// Whether both are one state of one object. A version alone can repeat after etcd is restored.

@@ -186,7 +186,13 @@ impl Write {
     pub fn normalize(&mut self) -> Result<Terms, CallError> {
         if self.operation == Operation::JsonPatch {
             let invalid = || Reason::Invalid.error("a JSON patch must be a list of operations");
-            return self.body.as_array().map(|_| Terms::default()).ok_or_else(invalid);
+            // The server ignores all before a path's first slash, so such a path would not be what it seems.
+            let mut paths = self.body.as_array().ok_or_else(invalid)?.iter().flat_map(|it| [&it["path"], &it["from"]]);
+            return match paths.find(|path| path.as_str().is_some_and(|path| !path.is_empty() && !path.starts_with('/')))
+            {
+                Some(_) => Err(Reason::Invalid.error("each path of a JSON patch must start with a slash")),
+                None => Ok(Terms::default()),
+            };
         }
         let is_patch = matches!(self.operation, Operation::MergePatch | Operation::StrategicPatch);
         if let Some(kind) = self.body_kind().filter(|_| !is_patch) {
@@ -275,7 +281,10 @@ impl Write {
             return CallError { message, details: None, ..refusal };
         }
         // The server gives this the status 500 and no reason, although only the body is at fault.
-        if self.operation.is_apply() && refusal.message.starts_with("failed to create typed patch object") {
+        if self.operation.is_apply()
+            && refusal.code == 500
+            && refusal.message.starts_with("failed to create typed patch object")
+        {
             return CallError { reason: Reason::Invalid, ..refusal };
         }
         if refusal.code != 404 || self.subresource.is_empty() {

@@ -107,7 +107,9 @@ impl Caches {
     /// Reads an object from the API server, and tells the caches of its version.
     pub async fn refresh(&self, resource: &Resource, id: &Id) -> Result<Option<Arc<Object>>, CallError> {
         let found = self.look_up(resource, id).await?;
-        found.iter().for_each(|object| self.record(resource, object));
+        if let Some(object) = &found {
+            self.record(resource, object);
+        }
         Ok(found)
     }
 

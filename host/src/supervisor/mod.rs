@@ -8,6 +8,7 @@ mod publisher;
 mod rights;
 mod status;
 mod units;
+mod version;
 mod why;
 
 use std::collections::HashMap;

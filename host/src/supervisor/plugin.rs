@@ -3,8 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use futures::FutureExt as _;
-use oarlock_core::access::{Access, Lost, describe_lost};
+use oarlock_core::access::{Access, Lost};
 use oarlock_core::backoff::Backoff;
 use oarlock_core::blueprint::Blueprint;
 use oarlock_core::manifest::{Manifest, Spec};
@@ -17,6 +16,7 @@ use tokio_util::sync::CancellationToken;
 
 use super::entry::{Entry, Running};
 use super::units::Units;
+use super::version::Version;
 use super::{namespaces, obtain, rights};
 use crate::clock;
 use crate::leader::{Elections, Leaving};
@@ -36,14 +36,7 @@ struct Plugin {
     units: Units,
     /// The module of a version that will be tried again, held so that it is not compiled again.
     candidate: Option<LoadedModule>,
-}
-
-/// A manifest with its module, loaded and checked.
-struct Version<'a> {
-    manifest: &'a Manifest,
-    module: LoadedModule,
-    units: Vec<Blueprint>,
-    lost: Lost,
+    running: Option<Version>,
 }
 
 pub async fn run(
@@ -53,7 +46,8 @@ pub async fn run(
     mut wanted: watch::Receiver<Option<Found>>,
     shutdown: CancellationToken,
 ) {
-    let mut plugin = Plugin { units: Units::new(services.clone(), elections), services, entry, candidate: None };
+    let mut plugin =
+        Plugin { units: Units::new(services.clone(), elections), services, entry, candidate: None, running: None };
     let mut uid = None;
     loop {
         let Some(found) = wanted.borrow_and_update().clone() else { break };
@@ -64,7 +58,7 @@ pub async fn run(
         }
         let next_version = async {
             tokio::select! {
-                () = plugin.follow(&found) => wanted.changed().await,
+                () = Box::pin(plugin.follow(&found)) => wanted.changed().await,
                 changed = wanted.changed() => changed,
             }
         };
@@ -98,7 +92,7 @@ impl Plugin {
         }
     }
 
-    /// Tries until the version runs, or until nothing more can come of trying.
+    /// Tries until the version runs, or until nothing more can come of trying. Then it minds whatever runs.
     async fn try_version(&mut self, found: &Found) {
         if let Some(place) = found.manifest.as_ref().ok().and_then(|manifest| manifest.spec.module.place().ok()) {
             tracing::info!(module = %printable(&place.to_string()), "loading");
@@ -109,7 +103,7 @@ impl Plugin {
             let refusal = match lasting.take() {
                 Some(refusal) => refusal,
                 None => match self.attempt(found).await {
-                    Ok(version) => return self.mind_rights(found, version).await,
+                    Ok(()) => return self.mind_rights(found).await,
                     Err(refusal) => refusal,
                 },
             };
@@ -117,7 +111,9 @@ impl Plugin {
             let shown = self.fall_back(found, &refusal).await;
             self.refuse(found, &shown);
             if !shown.may_pass {
-                return;
+                loop {
+                    self.idle(RETRY.most).await;
+                }
             }
             // A module that never compiles in time must not keep a compiler busy.
             let rest = if refusal.obstacle == Obstacle::InvalidModule {
@@ -126,11 +122,25 @@ impl Plugin {
                 Duration::ZERO
             };
             (lasting, failures) = (Some(refusal).filter(|refusal| !refusal.may_pass), failures + 1);
-            sleep(RETRY.delay(failures, fastrand::u8(..)).max(rest)).await;
+            self.idle(RETRY.delay(failures, fastrand::u8(..)).max(rest)).await;
         }
     }
 
-    async fn attempt<'a>(&mut self, found: &'a Found) -> Result<Version<'a>, Refusal> {
+    /// While the newest version is held up, the one that runs still loses and regains namespaces.
+    async fn idle(&mut self, time: Duration) {
+        let until = clock::now() + time;
+        loop {
+            if let Some(version) = &mut self.running {
+                version.follow_namespaces(&self.services, &mut self.units).await;
+            }
+            if clock::now() >= until {
+                return;
+            }
+            sleep(until.saturating_sub(clock::now()).min(Duration::from_secs(1))).await;
+        }
+    }
+
+    async fn attempt(&mut self, found: &Found) -> Result<(), Refusal> {
         let manifest =
             found.manifest.as_ref().map_err(|problem| Refusal::lasting(Obstacle::InvalidSpec, problem.clone()))?;
         let source = &manifest.spec.module;
@@ -155,15 +165,16 @@ impl Plugin {
         };
         let (module, units) = self.load(manifest, &found.origin, pin).await?;
         self.candidate = Some(module.clone());
-        let version = Version { lost: self.lost_namespaces(found, &manifest.spec).await, manifest, module, units };
+        let version =
+            Version::new(Manifest::clone(manifest), module, units, self.lost_namespaces(found, &manifest.spec).await);
         rights::check(&self.services, &manifest.spec, &version.units, &version.lost).await?;
-        let programs = self.programs(&version);
+        let programs = version.programs(&self.services);
         self.until_ready(found, &programs).await?;
-        self.start(found, found.origin.generation(), manifest, &version.module.digest, programs).await;
+        self.start(found, found.origin.generation(), version, programs).await;
         self.entry.accepted(&found.origin);
         self.candidate = None;
         namespaces::warn_of_traps(&self.services, &manifest.spec).await;
-        Ok(version)
+        Ok(())
     }
 
     /// A namespace that is new to the manifest is more likely mistyped than deleted, and then the version is refused.
@@ -172,7 +183,7 @@ impl Plugin {
         let earlier = self.entry.running_spec().or_else(|| last_good().map(|manifest| manifest.spec));
         let earlier = earlier.as_ref().map(namespaces::named);
         let was_named = |name: &str| earlier.as_ref().is_none_or(|earlier| earlier.contains(name));
-        rights::lost_namespaces(&self.services, spec, was_named).await
+        rights::lost_namespaces(&self.services, spec, was_named).await.unwrap_or_default()
     }
 
     /// Runs the last good version if nothing runs, or only an older one. Returns `refusal`, with why that can't run either.
@@ -185,9 +196,10 @@ impl Plugin {
             let manifest = Manifest::from_parts(&self.entry.name, &good.spec.clone().into());
             let manifest = manifest.map_err(|problem| Refusal::lasting(Obstacle::InvalidSpec, problem))?;
             let (module, units) = self.load(&manifest, &found.origin, Some(&good.digest)).await?;
-            let lost = rights::lost_namespaces(&self.services, &manifest.spec, |_| true).await;
-            let version = Version { manifest: &manifest, module, units, lost };
-            self.start(found, good.generation, &manifest, &version.module.digest, self.programs(&version)).await;
+            let lost = rights::lost_namespaces(&self.services, &manifest.spec, |_| true).await.unwrap_or_default();
+            let version = Version::new(manifest, module, units, lost);
+            let programs = version.programs(&self.services);
+            self.start(found, good.generation, version, programs).await;
             Ok::<_, Refusal>(())
         };
         let Err(lost) = run.await else { return refusal.clone() };
@@ -223,16 +235,11 @@ impl Plugin {
         Ok((module, units))
     }
 
-    fn programs(&self, Version { manifest, module, units, lost }: &Version) -> Vec<Arc<Program>> {
-        let access = Access::new(&manifest.spec, &self.services.namespace).without(lost.clone());
-        Program::all(module, manifest, units, access, &self.services.caches)
-    }
-
     /// Waits until the new programs could work, if switching now would stop a unit that can.
     ///
     /// Fails at once if they can't, and it is a last good version, not yet started, that they would displace.
-    async fn until_ready(&self, found: &Found, programs: &[Arc<Program>]) -> Result<(), Refusal> {
-        let board = &self.units.elections.board;
+    async fn until_ready(&mut self, found: &Found, programs: &[Arc<Program>]) -> Result<(), Refusal> {
+        let board = self.units.elections.board.clone();
         let (mut progress, mut news) = (self.services.caches.progress(), board.news());
         let may_fall_back = self
             .fallback(found)
@@ -253,6 +260,7 @@ impl Plugin {
                 Some(refusal) => self.refuse(found, &refusal),
                 None => {}
             }
+            self.idle(Duration::ZERO).await;
             tokio::select! {
                 _ = progress.changed() => {}
                 () = news.next() => {}
@@ -262,62 +270,34 @@ impl Plugin {
         }
     }
 
-    async fn start(
-        &mut self,
-        found: &Found,
-        generation: i64,
-        manifest: &Manifest,
-        digest: &Digest,
-        programs: Vec<Arc<Program>>,
-    ) {
-        self.units.take_over(&manifest.metadata.name, programs).await;
-        let units = self.units.cores();
-        let (count, origin, spec) = (units.len(), found.origin.clone(), manifest.spec.clone());
+    async fn start(&mut self, found: &Found, generation: i64, version: Version, programs: Vec<Arc<Program>>) {
+        self.units.take_over(&version.manifest.metadata.name, programs).await;
+        let (units, digest) = (self.units.cores(), version.module.digest.clone());
+        let (count, origin, spec) = (units.len(), found.origin.clone(), version.manifest.spec.clone());
         let before = self.entry.running(Running { origin, generation, spec, digest: digest.clone(), units });
-        let verb = if before.is_some_and(|before| before != *digest) { "swapped in" } else { "loaded" };
+        let verb = if before.is_some_and(|before| before != digest) { "swapped in" } else { "loaded" };
         tracing::info!(%digest, units = count, "{verb}");
+        self.running = Some(version);
     }
 
     /// Shows the rights that are taken from the host while a version runs, and makes up for it when they are back.
-    async fn mind_rights(&mut self, found: &Found, mut version: Version<'_>) {
-        let (manifest, mut failures, mut is_refused) = (version.manifest, 0, false);
+    async fn mind_rights(&mut self, found: &Found) {
+        let Some(version) = &mut self.running else { return };
+        let mut is_refused = false;
         loop {
-            if !is_refused && version.lost.is_empty() {
-                failures = 0;
-                self.units.may_lack_rights.notified().await;
-            }
-            // Asking about every namespace is for when something has just been refused.
-            let is_alerted =
-                failures == 0 || is_refused || self.units.may_lack_rights.notified().now_or_never().is_some();
-            let is_suspect = |name: &str| is_alerted || version.lost.contains_key(name);
-            let lost = rights::lost_namespaces(&self.services, &manifest.spec, is_suspect).await;
-            let has_changed = lost != version.lost;
-            if is_alerted || has_changed {
-                let checked = rights::check(&self.services, &manifest.spec, &version.units, &lost).await;
-                if has_changed && checked.is_ok() {
-                    if let Some(lack) = describe_lost(&lost) {
-                        tracing::warn!("{}; the plugin goes on in its other namespaces", printable(&lack));
-                    }
-                    version.lost = lost;
-                    self.units.take_over(&manifest.metadata.name, self.programs(&version)).await;
-                }
-                match &checked {
-                    Err(refusal) if self.entry.refused(&found.origin, refusal) => {
+            version.until_in_doubt(&self.units).await;
+            match version.follow_namespaces(&self.services, &mut self.units).await {
+                Some(Err(refusal)) => {
+                    if self.entry.refused(&found.origin, &refusal) {
                         tracing::error!("{}", printable(&refusal.message));
                     }
-                    Ok(()) if is_refused || has_changed => {
-                        self.entry.accepted(&found.origin);
-                        self.units.rerun();
-                    }
-                    // A quota or a policy can refuse writes all day.
-                    Ok(()) if version.lost.is_empty() => sleep(RETRY.most).await,
-                    _ => {}
+                    is_refused = true;
                 }
-                is_refused = checked.is_err();
-            }
-            if is_refused || !version.lost.is_empty() {
-                failures += 1;
-                sleep(RETRY.delay(failures, fastrand::u8(..))).await;
+                Some(Ok(())) if std::mem::take(&mut is_refused) => {
+                    self.entry.accepted(&found.origin);
+                    self.units.rerun();
+                }
+                _ => {}
             }
         }
     }
@@ -327,6 +307,7 @@ impl Plugin {
             tracing::info!("removed; all that it made stays in place");
         }
         self.units.stop(Leaving::ForGood);
+        self.running = None;
         self.entry.removed();
         if let Ok(name) = self.entry.name.parse() {
             self.units.elections.board.forget(&name);

@@ -3,9 +3,10 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
-use futures::StreamExt as _;
+use futures::{StreamExt as _, TryStreamExt as _};
 use oarlock_core::access::{Loss, Lost};
 use oarlock_core::blueprint::Blueprint;
+use oarlock_core::call::{CallError, Reason};
 use oarlock_core::descriptor::KindUse;
 use oarlock_core::grants::{Rule, Verb, regrant};
 use oarlock_core::kind::{Resource, qualified};
@@ -23,8 +24,12 @@ const AT_ONCE: usize = 16;
 const PATIENCE: Duration = Duration::from_secs(10);
 
 /// Those of `suspects` in which the host may watch nothing for the plugin, as when one is deleted and its Role with it.
-/// None are lost if all are, for then it is the plugin's RBAC that is missing.
-pub async fn lost_namespaces(services: &Services, spec: &Spec, suspects: impl Fn(&str) -> bool) -> Lost {
+/// None are lost if all are, for then it is the plugin's RBAC that is missing. Fails if the server does not say.
+pub async fn lost_namespaces(
+    services: &Services,
+    spec: &Spec,
+    suspects: impl Fn(&str) -> bool,
+) -> Result<Lost, CallError> {
     let (cluster, mut watched) = (&services.cluster, BTreeMap::<String, Vec<Right>>::new());
     for right in essential(spec, &services.namespace, &ClusterScoped::known([])) {
         if right.verb == Verb::Watch && !right.namespace.is_empty() {
@@ -32,33 +37,36 @@ pub async fn lost_namespaces(services: &Services, spec: &Spec, suspects: impl Fn
         }
     }
     let count = watched.len() + usize::from(spec.namespaces.is_none());
-    if count < 2 || is_admin(cluster).await {
-        return Lost::new();
+    if count < 2 || is_admin(cluster).await? {
+        return Ok(Lost::new());
     }
     let check = async |(namespace, rights): (String, Vec<Right>)| {
         let mut denied = 0;
         for right in &rights {
-            denied += usize::from(is_denied(cluster, attributes(right)).await);
+            denied += usize::from(is_denied(cluster, attributes(right)).await?);
         }
         // Other plugins' cluster-wide roles may still allow some in a namespace that is gone.
-        if denied > 0 && is_deleted(cluster, &namespace).await {
-            return Some((namespace, Loss::Deleted));
-        }
-        (denied == rights.len()).then_some((namespace, Loss::Forbidden))
+        let deletion = if denied > 0 { deletion(cluster, &namespace).await? } else { None };
+        Ok::<_, CallError>(
+            deletion.or((denied == rights.len()).then_some(Loss::Forbidden)).map(|loss| (namespace, loss)),
+        )
     };
     let checks: Vec<_> = watched.into_iter().filter(|(namespace, _)| suspects(namespace)).map(check).collect();
-    let lost: Lost =
-        futures::stream::iter(checks).buffer_unordered(AT_ONCE).filter_map(std::future::ready).collect().await;
-    if lost.len() < count { lost } else { Lost::new() }
+    let losses: Vec<_> = futures::stream::iter(checks).buffer_unordered(AT_ONCE).try_collect().await?;
+    let lost: Lost = losses.into_iter().flatten().collect();
+    Ok(if lost.len() < count { lost } else { Lost::new() })
 }
 
 /// The host may not read namespaces. But it may record Events, and a dry run of one tells.
-async fn is_deleted(cluster: &Cluster, namespace: &str) -> bool {
+async fn deletion(cluster: &Cluster, namespace: &str) -> Result<Option<Loss>, CallError> {
     let path = Resource::regular("events.k8s.io/v1", "Event", true).collection_path(namespace);
     let probe = Request::json("POST", path, &json!({"metadata": {"name": "oarlock-probe"}})).dry_run();
-    cluster.send(probe).await.is_err_and(|error| {
-        (error.code == 404 && error.names_an_object()) || error.detail("causes")[0]["reason"] == "NamespaceTerminating"
-    })
+    match cluster.send(probe).await {
+        Err(error) if error.code == 404 && error.names_an_object() => Ok(Some(Loss::Deleted)),
+        Err(error) if error.detail("causes")[0]["reason"] == "NamespaceTerminating" => Ok(Some(Loss::Terminating)),
+        Err(error) if error.reason == Reason::Unavailable => Err(error),
+        _ => Ok(None),
+    }
 }
 
 /// Only a clear no is a refusal. This check explains; it is the API server that guards.
@@ -86,7 +94,7 @@ pub async fn check(services: &Services, spec: &Spec, units: &[Blueprint], lost: 
 
 async fn missing(services: &Services, spec: &Spec, units: &[Blueprint]) -> Rights {
     let cluster = &services.cluster;
-    if is_admin(cluster).await {
+    if is_admin(cluster).await.unwrap_or(true) {
         return Rights::new();
     }
     let (mut asked, mut needs, mut cluster_scoped) =
@@ -102,7 +110,7 @@ async fn missing(services: &Services, spec: &Spec, units: &[Blueprint]) -> Right
             cluster_scoped.0.extend((!resource.namespaced).then(|| qualified(&usage.plural, resource.kind.group())));
         }
     }
-    let review = async |right: Right| is_denied(cluster, attributes(&right)).await.then_some(right);
+    let review = async |right: Right| is_denied(cluster, attributes(&right)).await.ok()?.then_some(right);
     let rights = essential(
         &Spec { grants: regrant(&spec.grants, &needs), ..spec.clone() },
         &services.namespace,
@@ -118,13 +126,13 @@ fn attributes(Right { namespace, group, plural, subresource, name, verb }: &Righ
     })
 }
 
-/// Also if that can't be told.
-async fn is_admin(cluster: &Cluster) -> bool {
-    !is_denied(cluster, json!({"group": "*", "resource": "*", "verb": "*"})).await
+async fn is_admin(cluster: &Cluster) -> Result<bool, CallError> {
+    Ok(!is_denied(cluster, json!({"group": "*", "resource": "*", "verb": "*"})).await?)
 }
 
-async fn is_denied(cluster: &Cluster, attributes: Value) -> bool {
+async fn is_denied(cluster: &Cluster, attributes: Value) -> Result<bool, CallError> {
     let path = "/apis/authorization.k8s.io/v1/selfsubjectaccessreviews".into();
-    let review = cluster.value(Request::json("POST", path, &json!({"spec": {"resourceAttributes": attributes}}))).await;
-    review.is_ok_and(|review| review["status"]["allowed"] == false)
+    let review =
+        cluster.value(Request::json("POST", path, &json!({"spec": {"resourceAttributes": attributes}}))).await?;
+    Ok(review["status"]["allowed"] == false)
 }

@@ -118,9 +118,13 @@ impl Leading {
             // Listening starts before the scan, so that nothing falls between the two.
             let waker = Waker::subscribe(&program, &self.ledger);
             let keys = program.keys();
-            if !self.review.as_ref().is_some_and(has_version) {
-                self.review = Some(Arc::new(SharedReview::begin(&program, &keys, &self.gate.term, board.clone())));
-            }
+            let unseen = program.unseen();
+            let has_missed = self.review.as_ref().is_some_and(|review| !review.lock().unseen().is_subset(&unseen));
+            let review = self.review.take().filter(|review| has_version(review) && !has_missed).unwrap_or_else(|| {
+                Arc::new(SharedReview::begin(&program, &keys, &self.gate.term, board.clone(), has_missed))
+            });
+            review.lock().note_unseen(unseen);
+            self.review = Some(review);
             self.ledger.lock().rerun(keys, clock::now());
             self.shift = Some(Shift { program, newest, served, _waker: waker });
         }

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use oarlock_core::Moment;
-use oarlock_core::access::Access;
+use oarlock_core::access::{Access, Loss};
 use oarlock_core::blueprint::{Blueprint, Duty};
 use oarlock_core::claims::Claims;
 use oarlock_core::descriptor::KindUse;
@@ -128,6 +128,16 @@ impl Program {
         self.kinds().filter(|declared| declared.usage.children && declared.view.condition() != Condition::Missing)
     }
 
+    /// The kinds and namespaces that may have children which the caches don't show.
+    pub fn unseen(&self) -> BTreeSet<String> {
+        let kinds = self.child_kinds().filter(|declared| !declared.view.condition().is_readable());
+        let namespaces = self.access.lost().iter().filter(|(_, loss)| **loss == Loss::Forbidden);
+        kinds
+            .map(|declared| declared.usage.kind().unversioned())
+            .chain(namespaces.map(|(name, _)| name.clone()))
+            .collect()
+    }
+
     pub fn primary_kind(&self, duty: &Duty) -> Option<Declared<'_>> {
         self.kinds().find(|declared| duty.controller.is_for(&declared.usage.kind()))
     }
@@ -164,7 +174,9 @@ impl Program {
     /// Why a cache is falling behind, if one is.
     pub fn lag(&self) -> Option<String> {
         self.kinds().find_map(|Declared { usage, view }| match view.condition() {
-            Condition::Lagging(why) => Some(format!("the watch of {} is failing: {why}", usage.kind())),
+            Condition::Lagging(why) | Condition::Failing(why) => {
+                Some(format!("the watch of {} is failing: {why}", usage.kind()))
+            }
             _ => None,
         })
     }

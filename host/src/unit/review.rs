@@ -24,13 +24,17 @@ pub struct SharedReview {
 }
 
 impl SharedReview {
-    /// `keys` are about to be queued, so that each will run.
-    pub fn begin(program: &Program, keys: &BTreeSet<Key>, term: &Term, board: Arc<Board>) -> Self {
+    /// `keys` are about to be queued, so that each will run. Unless it `starts_over`, it resumes what the Lease has.
+    pub fn begin(program: &Program, keys: &BTreeSet<Key>, term: &Term, board: Arc<Board>, starts_over: bool) -> Self {
         let mut peers: Vec<_> = program.peers.iter().map(|unit| (unit.clone(), Tally::default())).collect();
         let duties = &program.blueprint.duties;
         let intakes = duties.iter().map(|duty| (duty.controller.name.clone(), duty.intake.clone())).collect();
         let children = || count_children(program, keys, &mut peers);
-        let mut review = Review::new(&program.version, intakes, term.pruning().as_deref(), children, clock::now());
+        let mut stored = term.pruning();
+        if let Some(stored) = stored.as_mut().filter(|stored| starts_over || stored.has_missed(&program.unseen())) {
+            Arc::make_mut(stored).version.clear();
+        }
+        let mut review = Review::new(&program.version, intakes, stored.as_deref(), children, clock::now());
         review.note_primaries(|key| {
             let duty = duties.iter().find(|duty| duty.controller.name == key.controller)?;
             program.primary_kind(duty)?.view.get(&key.id)
@@ -47,7 +51,9 @@ impl SharedReview {
     pub fn judge(&self, core: &Core, term: &Term, ledger: &SharedLedger) -> Option<Moment> {
         let (mut review, stored) = (self.lock(), term.pruning());
         let stored = stored.as_deref().filter(|stored| stored.version == review.version());
-        if review.has_passed() && stored.is_some_and(|stored| stored.verdict == Verdict::Passed) {
+        if review.has_passed()
+            && stored.is_some_and(|it| it.verdict == Verdict::Passed && it.unseen == *review.unseen())
+        {
             return None;
         }
         let peer = |(unit, children): &(String, Tally)| match self.board.pruning(unit) {

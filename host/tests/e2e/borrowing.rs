@@ -97,14 +97,60 @@ async fn a_plugin_hands_out_only_rights_that_it_has() {
         role("narrow", rule(CONFIG_MAP, "get")),
         bind("Role", "narrow"),
         step("merge", ROLE, "narrow", json!({"body": {"rules": [rule(CONFIG_MAP, "get delete")]}})),
+        step(
+            "merge",
+            ROLE,
+            "narrow",
+            json!({"body": {"rules": [rule(SECRET, "get")], "roleRef": {"kind": "Role", "name": "narrow"}}}),
+        ),
     ];
     let kinds = json!([uses(ROLE, "create patch"), uses(ROLE_BINDING, "create")]);
     let grants = vec![rule(ROLE, "create patch"), rule(ROLE_BINDING, "create"), rule(CONFIG_MAP, "get")];
     let results = results(&world, kinds, grants, steps).await;
     assert_eq!(
         errors(&results),
-        json!(["Forbidden", "Forbidden", "Forbidden", null, null, "Forbidden"]),
+        json!(["Forbidden", "Forbidden", "Forbidden", null, null, "Forbidden", "Forbidden"]),
         "{results:?}"
     );
     assert_eq!([world.names(ROLE).await, world.names(ROLE_BINDING).await], [["narrow"]; 2]);
+}
+
+#[tokio::test]
+async fn a_cluster_role_reaches_neither_into_the_hosts_namespace_nor_what_the_host_runs_by() {
+    let world = World::new().await;
+    let role = |name: &str, rule: Value| {
+        step("create", CLUSTER_ROLE, &format!("{}-{name}", world.namespace), json!({"body": {"rules": [rule]}}))
+    };
+    let within = |namespaces: Value, mut rule: Value| {
+        rule["namespaces"] = namespaces;
+        rule
+    };
+    let grants = vec![
+        rule(CLUSTER_ROLE, "create get"),
+        within(json!(["*"]), rule(SECRET, "get")),
+        within(json!(["*", world.system().namespace]), rule(CONFIG_MAP, "get patch")),
+    ];
+    let wanted = [rule(SECRET, "get"), rule(CONFIG_MAP, "patch"), rule(CONFIG_MAP, "get"), rule(CLUSTER_ROLE, "get")];
+    let steps = ["a", "b", "c", "d"].into_iter().zip(wanted).map(|(name, rule)| role(name, rule)).collect();
+    let results = results(&world, json!([uses(CLUSTER_ROLE, "create")]), grants, steps).await;
+    assert_eq!(errors(&results), json!(["Forbidden", "Forbidden", null, null]), "{results:?}");
+}
+
+#[tokio::test]
+async fn a_path_without_a_slash_is_refused_and_a_scale_has_no_owners_to_change() {
+    let world = World::new().await;
+    let real = owner("real", &world.create(CONFIG_MAP, "real", json!({})).await["metadata"]["uid"]);
+    let mut owned = deployment("d");
+    owned["metadata"]["ownerReferences"] = json!([real]);
+    world.create(DEPLOYMENT, "d", owned).await;
+    let patch = json!([{"op": "replace", "path": "x/metadata/ownerReferences/0/uid", "value": "absent"}]);
+    let steps = vec![
+        step("jsonPatch", DEPLOYMENT, "d", json!({"body": patch})),
+        step("update", DEPLOYMENT, "d", json!({"subresource": "scale", "body": {"spec": {"replicas": 3}}})),
+    ];
+    let grants = vec![rule(DEPLOYMENT, "patch"), rule(kind("apps/v1", "Scale", "deployments/scale"), "update")];
+    let results = results(&world, json!([uses(DEPLOYMENT, "patch scale:update")]), grants, steps).await;
+    assert_eq!(errors(&results), json!(["Invalid", null]), "{results:?}");
+    let stored = world.get(DEPLOYMENT, "d").await;
+    assert_eq!([&stored["spec"]["replicas"], &stored["metadata"]["ownerReferences"]], [&json!(3), &json!([real])]);
 }

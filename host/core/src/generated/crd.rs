@@ -79,6 +79,12 @@ fn the_published_crd_is_that_of_the_hosts_types() {
         "description": "A controller that oarlock runs. Whoever may write one can use all of the host's rights.",
         "type": "object",
         "required": ["spec"],
+        // For a field of the spec that is indented too little.
+        "x-kubernetes-preserve-unknown-fields": true,
+        "x-kubernetes-validations": [{
+            "rule": "size(dyn(self)) <= (has(self.status) ? 5 : 4)",
+            "message": "it has an unknown field; the fields are apiVersion, kind, metadata, spec, status",
+        }],
         "properties": {
             "metadata": {"type": "object", "properties": {"name": {"type": "string", "maxLength": 63}}},
             "spec": spec,

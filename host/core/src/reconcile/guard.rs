@@ -30,7 +30,7 @@ impl<B: Backend> Pass<B> {
             )));
         }
         let is_seen = |uid: &String| self.notes().seen.objects().any(|object| *object.uid == **uid);
-        if !blocked_owners(write, current).iter().all(is_seen) {
+        if !blocked_owners(write, current)?.iter().all(is_seen) {
             return Err(Reason::Forbidden.error(format!(
                 "{kind} {id} may have blockOwnerDeletion only for an owner that this reconcile has read"
             )));
@@ -59,7 +59,7 @@ impl<B: Backend> Pass<B> {
         if grants(&role) == grants(&live) {
             return Ok(());
         }
-        if let Some((resource, role_id)) = bound_role(&role, &id.namespace) {
+        if let Some((resource, role_id)) = bound_role(&role, &id.namespace).filter(|_| kind.ends_with("Binding")) {
             let unknown =
                 |why: &str| Reason::Forbidden.error(format!("can't tell what {kind} {id} would grant: {why}"));
             let found = self.backend.get(&resource, &role_id).await.map_err(|error| match error.reason {
@@ -74,8 +74,9 @@ impl<B: Backend> Pass<B> {
         let mut accesses = [self.backend.access()].into_iter().chain(newer.as_deref());
         accesses.find_map(|access| escalation(&role, &id.namespace, access)).map_or(Ok(()), |what| {
             let what = shorten(&what, 1000);
+            let place = if id.namespace.is_empty() { "in every namespace, the host's included" } else { "there" };
             Err(Reason::Forbidden
-                .error(format!("{kind} {id} would grant {what}, which the plugin itself is not granted")))
+                .error(format!("{kind} {id} would grant {what}, which the plugin itself may not do {place}")))
         })
     }
 }

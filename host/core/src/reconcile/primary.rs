@@ -68,6 +68,9 @@ impl<B: Backend> Pass<B> {
 
     /// Fails with a conflict unless the API server has the primary just as the pass saw it.
     pub(super) async fn confirm_primary(&self) -> Result<(), CallError> {
+        if self.backend.access().is_deleted(&self.key.id.namespace) {
+            return Ok(());
+        }
         let Some(primary) = self.primary_subject()? else { return Ok(()) };
         let now = self.refresh(&primary).await?;
         if self.is_stale(&primary, now.as_deref()) {

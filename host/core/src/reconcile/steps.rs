@@ -111,6 +111,8 @@ impl<B: Backend> Pass<B> {
         let primary = self.primary();
         let uid = primary.as_ref().map(|primary| primary.uid.clone());
         let held = self.memory.held.clone().or_else(|| self.stamped_uid().filter(|_| self.memory.let_go_at.is_none()));
+        // In a namespace that is gone, the module could read nothing. Its children elsewhere are swept up.
+        let held = held.filter(|_| !self.backend.access().is_deleted(&self.key.id.namespace));
         let work = self.duty().work(primary.as_deref(), held.as_deref());
 
         let (phase, result) = match work {
@@ -154,6 +156,9 @@ impl<B: Backend> Pass<B> {
         let Some(usage) = self.backend.blueprint().primary_use(self.duty()) else {
             return (!id.name.is_empty()).then(Ran::gone);
         };
+        if self.backend.access().is_deleted(&id.namespace) {
+            return None;
+        }
         let covers =
             |access: &Access| access.has_primaries_in(&id.namespace) && access.allows(usage.need(Verb::Get, ""), id);
         if id.name.is_empty() || !covers(self.backend.access()) {

@@ -220,3 +220,28 @@ async fn an_edit_of_a_primary_that_was_paused_since_the_swap_is_not_held() {
     rescript(&world, &host, "s", json!([action("wantNone")])).await;
     becomes!(children(&world).await, 0);
 }
+
+#[tokio::test]
+async fn children_that_could_not_be_read_when_a_version_began_are_held_too() {
+    let world = World::new().await;
+    let config = |suffixes: &[&str]| {
+        let mut config = config(suffixes);
+        config["uses"] = json!([uses(CONFIG_MAP, "children optional")]);
+        config
+    };
+    world.puppet(config(&["a", "b"]));
+    scripts(&world, 14, |_| json!({})).await;
+    let mut host = world.host().await;
+    becomes!(children(&world).await, 28);
+    host.stop().await;
+
+    world.configure("puppet", json!({"config": config(&["a"])}));
+    let proxy = world.proxy().await;
+    let down = proxy.rule(Requests::All("/configmaps"), Fault::Status(503));
+    let host = world.launch().through(&proxy).leading().await;
+    host.first("s0").await;
+    assert!(text(&host.units().await[0]["problem"]).contains("ConfigMap"));
+    drop(down);
+    stored_as_held(&world, 14).await;
+    assert_eq!(deletions(&world), [""; 0]);
+}

@@ -54,10 +54,23 @@ async fn the_charts_host_runs_a_plugin_from_a_config_map_and_from_a_registry() {
     becomes!(world.address("a").await, "192.0.2.10");
     let table = shell.run("kubectl get plugins").await;
     let short = text(&digest(&module("ingress-routes")))[7..19].to_owned();
-    let words: Vec<&str> = table.split_whitespace().take(11).collect();
+    let words: Vec<&str> = table.split_whitespace().take(12).collect();
     assert_eq!(
         words,
-        ["NAME", "READY", "REASON", "LED", "MODULE", "AGE", "ingress-routes", "True", "Running", "2/2", &short]
+        [
+            "NAME",
+            "READY",
+            "REASON",
+            "FAILING",
+            "LED",
+            "MODULE",
+            "AGE",
+            "ingress-routes",
+            "True",
+            "Running",
+            "2/2",
+            &short
+        ]
     );
 
     let (registry, held) = (Registry::start(&world, false).await, holds(&shell).await);

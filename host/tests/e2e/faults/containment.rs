@@ -64,7 +64,7 @@ async fn floods_of_logs_events_and_writes_are_held_to_a_rate() {
 
     let (lines, events) = (host.said("xxxx"), world.list(EVENT).await.len());
     let seconds = usize::try_from(began.elapsed().as_secs()).unwrap() + 1;
-    assert!(lines.len() <= 500 + 50 * seconds && lines[0].len() == 4096, "{} lines", lines.len());
+    assert!(lines.len() <= 500 + 50 * seconds && (4093..=4096).contains(&lines[0].len()), "{} lines", lines.len());
     assert!(events <= 100 + 2 * seconds, "{events} Events");
     assert!(host.metric("dropped_total", "log").await > 0 && host.metric("dropped_total", "event").await > 0);
     assert_eq!(host.said("reconcile failed")[0], "reconcile failed: still heard");

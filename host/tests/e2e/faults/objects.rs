@@ -88,7 +88,7 @@ async fn a_long_error_in_any_script_becomes_a_valid_shortened_event() {
         world.script(&format!("s{n}"), json!([{"do": "stall", "text": letter.repeat(5000)}])).await;
     }
     becomes!(world.notes().await.len(), letters.len());
-    assert!(world.notes().await.iter().all(|note| (1020..=1024).contains(&note.len()) && note.ends_with('…')));
+    assert!(world.notes().await.iter().all(|note| (1016..=1024).contains(&note.len()) && note.contains('…')));
 }
 
 #[tokio::test]

@@ -162,6 +162,6 @@ async fn a_cache_is_listed_again_after_thirty_watches() {
     let before = lists(&proxy);
     becomes!(lists(&proxy), before + 1);
     let seen = proxy.seen(Requests::All("configmaps"));
-    let between_lists = seen.split(|seen| seen.url.contains("limit=")).nth(before).unwrap();
+    let between_lists = seen.split(|seen| seen.url.contains("limit=500")).nth(before).unwrap();
     assert_eq!(between_lists.iter().filter(|seen| seen.url.contains("watch=true")).count(), 30);
 }

@@ -77,7 +77,7 @@ async fn all_three_run_in_one_host_which_reads_few_secrets_and_restarts_without_
     settles!(host.metric("queue_depth", "").await + host.metric("reconciles_running", "").await, 0);
     let reads = [proxy.seen(Requests::Reads("/secrets")), proxy.seen(Requests::Watches("/secrets"))].concat();
     let is_needed =
-        |url: &str| ["shared", "oarlock-reloader-key"].iter().any(|name| url.ends_with(&format!("name%3D{name}")));
+        |url: &str| ["shared", "oarlock-reloader-key"].iter().any(|name| url.ends_with(&format!("/secrets/{name}")));
     assert!(reads.len() > 2 && reads.iter().all(|seen| seen.wants_only_metadata || is_needed(&seen.url)), "{reads:?}");
     assert_eq!(host.complaints(), [Value::Null; 0]);
 

@@ -25,7 +25,7 @@ async fn a_swap_drops_nothing() {
     world.script("in-flight", json!([barrier(), put("child", "made", "x")])).await;
     barrier_rule.hit().await;
     world.script("queued", json!([])).await;
-    let (holds, lists) = (world.holds().await, proxy.seen(Requests::Reads("limit=")).len());
+    let (holds, lists) = (world.holds().await, proxy.seen(Requests::Reads("limit=500")).len());
 
     let new_module = respun(module("puppet"), 1);
     world.write("next.bin", &new_module);
@@ -43,7 +43,7 @@ async fn a_swap_drops_nothing() {
     assert_eq!((tags(&host, "queued"), world.value("made").await), (vec!["new".to_owned()], json!("x")));
     let order = host.said(r#""tag":"new""#);
     assert!(order.iter().position(|run| run.contains("zz-fresh")).unwrap() < 4, "{order:#?}");
-    assert_eq!((world.holds().await, proxy.seen(Requests::Reads("limit=")).len()), (holds, lists));
+    assert_eq!((world.holds().await, proxy.seen(Requests::Reads("limit=500")).len()), (holds, lists));
 }
 
 #[tokio::test]

@@ -5,7 +5,7 @@ use super::*;
 #[tokio::test]
 async fn status_shows_failing_keys_on_any_replica() {
     let world = world_with_plugins().await;
-    
+
     let _hosts = [world.launch().on_resources().ready().await, world.launch().on_resources().ready().await];
     let source = store(&world, "puppet", &module("puppet")).await;
     world.create(PLUGIN, "routes", json!({"spec": {"module": source, "grants": [rule(SCRIPT, "*")]}})).await;
@@ -52,6 +52,9 @@ async fn a_mistyped_field_is_refused_whatever_the_client() {
         let error = create("typo", spec.clone()).await.expect_err(&spec.to_string());
         assert!(error.message.contains("unknown field"), "{spec}: {error:?}");
     }
+    let spec = json!({"module": {"configMap": {"name": "module", "key": "module"}}});
+    let error = world.try_create(PLUGIN, "typo", json!({"spec": spec, "namespaces": ["shop"]})).await.unwrap_err();
+    assert!(error.message.contains("unknown field"), "{error:?}");
     create("right", grant("resourceNames", json!(["one"]))).await.unwrap();
     create("nulls", json!({"namespaces": null, "limits": {"memory": null}, "config": {"any": {"thing": 1}}}))
         .await
