@@ -77,7 +77,7 @@ spec:
                   type: object
                   x-kubernetes-preserve-unknown-fields: true
                   x-kubernetes-validations:
-                  - message: it has an unknown field; the fields are config, default, name
+                  - message: it has an unknown field, or a blank list; the fields are config, default, name
                     rule: "size(dyn(self)) == (has(self.config) ? 1 : 0) + (has(self.default) ? 1 : 0) + (has(self.name) ? 1 : 0)"
                 type: array
               config:
@@ -99,11 +99,13 @@ spec:
                       items:
                         type: string
                       minItems: 1
+                      nullable: true
                       type: array
                     resourceNames:
                       description: "Empty: any name."
                       items:
                         type: string
+                      nullable: true
                       type: array
                     resources:
                       items:
@@ -132,8 +134,8 @@ spec:
                   x-kubernetes-preserve-unknown-fields: true
                   x-kubernetes-validations:
                   - message: >-
-                      it has an unknown field; the fields are apiGroups, namespaces, resourceNames,
-                      resources, verbs
+                      it has an unknown field, or a blank list; the fields are apiGroups, namespaces,
+                      resourceNames, resources, verbs
                     rule: "size(dyn(self)) == (has(self.apiGroups) ? 1 : 0) + (has(self.namespaces) ? 1 : 0) + (has(self.resourceNames) ? 1 : 0) + (has(self.resources) ? 1 : 0) + (has(self.verbs) ? 1 : 0)"
                 type: array
               limits:
@@ -152,7 +154,9 @@ spec:
                 type: object
                 x-kubernetes-preserve-unknown-fields: true
                 x-kubernetes-validations:
-                - message: it has an unknown field; the fields are memory, timeout, workers
+                - message: >-
+                    it has an unknown field, or a blank list; the fields are memory, timeout,
+                    workers
                   rule: "size(dyn(self)) == (has(self.memory) ? 1 : 0) + (has(self.timeout) ? 1 : 0) + (has(self.workers) ? 1 : 0)"
               module:
                 description: "Where the module is: exactly one of path, oci and configMap."
@@ -173,7 +177,7 @@ spec:
                     type: object
                     x-kubernetes-preserve-unknown-fields: true
                     x-kubernetes-validations:
-                    - message: it has an unknown field; the fields are key, name
+                    - message: it has an unknown field, or a blank list; the fields are key, name
                       rule: "size(dyn(self)) == (has(self.key) ? 1 : 0) + (has(self.name) ? 1 : 0)"
                   digest:
                     description: The SHA-256 of the .wasm file, as sha256:HEX. Any other module is refused.
@@ -201,7 +205,7 @@ spec:
                             type: object
                             x-kubernetes-preserve-unknown-fields: true
                             x-kubernetes-validations:
-                            - message: it has an unknown field; the fields are key, name, namespace
+                            - message: it has an unknown field, or a blank list; the fields are key, name, namespace
                               rule: "size(dyn(self)) == (has(self.key) ? 1 : 0) + (has(self.name) ? 1 : 0) + (has(self.__namespace__) ? 1 : 0)"
                           secret:
                             properties:
@@ -218,12 +222,12 @@ spec:
                             type: object
                             x-kubernetes-preserve-unknown-fields: true
                             x-kubernetes-validations:
-                            - message: it has an unknown field; the fields are key, name, namespace
+                            - message: it has an unknown field, or a blank list; the fields are key, name, namespace
                               rule: "size(dyn(self)) == (has(self.key) ? 1 : 0) + (has(self.name) ? 1 : 0) + (has(self.__namespace__) ? 1 : 0)"
                         type: object
                         x-kubernetes-preserve-unknown-fields: true
                         x-kubernetes-validations:
-                        - message: it has an unknown field; the fields are configMap, secret
+                        - message: it has an unknown field, or a blank list; the fields are configMap, secret
                           rule: "size(dyn(self)) == (has(self.configMap) ? 1 : 0) + (has(self.secret) ? 1 : 0)"
                       plainHttp:
                         description: Use HTTP without TLS, which is otherwise done only on loopback with no caFrom.
@@ -243,7 +247,9 @@ spec:
                     type: object
                     x-kubernetes-preserve-unknown-fields: true
                     x-kubernetes-validations:
-                    - message: it has an unknown field; the fields are caFrom, plainHttp, pullSecret, ref
+                    - message: >-
+                        it has an unknown field, or a blank list; the fields are caFrom, plainHttp,
+                        pullSecret, ref
                       rule: "size(dyn(self)) == (has(self.caFrom) ? 1 : 0) + (has(self.plainHttp) ? 1 : 0) + (has(self.pullSecret) ? 1 : 0) + (has(self.ref) ? 1 : 0)"
                   path:
                     description: A file, relative to the manifest. Only in a plugin folder.
@@ -255,7 +261,9 @@ spec:
                     set exactly one of oci and configMap, and to change sources set the old one to
                     null; path works only in a plugin folder
                   rule: "!has(self.path) && has(self.oci) != has(self.configMap)"
-                - message: it has an unknown field; the fields are configMap, digest, oci, path
+                - message: >-
+                    it has an unknown field, or a blank list; the fields are configMap, digest,
+                    oci, path
                   rule: "size(dyn(self)) == (has(self.configMap) ? 1 : 0) + (has(self.digest) ? 1 : 0) + (has(self.oci) ? 1 : 0) + (has(self.path) ? 1 : 0)"
               namespaces:
                 description: "Where primaries live, and each grant's default. Left out: all but the host's own."
@@ -263,6 +271,7 @@ spec:
                   description: The name of a namespace.
                   type: string
                 minItems: 1
+                nullable: true
                 type: array
               network:
                 description: "Where the plugin may send HTTP. Left out: nowhere."
@@ -289,7 +298,7 @@ spec:
                           type: object
                           x-kubernetes-preserve-unknown-fields: true
                           x-kubernetes-validations:
-                          - message: it has an unknown field; the fields are key, name, namespace
+                          - message: it has an unknown field, or a blank list; the fields are key, name, namespace
                             rule: "size(dyn(self)) == (has(self.key) ? 1 : 0) + (has(self.name) ? 1 : 0) + (has(self.__namespace__) ? 1 : 0)"
                         secret:
                           properties:
@@ -306,12 +315,12 @@ spec:
                           type: object
                           x-kubernetes-preserve-unknown-fields: true
                           x-kubernetes-validations:
-                          - message: it has an unknown field; the fields are key, name, namespace
+                          - message: it has an unknown field, or a blank list; the fields are key, name, namespace
                             rule: "size(dyn(self)) == (has(self.key) ? 1 : 0) + (has(self.name) ? 1 : 0) + (has(self.__namespace__) ? 1 : 0)"
                       type: object
                       x-kubernetes-preserve-unknown-fields: true
                       x-kubernetes-validations:
-                      - message: it has an unknown field; the fields are configMap, secret
+                      - message: it has an unknown field, or a blank list; the fields are configMap, secret
                         rule: "size(dyn(self)) == (has(self.configMap) ? 1 : 0) + (has(self.secret) ? 1 : 0)"
                     origin:
                       description: A scheme, host and port.
@@ -321,7 +330,7 @@ spec:
                   type: object
                   x-kubernetes-preserve-unknown-fields: true
                   x-kubernetes-validations:
-                  - message: it has an unknown field; the fields are caFrom, origin
+                  - message: it has an unknown field, or a blank list; the fields are caFrom, origin
                     rule: "size(dyn(self)) == (has(self.caFrom) ? 1 : 0) + (has(self.origin) ? 1 : 0)"
                 type: array
             required:
@@ -330,8 +339,8 @@ spec:
             x-kubernetes-preserve-unknown-fields: true
             x-kubernetes-validations:
             - message: >-
-                it has an unknown field; the fields are classes, config, grants, limits,
-                module, namespaces, network
+                it has an unknown field, or a blank list; the fields are classes, config,
+                grants, limits, module, namespaces, network
               rule: "size(dyn(self)) == (has(self.classes) ? 1 : 0) + (has(self.config) ? 1 : 0) + (has(self.grants) ? 1 : 0) + (has(self.limits) ? 1 : 0) + (has(self.module) ? 1 : 0) + (has(self.namespaces) ? 1 : 0) + (has(self.network) ? 1 : 0)"
           status:
             description: What the host has made of the spec.

@@ -86,6 +86,13 @@ pub fn plugins_among(objects: &[Value]) -> Result<Vec<Manifest>, String> {
         if kind != "Plugin" || api_version != API_VERSION {
             return Err(format!("it has the kind {kind} of {api_version}, where Plugin of {API_VERSION} is meant"));
         }
+        // A field of the spec that is indented too little lands beside it.
+        let fields = plugin.as_object().into_iter().flatten().map(|(name, _)| name.as_str());
+        let misplaced = plugin["metadata"].get("namespaces").map(|_| "metadata.namespaces");
+        let mut unknown = fields.filter(|name| !["apiVersion", "kind", "metadata", "spec", "status"].contains(name));
+        if let Some(name) = unknown.next().or(misplaced) {
+            return Err(format!("unknown field {name:?}; check how it is indented"));
+        }
         Manifest::from_parts(plugin["metadata"]["name"].as_str().unwrap_or_default(), &plugin["spec"])
     };
     objects.iter().filter(is_meant).map(read).collect()

@@ -165,8 +165,8 @@ impl Plugin {
         };
         let (module, units) = self.load(manifest, &found.origin, pin).await?;
         self.candidate = Some(module.clone());
-        let version =
-            Version::new(Manifest::clone(manifest), module, units, self.lost_namespaces(found, &manifest.spec).await);
+        let lost = self.lost_namespaces(found, &manifest.spec, &units).await;
+        let version = Version::new(Manifest::clone(manifest), module, units, lost);
         rights::check(&self.services, &manifest.spec, &version.units, &version.lost).await?;
         let programs = version.programs(&self.services);
         self.until_ready(found, &programs).await?;
@@ -178,12 +178,12 @@ impl Plugin {
     }
 
     /// A namespace that is new to the manifest is more likely mistyped than deleted, and then the version is refused.
-    async fn lost_namespaces(&self, found: &Found, spec: &Spec) -> Lost {
+    async fn lost_namespaces(&self, found: &Found, spec: &Spec, units: &[Blueprint]) -> Lost {
         let last_good = || Manifest::from_parts(&self.entry.name, &found.last_good.as_ref()?.spec.clone().into()).ok();
         let earlier = self.entry.running_spec().or_else(|| last_good().map(|manifest| manifest.spec));
         let earlier = earlier.as_ref().map(namespaces::named);
         let was_named = |name: &str| earlier.as_ref().is_none_or(|earlier| earlier.contains(name));
-        rights::lost_namespaces(&self.services, spec, was_named).await.unwrap_or_default()
+        rights::lost_namespaces(&self.services, spec, units, was_named).await.unwrap_or_default()
     }
 
     /// Runs the last good version if nothing runs, or only an older one. Returns `refusal`, with why that can't run either.
@@ -196,7 +196,8 @@ impl Plugin {
             let manifest = Manifest::from_parts(&self.entry.name, &good.spec.clone().into());
             let manifest = manifest.map_err(|problem| Refusal::lasting(Obstacle::InvalidSpec, problem))?;
             let (module, units) = self.load(&manifest, &found.origin, Some(&good.digest)).await?;
-            let lost = rights::lost_namespaces(&self.services, &manifest.spec, |_| true).await.unwrap_or_default();
+            let lost =
+                rights::lost_namespaces(&self.services, &manifest.spec, &units, |_| true).await.unwrap_or_default();
             let version = Version::new(manifest, module, units, lost);
             let programs = version.programs(&self.services);
             self.start(found, good.generation, version, programs).await;

@@ -23,33 +23,33 @@ use crate::unit::Services;
 const AT_ONCE: usize = 16;
 const PATIENCE: Duration = Duration::from_secs(10);
 
-/// Those of `suspects` in which the host may watch nothing for the plugin, as when one is deleted and its Role with it.
+/// Those of `suspects` in which the host may not watch what `units` need, as when one is deleted and its Role with it.
 /// None are lost if all are, for then it is the plugin's RBAC that is missing. Fails if the server does not say.
 pub async fn lost_namespaces(
     services: &Services,
     spec: &Spec,
+    units: &[Blueprint],
     suspects: impl Fn(&str) -> bool,
 ) -> Result<Lost, CallError> {
     let (cluster, mut watched) = (&services.cluster, BTreeMap::<String, Vec<Right>>::new());
-    for right in essential(spec, &services.namespace, &ClusterScoped::known([])) {
+    if super::namespaces::named(spec).is_empty() || is_admin(cluster).await? {
+        return Ok(Lost::new());
+    }
+    for right in needed(services, spec, units).await? {
         if right.verb == Verb::Watch && !right.namespace.is_empty() {
             watched.entry(right.namespace.clone()).or_default().push(right);
         }
     }
     let count = watched.len() + usize::from(spec.namespaces.is_none());
-    if count < 2 || is_admin(cluster).await? {
-        return Ok(Lost::new());
-    }
+
     let check = async |(namespace, rights): (String, Vec<Right>)| {
-        let mut denied = 0;
         for right in &rights {
-            denied += usize::from(is_denied(cluster, attributes(right)).await?);
+            if is_denied(cluster, attributes(right)).await? {
+                let loss = deletion(cluster, &namespace).await?.unwrap_or(Loss::Forbidden);
+                return Ok::<_, CallError>(Some((namespace, loss)));
+            }
         }
-        // Other plugins' cluster-wide roles may still allow some in a namespace that is gone.
-        let deletion = if denied > 0 { deletion(cluster, &namespace).await? } else { None };
-        Ok::<_, CallError>(
-            deletion.or((denied == rights.len()).then_some(Loss::Forbidden)).map(|loss| (namespace, loss)),
-        )
+        Ok(None)
     };
     let checks: Vec<_> = watched.into_iter().filter(|(namespace, _)| suspects(namespace)).map(check).collect();
     let losses: Vec<_> = futures::stream::iter(checks).buffer_unordered(AT_ONCE).try_collect().await?;
@@ -97,6 +97,13 @@ async fn missing(services: &Services, spec: &Spec, units: &[Blueprint]) -> Right
     if is_admin(cluster).await.unwrap_or(true) {
         return Rights::new();
     }
+    let review = async |right: Right| is_denied(cluster, attributes(&right)).await.ok()?.then_some(right);
+    let reviews: Vec<_> = needed(services, spec, units).await.into_iter().flatten().map(review).collect();
+    futures::stream::iter(reviews).buffer_unordered(AT_ONCE).filter_map(std::future::ready).collect().await
+}
+
+/// The rights for those of the grants that `units` use.
+async fn needed(services: &Services, spec: &Spec, units: &[Blueprint]) -> Result<Rights, CallError> {
     let (mut asked, mut needs, mut cluster_scoped) =
         (Vec::<&KindUse>::new(), BTreeSet::new(), ClusterScoped::default());
     for usage in units.iter().flat_map(|unit| &unit.kinds) {
@@ -105,19 +112,13 @@ async fn missing(services: &Services, spec: &Spec, units: &[Blueprint]) -> Right
         }
         asked.push(usage);
         // A kind that is not served has no scope yet. Its turn comes when its watch is refused.
-        if let Ok(Some(resource)) = cluster.discover(&usage.kind()).await {
+        let found = services.cluster.discover(&usage.kind()).await;
+        if let Some(resource) = if usage.optional { found.unwrap_or_default() } else { found? } {
             needs.extend(usage.needs());
             cluster_scoped.0.extend((!resource.namespaced).then(|| qualified(&usage.plural, resource.kind.group())));
         }
     }
-    let review = async |right: Right| is_denied(cluster, attributes(&right)).await.ok()?.then_some(right);
-    let rights = essential(
-        &Spec { grants: regrant(&spec.grants, &needs), ..spec.clone() },
-        &services.namespace,
-        &cluster_scoped,
-    );
-    let reviews: Vec<_> = rights.into_iter().map(review).collect();
-    futures::stream::iter(reviews).buffer_unordered(AT_ONCE).filter_map(std::future::ready).collect().await
+    Ok(essential(&Spec { grants: regrant(&spec.grants, &needs), ..spec.clone() }, &services.namespace, &cluster_scoped))
 }
 
 fn attributes(Right { namespace, group, plural, subresource, name, verb }: &Right) -> Value {

@@ -75,7 +75,7 @@ impl Version {
 
     async fn look(&mut self, services: &Services, units: &mut Units) -> Option<Result<(), Refusal>> {
         let is_suspect = |name: &str| self.is_alerted || self.lost.contains_key(name);
-        let lost = rights::lost_namespaces(services, &self.manifest.spec, is_suspect).await.ok()?;
+        let lost = rights::lost_namespaces(services, &self.manifest.spec, &self.units, is_suspect).await.ok()?;
         if lost == self.lost && !self.is_alerted {
             return None;
         }

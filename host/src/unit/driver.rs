@@ -65,7 +65,7 @@ pub async fn run(
         }
         // A host that can't work leaves the Lease to one that can. A leader gets a while to recover first.
         let is_caught_up = standing.term.as_ref().is_some_and(|term| program.catch_up_to(term.began));
-        let is_stuck = hindrance.is_some() || (!is_caught_up && program.lag().is_some());
+        let is_stuck = hindrance.is_some() || (!is_caught_up && program.needed_kind_lags());
         give_up_at = is_stuck.then(|| give_up_at.unwrap_or(clock::now() + elections.timings.lease));
         let stands = give_up_at.is_none_or(|moment| standing.term.is_some() && clock::now() < moment);
         candidate.stand(stands.then_some(&program.claims));

@@ -181,6 +181,10 @@ impl Program {
         })
     }
 
+    pub fn needed_kind_lags(&self) -> bool {
+        self.kinds().any(|it| !it.usage.optional && matches!(it.view.condition(), Condition::Lagging(_)))
+    }
+
     /// For each optional kind, whether a term that began at `moment` can read it.
     pub fn served(&self, moment: Moment) -> Vec<bool> {
         let optional = self.kinds().filter(|declared| declared.usage.optional);

@@ -45,16 +45,19 @@ fn refuse_unknown_fields(schema: &mut Value) {
     schema.get_mut("items").into_iter().for_each(refuse_unknown_fields);
     let Some(properties) = schema.get_mut("properties").and_then(Value::as_object_mut) else { return };
     properties.values_mut().for_each(refuse_unknown_fields);
-    for property in properties.values_mut().filter_map(Value::as_object_mut) {
-        // The server then drops a null, which the rule would count.
-        property.remove("nullable");
+    // The rule counts a null as unknown. The server drops those that do no harm, and a blank limit would mean none.
+    for (name, property) in &mut *properties {
+        property.as_object_mut().map(|property| property.remove("nullable"));
+        if ["namespaces", "resourceNames"].contains(&name.as_str()) {
+            property["nullable"] = json!(true);
+        }
     }
     let names: Vec<String> = properties.keys().cloned().collect();
     let escaped = |name: &String| if name == "namespace" { "__namespace__".into() } else { name.clone() };
     let counts: Vec<String> = names.iter().map(|name| format!("(has(self.{}) ? 1 : 0)", escaped(name))).collect();
     let rule = json!({
         "rule": format!("size(dyn(self)) == {}", counts.join(" + ")),
-        "message": format!("it has an unknown field; the fields are {}", names.join(", ")),
+        "message": format!("it has an unknown field, or a blank list; the fields are {}", names.join(", ")),
     });
     schema["x-kubernetes-preserve-unknown-fields"] = json!(true);
     let rules = schema["x-kubernetes-validations"].as_array().into_iter().flatten().cloned();

@@ -80,5 +80,5 @@ fn a_star_among_the_verbs_never_gives_the_host_more_than_a_plugin_can_use() {
         .filter(|it| it.plural == "secrets" && it.subresource.is_empty() && it.name.is_empty())
         .map(|it| it.verb.as_str())
         .collect();
-    assert_eq!(on_any_secret, ["create", "list", "watch"].into());
+    assert_eq!(on_any_secret, ["create", "get", "list", "watch"].into());
 }

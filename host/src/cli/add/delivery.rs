@@ -114,6 +114,9 @@ impl Delivery<'_> {
             Err(error) if error.reason == Reason::NotFound && options == DRY_RUN && object["roleRef"].is_object() => {
                 Ok(Value::Null)
             }
+            Err(error) if error.reason == Reason::NotFound && error.detail("kind") == "namespaces" => {
+                anyhow::bail!("can't apply {}: create its namespace, or take that out of the manifest", title(object))
+            }
             stored => stored.with_context(|| format!("can't apply {}", title(object))),
         }
     }

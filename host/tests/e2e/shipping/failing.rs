@@ -44,6 +44,8 @@ async fn a_mistyped_field_is_refused_whatever_the_client() {
     let typos = [
         json!({"namespace": ["shop"]}),
         json!({"Namespaces": ["shop"]}),
+        json!({"namespaces": null}),
+        grant("resourceNames", Value::Null),
         json!({"limits": {"memry": "1Mi"}}),
         grant("resourceName", json!(["one"])),
         grant("namespace", json!("shop")),
@@ -56,7 +58,7 @@ async fn a_mistyped_field_is_refused_whatever_the_client() {
     let error = world.try_create(PLUGIN, "typo", json!({"spec": spec, "namespaces": ["shop"]})).await.unwrap_err();
     assert!(error.message.contains("unknown field"), "{error:?}");
     create("right", grant("resourceNames", json!(["one"]))).await.unwrap();
-    create("nulls", json!({"namespaces": null, "limits": {"memory": null}, "config": {"any": {"thing": 1}}}))
+    create("nulls", json!({"classes": null, "limits": {"memory": null}, "config": {"any": {"thing": 1}}}))
         .await
         .unwrap();
 }

@@ -41,12 +41,21 @@ async fn a_plugin_goes_on_without_a_namespace_that_is_deleted() {
     delete_namespace(&other).await;
     assert_serves(&world, "192.0.2.10").await;
     host.stop().await;
-    let _host = launch().await;
+    let mut host = launch().await;
     assert_serves(&world, "192.0.2.10").await;
     let missing = format!("the namespace {} does not exist", other.namespace);
     eventually!(reason_becomes(&world, "Running").await.ends_with(&missing));
 
+    // It comes back without its Role, and another plugin's rights give the host a part of what is needed there.
     world.create(NAMESPACE, &other.namespace, json!({})).await;
+    let account = format!("--serviceaccount {}:oarlock", world.system().namespace);
+    shell.run("kubectl create clusterrole part --verb get,list,watch --resource configmaps").await;
+    shell.run(&format!("kubectl create clusterrolebinding part --clusterrole part {account}")).await;
+    host.stop().await;
+    let _host = launch().await;
+    assert_serves(&world, "192.0.2.10").await;
+    assert!(reason_becomes(&world, "MissingRights").await.contains(&other.namespace));
+
     shell.run(&grant).await;
     other.ingress("a", None).await;
     becomes!(other.address("a").await, "192.0.2.10");

@@ -21,6 +21,7 @@ fn rbac_prints_what_caches_and_finalizers_need_and_never_everything() {
     )
     .unwrap();
     std::fs::write(folder.path().join("other.yaml"), "kind: ConfigMap").unwrap();
+    std::fs::write(folder.path().join("shifted.yaml"), format!("{head}namespaces: [shop]")).unwrap();
     let run = |command: &str| {
         format!("$ oarlock {command}\n{}\n", oarlock(folder.path(), None, &command.split(' ').collect::<Vec<_>>()).1)
     };
@@ -28,6 +29,7 @@ fn rbac_prints_what_caches_and_finalizers_need_and_never_everything() {
         "rbac mixed.yaml --service-account host --namespace ops --cluster-scoped tenants.example.com",
         "rbac all.yaml",
         "rbac other.yaml",
+        "rbac shifted.yaml",
     ];
     insta::assert_snapshot!(commands.map(run).concat());
 }
