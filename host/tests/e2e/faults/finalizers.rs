@@ -145,7 +145,7 @@ async fn a_primary_that_moves_to_another_api_version_keeps_its_finalizer_with_no
     world.script("s", json!([])).await;
     becomes!(finalizers(&world, "s").await, 1);
     world.puppet(json!({"finalizer": true, "primary": Kind { api_version: "test.oarlock.dev/v2", ..SCRIPT }}));
-    becomes!(host.runs("s").pop().unwrap()["primary"]["kind"].take(), "test.oarlock.dev/v2/Script");
+    becomes!(host.runs("s").pop().unwrap_or_default()["primary"]["kind"].take(), "test.oarlock.dev/v2/Script");
     world.delete(SCRIPT, "s").await;
     eventually!(!world.has(SCRIPT, "s").await);
     assert_eq!((host.phases("s").contains(&"finalize".into()), host.complaints()), (true, vec![]));
