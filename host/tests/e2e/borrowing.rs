@@ -76,10 +76,15 @@ async fn a_plugin_holds_up_the_deletion_only_of_what_it_has_read() {
     let mut blocked = owner("real", &world.create(CONFIG_MAP, "real", json!({})).await["metadata"]["uid"]);
     blocked["blockOwnerDeletion"] = true.into();
     let create = step("create", SECRET, "new", json!({"body": {"metadata": {"ownerReferences": [blocked]}}}));
-    let kinds = json!([uses(SECRET, "create"), uses(CONFIG_MAP, "read")]);
-    let grants = vec![rule(SECRET, "create"), rule(CONFIG_MAP, "get list watch")];
-    let results = results(&world, kinds, grants, vec![create.clone(), get("real"), create]).await;
-    assert_eq!(errors(&results), json!(["Forbidden", null, null]));
+    // The host does not work out the result of a patch with a copy.
+    world.create(SECRET, "old", data("eA==")).await;
+    let copy = json!({"op": "copy", "from": "/data/v", "path": "/data/w"});
+    let patch = json!([copy, {"op": "add", "path": "/metadata/ownerReferences", "value": [blocked]}]);
+    let steps = vec![step("jsonPatch", SECRET, "old", json!({"body": patch})), create.clone(), get("real"), create];
+    let kinds = json!([uses(SECRET, "create patch"), uses(CONFIG_MAP, "read")]);
+    let grants = vec![rule(SECRET, "create patch delete"), rule(CONFIG_MAP, "get list watch")];
+    assert_eq!(errors(&results(&world, kinds, grants, steps).await), json!(["Invalid", "Forbidden", null, null]));
+    assert!(world.get(SECRET, "old").await["metadata"]["ownerReferences"].is_null());
 }
 
 #[tokio::test]
