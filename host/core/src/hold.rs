@@ -251,8 +251,17 @@ impl Review {
         self.has_passed()
     }
 
-    /// Returns what must wait.
+    /// Returns what must wait. A child that this review could not see waits for the next: a reconcile may meet it before
+    /// that has begun.
     pub fn defer(&mut self, key: &Key, pruning: Pruning, now: Moment) -> HashSet<ChildId> {
+        let mut deferred = self.defer_suspects(key, pruning, now);
+        let unseen = &self.record.unseen;
+        let was_unseen = |(kind, id): &&ChildId| unseen.contains(&**kind) || unseen.contains(&*id.namespace);
+        deferred.extend(pruning.unwanted.iter().filter(was_unseen).cloned());
+        deferred
+    }
+
+    fn defer_suspects(&mut self, key: &Key, pruning: Pruning, now: Moment) -> HashSet<ChildId> {
         let Some(mut suspects) = self.take(key, now) else { return HashSet::new() };
         let Pruning { unwanted, primary, has_left } = pruning;
         if !suspects.are_unwanted && suspects.edition != primary.map(Object::edition) {
@@ -361,4 +370,23 @@ impl Review {
 /// Without the uid, which a restore changes.
 fn bloom_key((kind, id): &ChildId) -> String {
     format!("{kind}/{id}")
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_review_that_has_passed_lets_nothing_go_that_it_could_not_see() {
+        let now = Moment::default();
+        let mut review = Review::new("v", Intakes::new(), None, Default::default, now);
+        review.note_unseen(["Widget".into(), "dark".into()].into());
+        review.judge(&[], false, now);
+        assert!(review.has_passed());
+        let child = |kind: &str, namespace| (kind.into(), Id::new(namespace, "child"));
+        let unwanted = [child("Widget", "lit"), child("ConfigMap", "dark"), child("ConfigMap", "lit")];
+        let key = Key { controller: "c".parse().unwrap(), id: Id::default() };
+        let deferred = review.defer(&key, Pruning { unwanted: &unwanted, ..Pruning::default() }, now);
+        assert_eq!(deferred, unwanted[..2].iter().cloned().collect());
+    }
 }

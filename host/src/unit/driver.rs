@@ -112,14 +112,17 @@ impl Leading {
         let has_version = |review: &Arc<SharedReview>| review.lock().version() == &*program.version;
         let carries_over =
             |review: &Arc<SharedReview>| has_version(review) || review.lock().carry_over(&program.version);
-        if !(self.shift.as_ref().is_some_and(is_current) && self.review.as_ref().is_some_and(carries_over)) {
+        let unseen = program.unseen();
+        let has_missed = self.review.as_ref().is_some_and(|review| !review.lock().unseen().is_subset(&unseen));
+        if has_missed
+            || !(self.shift.as_ref().is_some_and(is_current) && self.review.as_ref().is_some_and(carries_over))
+        {
             let finalizers = program.finalizing().map(|duty| duty.marks.finalizer().to_owned()).collect();
             self.gate.term.set_installed(Installed { finalizers, in_folder: core.services.runs_folder });
             // Listening starts before the scan, so that nothing falls between the two.
             let waker = Waker::subscribe(&program, &self.ledger);
             let keys = program.keys();
-            let unseen = program.unseen();
-            let has_missed = self.review.as_ref().is_some_and(|review| !review.lock().unseen().is_subset(&unseen));
+
             let review = self.review.take().filter(|review| has_version(review) && !has_missed).unwrap_or_else(|| {
                 Arc::new(SharedReview::begin(&program, &keys, &self.gate.term, board.clone(), has_missed))
             });
