@@ -77,9 +77,11 @@ impl CallError {
     }
 
     pub fn detail(&self, name: &str) -> serde_json::Value {
-        let details: serde_json::Value =
-            self.details.as_deref().and_then(|it| serde_json::from_str(it).ok()).unwrap_or_default();
-        details[name].clone()
+        self.all_details().remove(name).unwrap_or_default()
+    }
+
+    pub fn all_details(&self) -> serde_json::Map<String, serde_json::Value> {
+        self.details.as_deref().and_then(|it| serde_json::from_str(it).ok()).unwrap_or_default()
     }
 
     /// For a reply that is not what the API promises.

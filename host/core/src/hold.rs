@@ -235,6 +235,10 @@ impl Review {
         }
     }
 
+    pub fn has_missed(&self, unseen: &BTreeSet<String>) -> bool {
+        self.record.has_missed(unseen)
+    }
+
     pub fn unseen(&self) -> &BTreeSet<String> {
         &self.record.unseen
     }

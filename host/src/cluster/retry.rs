@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use oarlock_core::call::CallError;
-use serde_json::{Map, Value};
+use serde_json::Value;
 
 /// Where the details of a `Status` say how long to wait.
 const SECONDS: &str = "retryAfterSeconds";
@@ -39,14 +39,14 @@ impl Retries {
 
 /// How long the server has asked to be left alone, in a reply or in a watch's error event.
 pub fn retry_after(error: &CallError) -> Option<Duration> {
-    let seconds = details(error).get(SECONDS)?.as_u64()?;
+    let seconds = error.detail(SECONDS).as_u64()?;
     is_overload(error).then(|| Duration::from_secs(seconds).min(MAX_WAIT))
 }
 
 /// Puts a header's wait where a `Status` has it, since a refusal from priority and fairness has no `Status`.
 pub(super) fn with_retry_after(mut error: CallError, seconds: Option<u64>) -> CallError {
     if let Some(seconds) = seconds.filter(|_| is_overload(&error)) {
-        let mut details = details(&error);
+        let mut details = error.all_details();
         details.insert(SECONDS.into(), seconds.into());
         error.details = Some(Value::from(details).to_string().into());
     }
@@ -55,8 +55,4 @@ pub(super) fn with_retry_after(mut error: CallError, seconds: Option<u64>) -> Ca
 
 fn is_overload(error: &CallError) -> bool {
     matches!(error.code, 429 | 500..)
-}
-
-fn details(error: &CallError) -> Map<String, Value> {
-    error.details.as_deref().and_then(|details| serde_json::from_str(details).ok()).unwrap_or_default()
 }

@@ -113,7 +113,7 @@ impl Leading {
         let carries_over =
             |review: &Arc<SharedReview>| has_version(review) || review.lock().carry_over(&program.version);
         let unseen = program.unseen();
-        let has_missed = self.review.as_ref().is_some_and(|review| !review.lock().unseen().is_subset(&unseen));
+        let has_missed = self.review.as_ref().is_some_and(|review| review.lock().has_missed(&unseen));
         if has_missed
             || !(self.shift.as_ref().is_some_and(is_current) && self.review.as_ref().is_some_and(carries_over))
         {
