@@ -17,3 +17,4 @@ mod source;
 mod supervisor;
 mod unit;
 mod wasm;
+mod webhook;

@@ -1,4 +1,4 @@
-//! The two exports, in terms of an author's `describe` function.
+//! The three exports, in terms of an author's `describe` function.
 
 use std::time::Duration;
 
@@ -12,6 +12,7 @@ use crate::host::bindings::exports::oarlock::reconcile::controllers as exported;
 use crate::host::{Logger, cluster};
 use crate::kind::decode;
 use crate::module::Module;
+use crate::review::Request;
 
 /// Makes this crate a module. Call it once, with a function that describes the module:
 ///
@@ -41,7 +42,7 @@ macro_rules! export {
         const _: () = {
             use ::std::option::Option;
             use ::std::string::String;
-            use $crate::__private::bindings::exports::oarlock::reconcile::controllers as exported;
+            use $crate::__private::bindings::exports::oarlock::reconcile::{controllers as exported, webhooks};
 
             struct Exports;
 
@@ -55,11 +56,19 @@ macro_rules! export {
                 }
             }
 
+            impl webhooks::Guest for Exports {
+                fn review(request: String, objects: String) -> ::std::result::Result<String, String> {
+                    $crate::__private::review($describe, &request, &objects)
+                }
+            }
+
             #[cfg(target_arch = "wasm32")]
     $crate::__private::bindings::export_bindings!(Exports with_types_in $crate::__private::bindings);
             // A native build, as for `cargo test`, exports nothing, yet the module's code is not dead.
             #[cfg(not(target_arch = "wasm32"))]
             let _ = (Exports, <Exports as exported::Guest>::describe, <Exports as exported::Guest>::reconcile);
+            #[cfg(not(target_arch = "wasm32"))]
+            let _ = <Exports as webhooks::Guest>::review;
         };
     };
 }
@@ -135,6 +144,22 @@ pub fn reconcile<C: DeserializeOwned, D: Description<C>>(
         Err(error) if error.is_stalled() => exported::Outcome::Stalled(error.to_string()),
         Err(error) => exported::Outcome::Retry(error.to_string()),
     }
+}
+
+pub fn review<C: DeserializeOwned, D: Description<C>>(
+    module: fn(Option<&C>) -> D,
+    request: &str,
+    objects: &str,
+) -> Result<String, String> {
+    start_logging();
+    let run = || {
+        let request: Request<C> = serde_json::from_str(request)?;
+        let module = module(Some(&request.config)).into_module()?;
+        let found = module.webhooks.iter().find(|webhook| webhook.declaration.is_for(&request));
+        let found = found.ok_or_else(|| Error::stalled("describe no longer returns this webhook"))?;
+        Ok::<_, Error>(serde_json::to_string(&(found.review)(request, objects)?)?)
+    };
+    run().map_err(|error| error.to_string())
 }
 
 fn millis(delay: Duration) -> u64 {

@@ -5,7 +5,7 @@
 pub mod bindings {
     wit_bindgen::generate!({
         path: "../wit",
-        world: "module",
+        world: "module-with-webhooks",
         pub_export_macro: true,
         export_macro_name: "export_bindings",
         default_bindings_module: "$crate::__private::bindings",

@@ -26,13 +26,15 @@
 //! }
 //! ```
 //!
-//! `oarlock new` makes a project around this. Start from [`Module`], [`Controller`] and [`Context`]; [`testing`] runs a
-//! reconciler under `cargo test`. The [`log`] macros and standard output reach the host's log, as do those of `tracing`
+//! `oarlock new` makes a project around this. Start from [`Module`], [`Controller`] and [`Context`], or from [`Webhook`]
+//! and [`Conversion`]. [`testing`] runs them under `cargo test`. The [`log`] macros and standard output reach the host's log, as do those of `tracing`
 //! with its feature `log`.
 
+mod admission;
 mod condition;
 mod context;
 mod controller;
+mod conversion;
 mod entry;
 mod error;
 mod host;
@@ -41,15 +43,19 @@ mod kind;
 mod module;
 mod objects;
 mod place;
+mod review;
 mod stash;
 #[cfg(not(target_arch = "wasm32"))]
 pub mod testing;
 mod usage;
 #[cfg(target_arch = "wasm32")]
 mod wasi_http;
+mod webhook;
 
+pub use admission::{Admission, Operation, User, Verdict};
 pub use context::{Context, Outcome};
 pub use controller::Controller;
+pub use conversion::Conversion;
 pub use entry::Description;
 pub use error::{Error, Result};
 pub use host::{Deletion, Reason};
@@ -59,10 +65,14 @@ pub use module::{Module, NoConfig};
 pub use objects::{Objects, Patch, Propagation};
 pub use stash::Stash;
 pub use usage::{Use, Verb};
+pub use webhook::Webhook;
 
 /// What nearly every module imports.
 pub mod prelude {
-    pub use crate::{Context, Controller, Error, Module, NoConfig, Outcome, Result, Use, Verb};
+    pub use crate::{
+        Admission, Context, Controller, Conversion, Error, Module, NoConfig, Outcome, Result, Use, Verb, Verdict,
+        Webhook,
+    };
 }
 
 /// What the macros expand to, and the benchmark's way in. Not for direct use.
@@ -70,7 +80,7 @@ pub mod prelude {
 pub mod __private {
     pub use serde;
 
-    pub use crate::entry::{describe, reconcile};
+    pub use crate::entry::{describe, reconcile, review};
     pub use crate::host::bindings;
     pub use crate::kind::serialize_kind;
     #[cfg(not(target_arch = "wasm32"))]

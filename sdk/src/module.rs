@@ -1,12 +1,15 @@
-//! A module's controllers and kinds, put together.
+//! A module's controllers, webhooks and kinds, put together.
 
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
 use crate::controller::{Controller, Reconciler};
+use crate::conversion::Conversion;
 use crate::kind::Resource;
+use crate::review::Reviewer;
 use crate::usage::{Use, Verb};
+use crate::webhook::Webhook;
 
 /// The config of a module that takes none. It rejects every field.
 #[derive(Clone, Copy, Debug, Default, Deserialize)]
@@ -17,13 +20,14 @@ pub struct NoConfig {}
 /// mistake in a manifest is refused.
 pub struct Module<C = NoConfig> {
     pub(crate) controllers: Vec<Box<dyn Reconciler<C>>>,
+    pub(crate) webhooks: Vec<Reviewer<C>>,
     kinds: Vec<Use>,
     crds: Vec<Box<dyn Fn() -> Value>>,
 }
 
 impl<C> Default for Module<C> {
     fn default() -> Self {
-        Self { controllers: Vec::new(), kinds: Vec::new(), crds: Vec::new() }
+        Self { controllers: Vec::new(), webhooks: Vec::new(), kinds: Vec::new(), crds: Vec::new() }
     }
 }
 
@@ -39,6 +43,18 @@ impl<C: 'static> Module<C> {
             self = self.uses(Use::kind(kind).subresource("status", [Verb::Patch]));
         }
         self.controllers.push(Box::new(controller));
+        self
+    }
+
+    /// Adds an admission webhook. A kind's version can have one that mutates and one that validates.
+    pub fn webhook(mut self, webhook: Webhook<C>) -> Self {
+        self.webhooks.push(webhook.0);
+        self
+    }
+
+    /// Adds the conversion webhook of a custom resource. Leave `conversion` out of its CRD; the tools fill that in.
+    pub fn conversion<H: Resource>(mut self, conversion: Conversion<H>) -> Self {
+        self.webhooks.push(conversion.into_reviewer());
         self
     }
 
@@ -71,6 +87,11 @@ impl<C: 'static> Module<C> {
     pub(crate) fn descriptor(&self, with_crds: bool) -> String {
         let controllers: Vec<_> = self.controllers.iter().map(|controller| controller.declaration()).collect();
         let crds: Vec<_> = self.crds.iter().filter(|_| with_crds).map(|make| make()).collect();
-        json!({"controllers": controllers, "kinds": self.kinds, "crds": crds}).to_string()
+        let mut descriptor = json!({"controllers": controllers, "kinds": self.kinds, "crds": crds});
+        // A host that has no webhooks refuses the field.
+        if !self.webhooks.is_empty() {
+            descriptor["webhooks"] = self.webhooks.iter().map(|webhook| json!(webhook.declaration)).collect();
+        }
+        descriptor.to_string()
     }
 }

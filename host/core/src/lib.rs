@@ -11,6 +11,7 @@ pub mod object;
 pub mod plugin;
 pub mod reconcile;
 pub mod schedule;
+pub mod webhook;
 pub mod write;
 
 #[cfg(test)]

@@ -2,8 +2,9 @@
 
 use std::path::{Path, PathBuf};
 
-const CORE: &str = "base object election schedule plugin write call lifecycle reconcile debug generated";
-const HOST: &str = "base cluster wasm network cache source loader leader reconcile unit supervisor admin dev cli";
+const CORE: &str = "base object election schedule plugin write call lifecycle reconcile webhook debug generated";
+const HOST: &str =
+    "base cluster wasm network cache source loader leader reconcile unit webhook supervisor admin dev cli";
 
 fn roots() -> [(PathBuf, Vec<&'static str>); 2] {
     let core = Path::new(env!("CARGO_MANIFEST_DIR"));

@@ -146,6 +146,35 @@ impl Collector for Scrape {
             .plugins
             .iter()
             .map(|plugin| (vec![("plugin", plugin.name.clone())], Gauge(plugin.error.is_some().into())));
-        family(out, "plugin_error", "Whether /status shows an error for the plugin.", errors)
+        family(out, "plugin_error", "Whether /status shows an error for the plugin.", errors)?;
+        self.encode_webhooks(out)
+    }
+}
+
+impl Scrape {
+    fn encode_webhooks(&self, out: &mut DescriptorEncoder) -> fmt::Result {
+        let mut webhooks = Vec::new();
+        for (plugin, status) in self.0.plugins.iter().filter_map(|plugin| Some((plugin, plugin.webhooks.as_ref()?))) {
+            for ((r#type, resource), series) in status.context.stats.series() {
+                webhooks.push((
+                    vec![("plugin", plugin.name.clone()), ("type", r#type.to_string()), ("resource", resource)],
+                    series,
+                ));
+            }
+        }
+        let requests = webhooks.iter().flat_map(|(labels, series)| {
+            series.requests().map(|(result, count)| ([&labels[..], &[("result", result.into())]].concat(), count))
+        });
+        family(out, "webhook_requests", "Admission and conversion requests, by how they ended.", requests)?;
+        let seconds = webhooks.iter().map(|(labels, series)| (labels.clone(), series.seconds.clone()));
+        family(out, "webhook_duration_seconds", "How long webhook requests took in the host.", seconds)?;
+        let expiry =
+            self.0.certificate_expiry.map(|expiry| (Vec::new(), Gauge(expiry.try_into().unwrap_or(usize::MAX))));
+        family(
+            out,
+            "webhook_certificate_expiry_seconds",
+            "When the webhooks' certificate expires, since 1970.",
+            expiry.into_iter(),
+        )
     }
 }

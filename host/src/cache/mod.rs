@@ -170,9 +170,7 @@ impl Caches {
     }
 
     fn holders(&self, resource: &Resource, id: &Id) -> Vec<Arc<Watch>> {
-        let holds = |query: &Query| {
-            query.resource.is_same(resource) && (query.namespace.is_empty() || *query.namespace == *id.namespace)
-        };
+        let holds = |query: &Query| query.resource.is_same(resource) && query.covers(id);
         self.watches
             .0
             .lock()

@@ -3,9 +3,15 @@
 use std::fmt::Write as _;
 use std::path::PathBuf;
 
+use oarlock_core::object::names::{DEFAULT_NAMESPACE, Namespace};
 use oarlock_core::plugin::descriptor::{Controller, Descriptor, KindUse};
 use oarlock_core::plugin::grants::rules_for;
+use oarlock_core::plugin::network::Origin;
+use oarlock_core::plugin::webhook::{FailurePolicy, Webhook, WebhookGrant, WebhookType, regrant_webhooks};
+use oarlock_core::webhook::endpoint::Endpoint;
+use oarlock_core::webhook::storage::add_conversion;
 
+use super::flags::webhook_url;
 use crate::base::tasks::Tasks;
 use crate::loader;
 use crate::wasm::{Engine, EngineOptions};
@@ -18,6 +24,12 @@ pub struct Inspect {
     /// Print only the CRDs that it carries, as YAML for `kubectl apply -f -`
     #[arg(long)]
     crds: bool,
+    /// The host's namespace, to whose Service the CRDs that the module converts are pointed
+    #[arg(long, value_name = "NS", default_value = DEFAULT_NAMESPACE, requires = "crds")]
+    namespace: Namespace,
+    /// Point them at a host that runs with this --webhook-url instead
+    #[arg(long, value_name = "URL", value_parser = webhook_url, requires = "crds", conflicts_with = "namespace")]
+    webhook_url: Option<Origin>,
 }
 
 impl Inspect {
@@ -25,9 +37,11 @@ impl Inspect {
         let engine = Engine::new(EngineOptions::default(), &Tasks::default())?;
         let module = loader::open(&engine, &self.file, None).await?;
         let descriptor = loader::inspect(&engine, &module).await;
-        let descriptor = descriptor.map_err(|problem| anyhow::anyhow!("{}: {problem}", self.file.display()))?;
+        let mut descriptor = descriptor.map_err(|problem| anyhow::anyhow!("{}: {problem}", self.file.display()))?;
         if self.crds {
             anyhow::ensure!(!descriptor.crds.is_empty(), "{} carries no CRDs", self.file.display());
+            let endpoint = Endpoint::new(&self.namespace, self.webhook_url);
+            descriptor.crds.iter_mut().for_each(|crd| add_conversion(crd, &descriptor.webhooks, &endpoint, None));
             return super::show_objects(&descriptor.crds);
         }
         super::show(&format!(
@@ -49,6 +63,9 @@ fn explain(descriptor: &Descriptor) -> String {
         }
     };
     section("controllers", descriptor.controllers.iter().map(controller).collect());
+    if !descriptor.webhooks.is_empty() {
+        section("intercepts", descriptor.webhooks.iter().map(|it| describe_webhook(it, None)).collect());
+    }
     section("watches", descriptor.kinds.iter().filter(|usage| usage.is_watched()).map(watch).collect());
     if !descriptor.crds.is_empty() {
         section(
@@ -61,7 +78,33 @@ fn explain(descriptor: &Descriptor) -> String {
         );
     }
     section("grants", rules_for(descriptor.needs()).iter().map(|rule| format!("- {rule}")).collect());
+    if !descriptor.webhooks.is_empty() {
+        section(
+            "webhooks",
+            regrant_webhooks(&[], &descriptor.webhooks).iter().map(|grant| format!("- {grant}")).collect(),
+        );
+    }
     text
+}
+
+/// What a webhook sees, and what its failure does.
+pub fn describe_webhook(webhook: &Webhook, grant: Option<&WebhookGrant>) -> String {
+    let kind = webhook.kind();
+    if webhook.r#type == WebhookType::Conversion {
+        let versions: Vec<&str> =
+            [webhook.version()].into_iter().chain(webhook.versions.iter().map(String::as_str)).collect();
+        return format!("converts {} between {}", kind.unversioned(), versions.join(" and "));
+    }
+    let verb = if webhook.r#type == WebhookType::Mutating { "mutates" } else { "validates" };
+    let operations: Vec<&str> = webhook.operations.iter().map(|operation| operation.verb()).collect();
+    let failure =
+        if webhook.failure_policy(grant) == FailurePolicy::Fail { "blocks the request" } else { "is ignored" };
+    let notes = [
+        (!webhook.subresource.is_empty()).then(|| format!("its {}", webhook.subresource)),
+        Some(format!("on {}", operations.join(" and "))),
+        (!webhook.selector.is_empty()).then(|| format!("matching {}", webhook.selector)),
+    ];
+    format!("{}; a failure {failure}", with_notes(format!("{verb} {kind}"), notes))
 }
 
 fn with_notes(head: String, notes: impl IntoIterator<Item = Option<String>>) -> String {

@@ -7,6 +7,7 @@ mod dev;
 mod diff;
 mod flags;
 mod inspect;
+mod migrate;
 mod new;
 mod output;
 mod push;
@@ -55,6 +56,7 @@ enum Command {
     Replay(replay::Replay),
     Approve(approve::Approve),
     Release(release::Release),
+    Migrate(migrate::Migrate),
     /// Print a script that completes oarlock's commands in a shell.
     Completions {
         shell: clap_complete::Shell,
@@ -92,6 +94,7 @@ pub fn main() -> ExitCode {
         Command::Replay(replay) => block_on(replay.run()),
         Command::Approve(approve) => block_on(approve.run()),
         Command::Release(release) => block_on(release.run()),
+        Command::Migrate(migrate) => block_on(migrate.run()),
         Command::CompileModule { memory, compact } => crate::wasm::compile_in_this_process(memory, compact),
     };
     result.unwrap_or_else(|error| {

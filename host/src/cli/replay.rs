@@ -11,6 +11,7 @@ use oarlock_core::call::exchange::{Answer, Call};
 use oarlock_core::debug::recording::{Clock, Random, Recording};
 use oarlock_core::debug::replay::{Divergence, Player, Provenance, Replayed};
 use oarlock_core::object::names::{Class, UnitId};
+use oarlock_core::webhook::review::ReviewResponse;
 use parking_lot::Mutex;
 use serde_json::json;
 
@@ -20,10 +21,11 @@ use crate::loader;
 use crate::reconcile::recordings::module_beside;
 use crate::source::read_objects_text;
 use crate::wasm::{Engine, EngineOptions, Imports};
+use crate::webhook::call::CALL_TIMEOUT;
 
-/// Run a recorded reconcile again, and show where it parts from the recording. Needs no cluster.
+/// Run a recorded reconcile or webhook call again, and show where it parts from the recording. Needs no cluster.
 ///
-/// Exits with 0 if the reconcile succeeds, 1 if it fails, and 2 if it can't be replayed to its end.
+/// Exits with 0 if it succeeds, 1 if it fails or refuses, and 2 if it can't be replayed to its end.
 #[derive(clap::Args)]
 pub struct Replay {
     /// A file that --record made
@@ -83,8 +85,15 @@ impl Replay {
         let host = Arc::new(Host(Mutex::new(Player::new(&recording))));
         let memory = engine.reserve(&UnitId::loading(plugin), limits.memory).await;
         let (request, object) = (recording.request.0.clone(), recording.object.clone().map(|object| object.0));
-        let result = module.reconcile(request, object, host.clone(), &memory, limits.timeout).await;
-        let (ending, played): (Outcome, _) = (result.unwrap_or_else(Into::into), host.0.lock().finish());
+        let ending = if recording.webhook {
+            let returned = module
+                .review(request, object.unwrap_or_default(), host.clone(), &memory, limits.timeout.min(CALL_TIMEOUT))
+                .await;
+            ReviewResponse::ending(&returned.map_err(Outcome::from).and_then(ReviewResponse::read))
+        } else {
+            module.reconcile(request, object, host.clone(), &memory, limits.timeout).await.unwrap_or_else(Into::into)
+        };
+        let played = host.0.lock().finish();
         show_calls(&played)?;
         show_ending("recorded", &recording.ending);
         if let Some(withheld) = withheld.as_ref().filter(|_| played.count(Provenance::Withheld) > 0) {

@@ -7,6 +7,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context as _, ensure};
+use futures::future::OptionFuture;
 use humantime::parse_duration;
 use oarlock_core::base::size::Size;
 use oarlock_core::election::Timings;
@@ -16,7 +17,7 @@ use tokio_util::sync::CancellationToken;
 use tracing_subscriber::EnvFilter;
 use tracing_subscriber::filter::LevelFilter;
 
-use super::flags::RecordingFlags;
+use super::flags::{RecordingFlags, WebhookFlags};
 use crate::base::tasks::Tasks;
 use crate::cache::Caches;
 use crate::cluster::Settings;
@@ -25,6 +26,7 @@ use crate::reconcile::Services;
 use crate::reconcile::recordings::Keep;
 use crate::supervisor::Overview;
 use crate::wasm::{CACHE_DIR_VARIABLE, CacheOptions, CompileLimits, Engine, EngineOptions};
+use crate::webhook::{Serving, Webhooks};
 use crate::{admin, source, supervisor};
 
 /// Run the cluster's Plugin resources, or the plugins in a folder, and swap them as they change.
@@ -68,6 +70,9 @@ pub struct Run {
     /// The most memory for all running reconciles together
     #[arg(long, value_name = "SIZE", default_value_t = EngineOptions::default().guest_memory, help_heading = "Limits")]
     guest_memory: Size,
+    /// The most memory for all running webhooks together, beside --guest-memory
+    #[arg(long, value_name = "SIZE", default_value_t = EngineOptions::default().webhook_memory, help_heading = "Limits")]
+    webhook_memory: Size,
     /// The most memory for compiling one module
     #[arg(long, value_name = "SIZE", default_value_t = CompileLimits::default().memory, help_heading = "Limits")]
     compile_memory: Size,
@@ -78,6 +83,8 @@ pub struct Run {
     #[arg(long, value_name = "SIZE", default_value_t = CacheOptions::default().size, help_heading = "Limits")]
     cache_size: Size,
 
+    #[command(flatten)]
+    webhooks: WebhookFlags,
     #[command(flatten)]
     recording: RecordingFlags,
 }
@@ -90,6 +97,7 @@ impl Run {
         let watch_timeouts = Duration::from_secs(2)..=Duration::from_hours(1);
         ensure!(watch_timeouts.contains(&self.watch_timeout), "--watch-timeout must be from 2s to 1h");
         ensure!(self.guest_memory >= Size::mebibytes(4), "--guest-memory must be at least 4Mi");
+        ensure!(self.webhook_memory >= Size::mebibytes(4), "--webhook-memory must be at least 4Mi");
         let recordings = self.recording.open(Keep::Failures)?;
         start_logging(self.log_json);
         let (mut terminate, mut interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
@@ -97,8 +105,13 @@ impl Run {
         let tasks = Tasks::default();
         let compile = CompileLimits { timeout: self.compile_timeout.into(), memory: self.compile_memory };
         let cache = CacheOptions { folder: self.cache_dir, size: self.cache_size };
-        let options =
-            EngineOptions { guest_memory: self.guest_memory, compile, cache, keeps_files: recordings.is_some() };
+        let options = EngineOptions {
+            guest_memory: self.guest_memory,
+            webhook_memory: self.webhook_memory,
+            compile,
+            cache,
+            keeps_files: recordings.is_some(),
+        };
         let engine = Engine::new(options, &tasks)?;
         let folder = self.plugins.clone().map(|folder| source::follow(folder, &tasks)).transpose()?;
         let settings = Settings::find(self.context.as_deref()).await?;
@@ -106,8 +119,10 @@ impl Run {
         let listener = tokio::net::TcpListener::bind(&self.admin_address)
             .await
             .with_context(|| format!("can't listen on {}; choose another --admin-address", self.admin_address))?;
+        let webhook_port = self.webhooks.listen(&namespace)?;
         tracing::info!(
             cluster = %settings.server(), %namespace, plugins = %self.plugins.clone().unwrap_or("Plugin resources".into()).display(), admin = %listener.local_addr()?,
+            webhooks = webhook_port.as_ref().map(|(_, endpoint)| endpoint.to_string()),
             "oarlock {} is starting", env!("CARGO_PKG_VERSION"),
         );
 
@@ -133,7 +148,14 @@ impl Run {
         });
 
         tracing::info!(identity = services.identity, "each unit stands by until this identity holds its Lease");
-        let (overview, shutdown) = (Arc::new(Overview::default()), CancellationToken::new());
+        let webhooks = webhook_port.as_ref().map(|(_, endpoint)| Webhooks::new(endpoint.clone(), &services.identity));
+        let (overview, shutdown) = (Arc::new(Overview::new(webhooks.unwrap_or_default())), CancellationToken::new());
+        let serve_webhooks = |(listener, _)| {
+            let options = self.webhooks.options(listener, settings.connect()?, self.watch_timeout, timings.lease);
+            let (asked, elections) = (overview.clone(), elections.clone());
+            Serving::start(&services, &overview.webhooks, options, move || asked.readiness(&elections).is_ok())
+        };
+        let serving = webhook_port.map(serve_webhooks).transpose()?;
         let admin = admin::router(&overview, &tasks)
             .merge(admin::readiness(&overview, &elections))
             .merge(admin::activity::router(
@@ -160,7 +182,7 @@ impl Run {
         tracing::info!("stopping");
         shutdown.cancel();
         tokio::select! {
-            _ = supervisor => tracing::info!("stopped"),
+            _ = futures::future::join(supervisor, OptionFuture::from(serving.map(Serving::drain))) => tracing::info!("stopped"),
             _ = interrupt.recv() => tracing::warn!("interrupted again; Leases that are still held are left to run out"),
         }
         Ok(())

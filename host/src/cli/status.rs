@@ -29,6 +29,13 @@ struct Plugin {
     digest: Option<Digest>,
     error: Option<String>,
     units: Vec<Unit>,
+    webhooks: Option<Webhooks>,
+}
+
+#[derive(Deserialize)]
+struct Webhooks {
+    registered: bool,
+    problem: Option<String>,
 }
 
 #[derive(Deserialize)]
@@ -58,7 +65,7 @@ fn table(plugins: &[Plugin]) -> String {
         return "The host has no plugins.".into();
     }
     let mut rows = vec![["PLUGIN", "CLASS", "STATE", "QUEUED", "RUNNING", "MODULE"].map(String::from)];
-    for Plugin { name, digest, error, units } in plugins {
+    for Plugin { name, digest, error, units, .. } in plugins {
         let module = digest.as_ref().map_or("-", Digest::short);
         for Unit { class, state, queued, running, .. } in units {
             let class = if class.is_empty() { "-" } else { class };
@@ -83,7 +90,13 @@ fn is_repeated_in(error: Option<&str>, problem: &str) -> bool {
 
 fn problems(plugins: &[Plugin]) -> String {
     let mut text = String::new();
-    for Plugin { name, error, units, .. } in plugins {
+    for Plugin { name, error, units, webhooks, .. } in plugins {
+        if let Some(Webhooks { registered, problem }) =
+            webhooks.as_ref().filter(|it| it.problem.is_none() || it.problem != *error)
+        {
+            let state = if *registered { "its webhooks are registered" } else { "its webhooks are being registered" };
+            _ = write!(text, "\n{name}: {}", problem.as_deref().unwrap_or(state));
+        }
         if let Some(error) = error {
             _ = write!(text, "\n{name}: {error}");
         }

@@ -1,6 +1,7 @@
 //! Discovery, lists and single reads.
 
 use std::collections::HashSet;
+use std::fmt::Write as _;
 use std::sync::Arc;
 
 use oarlock_core::object::error::{CallError, Reason};
@@ -22,6 +23,8 @@ pub struct Query {
     pub resource: Resource,
     /// Empty: all.
     pub namespace: String,
+    /// Empty: any. A right that is limited to a name allows only a list or watch of that name.
+    pub name: String,
     pub selector: Selector,
     pub extent: Extent,
 }
@@ -32,18 +35,33 @@ impl Query {
         Self {
             resource: resource.clone(),
             namespace: namespace.into(),
+            name: String::new(),
             selector: Selector::default(),
             extent: Extent::Whole,
         }
     }
 
+    /// One whole object.
+    pub fn named(resource: &Resource, id: &Id) -> Self {
+        Self { name: id.name.to_string(), ..Self::all(resource, &id.namespace) }
+    }
+
+    /// Whether its result has this object, if the labels match.
+    pub fn covers(&self, id: &Id) -> bool {
+        (self.namespace.is_empty() || *self.namespace == *id.namespace)
+            && (self.name.is_empty() || *self.name == *id.name)
+    }
+
     pub fn path(&self, parameters: &str) -> String {
-        let path = format!("{}?{parameters}", self.resource.collection_path(&self.namespace));
-        if self.selector.is_empty() {
-            path
-        } else {
-            format!("{path}&labelSelector={}", encode(&self.selector.to_string()))
+        let mut path = format!("{}?{parameters}", self.resource.collection_path(&self.namespace));
+        if !self.selector.is_empty() {
+            _ = write!(path, "&labelSelector={}", encode(&self.selector.to_string()));
         }
+        if !self.name.is_empty() {
+            let escaped = self.name.replace('\\', "\\\\").replace(',', "\\,").replace('=', "\\=");
+            _ = write!(path, "&fieldSelector=metadata.name%3D{}", encode(&escaped));
+        }
+        path
     }
 
     fn parse(&self, json: &RawValue) -> Result<Arc<Object>, CallError> {
@@ -164,21 +182,18 @@ impl Cluster {
             // A kind that is no longer served is a 404 too, but one that names no object.
             Err(error) if error.reason == Reason::NotFound && error.names_an_object() => Ok(None),
             // Roles that `oarlock rbac` made for a plugin without `get` may allow only a list, which is slower.
-            Err(error) if error.code == 403 => self.named(&Query::all(resource, &id.namespace), &id.name).await,
+            Err(error) if error.code == 403 => {
+                let (_, objects) = self.page(&Query::named(resource, id), "").await?;
+                Ok(objects.into_iter().find(|object| object.id.name == id.name))
+            }
             Err(error) => Err(error),
         }
     }
 
     /// The version that the server's storage has reached. With no selector, the server reads just one object for it.
     pub async fn current_version(&self, query: &Query) -> Result<Version, CallError> {
-        let query = Query { extent: Extent::Metadata, ..Query::all(&query.resource, &query.namespace) };
+        let query = Query { extent: Extent::Metadata, selector: Selector::default(), ..query.clone() };
         Ok(self.page(&query, "limit=1").await?.0.resource_version)
-    }
-
-    async fn named(&self, query: &Query, name: &str) -> Result<Option<Arc<Object>>, CallError> {
-        let escaped = name.replace('\\', "\\\\").replace(',', "\\,").replace('=', "\\=");
-        let (_, objects) = self.page(query, &format!("fieldSelector=metadata.name%3D{}", encode(&escaped))).await?;
-        Ok(objects.into_iter().find(|object| &*object.id.name == name))
     }
 
     async fn page(&self, query: &Query, parameters: &str) -> Result<(PageMetadata, Vec<Arc<Object>>), CallError> {

@@ -102,9 +102,17 @@ async fn describe(
     request: &DescribeRequest<'_>,
 ) -> Result<Descriptor, DescribeError> {
     let (has_config, request) = (request.config.is_some(), serde_json::json!(request).to_string());
+    let exports_webhooks = module.exports_webhooks();
     let (module, memory) = (module.clone(), engine.reserve(charged_to, memory).await);
     match engine.cpu_share().run(true, async move { module.describe(request, &memory).await }).await {
-        Ok(Ok(json)) => Descriptor::parse(&json).map_err(DescribeError::InvalidDescriptor),
+        Ok(Ok(json)) => match Descriptor::parse(&json) {
+            Ok(descriptor) if !descriptor.webhooks.is_empty() && !exports_webhooks => {
+                Err(DescribeError::InvalidDescriptor(
+                    "it lists webhooks, but is not built for the world module-with-webhooks".into(),
+                ))
+            }
+            parsed => parsed.map_err(DescribeError::InvalidDescriptor),
+        },
         Ok(Err(why)) if has_config => Err(DescribeError::RejectsConfig(why)),
         Ok(Err(why)) => Err(DescribeError::NeedsConfig(why)),
         Err(fault) => Err(DescribeError::Fault(fault)),

@@ -15,6 +15,7 @@ use oarlock_core::plugin::grants::{Need, check_covered};
 use oarlock_core::plugin::manifest::Manifest;
 use oarlock_core::plugin::status::NotReadyReason;
 use oarlock_core::plugin::unit_spec::UnitSpec;
+use oarlock_core::plugin::webhook::{Webhook, check_granted};
 pub use refusal::Refusal;
 
 use crate::source::read_module;
@@ -35,12 +36,17 @@ pub fn check_limits(engine: &Engine, manifest: &Manifest) -> Result<(), Refusal>
 pub async fn load(engine: &Engine, manifest: &Manifest, module: &LoadedModule) -> Result<Vec<UnitSpec>, Refusal> {
     let units = unit_specs(engine, module, manifest).await?;
     check_covered(&manifest.spec.grants, &needs(&units))
+        .and_then(|()| check_granted(&manifest.spec.webhooks, webhooks(&units)))
         .map_err(|lack| Refusal::permanent(NotReadyReason::NotGranted, lack))?;
     Ok(units)
 }
 
 pub fn needs(units: &[UnitSpec]) -> BTreeSet<Need<'_>> {
     units.iter().flat_map(|unit| &unit.kinds).flat_map(KindUse::needs).collect()
+}
+
+pub fn webhooks(units: &[UnitSpec]) -> impl Iterator<Item = &Webhook> {
+    units.iter().flat_map(|unit| &unit.webhooks)
 }
 
 /// Reads and compiles a module. A refusal starts with its path.

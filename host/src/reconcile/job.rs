@@ -3,20 +3,18 @@
 use std::sync::Arc;
 
 use oarlock_core::call::exchange::{HttpError, Level};
-use oarlock_core::object::error::{CallError, Reason};
+use oarlock_core::object::error::CallError;
 use oarlock_core::object::filter::Filter;
 use oarlock_core::object::kind::Resource;
 use oarlock_core::object::names::Key;
 use oarlock_core::object::{Extent, Id, Object};
 use oarlock_core::plugin::access::Access;
 use oarlock_core::plugin::descriptor::KindUse;
-use oarlock_core::plugin::grants::Verb;
 use oarlock_core::plugin::network::{Destination, Origin};
 
 use super::reporter::at_level;
 use super::{Program, Services, UnitContext};
 use crate::base::clock;
-use crate::cache::{Condition, View};
 use crate::cluster::Query;
 
 /// One reconcile of one key. It keeps its program to the end, even if a new version is swapped in meanwhile.
@@ -32,30 +30,6 @@ impl Job {
     pub fn newer_access(&self) -> Option<Arc<Access>> {
         let newest = self.unit.newest.borrow();
         (!Arc::ptr_eq(&newest, &self.program.access)).then(|| newest.clone())
-    }
-
-    pub fn resource(&self, usage: &KindUse) -> Result<Arc<Resource>, CallError> {
-        self.program.view(usage).ok_or(Condition::Starting).and_then(View::resource).map_err(
-            |condition| match condition {
-                Condition::Missing => Reason::NotServed.error(format!("the cluster does not serve {}", usage.kind())),
-                Condition::Failing(why) => {
-                    Reason::Unavailable.error(format!("the host can't watch {}: {why}", usage.kind()))
-                }
-                _ => Reason::Unavailable.error(format!("the cache of {} is not ready", usage.kind())),
-            },
-        )
-    }
-
-    pub fn serves(&self, usage: &KindUse, verb: Verb, subresource: &str) -> bool {
-        self.program.view(usage).is_some_and(|view| view.serves(verb, subresource))
-    }
-
-    pub fn cached(&self, usage: &KindUse, id: &Id) -> Option<Arc<Object>> {
-        self.program.view(usage)?.get(id)
-    }
-
-    pub fn cached_list(&self, usage: &KindUse, filter: &Filter) -> Vec<Arc<Object>> {
-        self.program.view(usage).map(|view| view.list(filter)).unwrap_or_default()
     }
 
     pub async fn get(&self, resource: &Resource, id: &Id) -> Result<Option<Arc<Object>>, CallError> {

@@ -6,10 +6,11 @@ use std::sync::Arc;
 use oarlock_core::Moment;
 use oarlock_core::election::claims::Claims;
 use oarlock_core::lifecycle::child::parent_of;
-use oarlock_core::object::Id;
+use oarlock_core::object::error::{CallError, Reason};
 use oarlock_core::object::filter::Filter;
-use oarlock_core::object::kind::Kind;
+use oarlock_core::object::kind::{Kind, Resource};
 use oarlock_core::object::names::{ControllerName, Key};
+use oarlock_core::object::{Id, Object};
 use oarlock_core::plugin::access::{Access, Loss};
 use oarlock_core::plugin::bound_controller::BoundController;
 use oarlock_core::plugin::descriptor::KindUse;
@@ -144,6 +145,28 @@ impl Program {
     /// The cache of one of the unit spec's own kinds.
     pub fn view(&self, usage: &KindUse) -> Option<&View> {
         self.kinds().find(|declared| std::ptr::eq(declared.usage, usage)).map(|declared| declared.view)
+    }
+
+    pub fn resource(&self, usage: &KindUse) -> Result<Arc<Resource>, CallError> {
+        self.view(usage).ok_or(Condition::Starting).and_then(View::resource).map_err(|condition| match condition {
+            Condition::Missing => Reason::NotServed.error(format!("the cluster does not serve {}", usage.kind())),
+            Condition::Failing(why) => {
+                Reason::Unavailable.error(format!("the host can't watch {}: {why}", usage.kind()))
+            }
+            _ => Reason::Unavailable.error(format!("the cache of {} is not ready", usage.kind())),
+        })
+    }
+
+    pub fn serves(&self, usage: &KindUse, verb: Verb, subresource: &str) -> bool {
+        self.view(usage).is_some_and(|view| view.serves(verb, subresource))
+    }
+
+    pub fn cached(&self, usage: &KindUse, id: &Id) -> Option<Arc<Object>> {
+        self.view(usage)?.get(id)
+    }
+
+    pub fn cached_list(&self, usage: &KindUse, filter: &Filter) -> Vec<Arc<Object>> {
+        self.view(usage).map(|view| view.list(filter)).unwrap_or_default()
     }
 
     /// The kinds of children that the cluster serves.

@@ -31,7 +31,7 @@ macro_rules! at_level {
     };
 }
 
-pub(super) use at_level;
+pub(crate) use at_level;
 
 pub struct Reporter {
     /// For the module's own lines.

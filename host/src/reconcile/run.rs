@@ -18,7 +18,7 @@ use tracing::Instrument as _;
 
 use super::job::Job;
 use super::live::backend::LiveBackend;
-use super::recorder::Recorder;
+use super::recorder::{Arguments, Recorder};
 use crate::base::clock;
 use crate::wasm::{Imports, Reservation};
 
@@ -81,14 +81,26 @@ pub async fn run<B: Backend + Send + Sync + 'static>(
 ) -> (ReconcileResult, Option<String>) {
     let mut unsaved = None;
     let ran = pass.run(|request, object| async {
-        let recorder = Recorder::start(job, pass, &request, object.as_deref());
+        let arguments = Arguments {
+            request: &request,
+            object: object.as_deref(),
+            is_secret: pass.is_for_secrets(),
+            is_webhook: false,
+        };
+        let recorder = Recorder::start(&job.services, &job.program, &job.key, &arguments, pass.clone());
         let imports = recorder.clone().map_or(pass.clone() as Arc<dyn Imports>, |recorder| recorder);
         let timeout = job.program.unit_spec.limits.timeout;
         let result = job.program.module.reconcile(request, object, imports, reservation, timeout).await;
         let outcome = result.unwrap_or_else(Into::into);
         if let Some(recorder) = recorder {
-            let saved = recorder.finish(outcome.clone()).await;
-            unsaved = saved.err().map(|error| format!("can't save the recording: {error}"));
+            let is_failure = !outcome.is_success() && !pass.is_conflict(&outcome);
+            match recorder.finish(outcome.clone(), is_failure, |text| pass.redact(text)).await {
+                Ok(Some(path)) if job.unit.reporter.admit_failure() => {
+                    tracing::info!("recorded in {}", printable(&path.to_string_lossy()))
+                }
+                Ok(_) => {}
+                Err(error) => unsaved = Some(format!("can't save the recording: {error}")),
+            }
         }
         outcome
     });

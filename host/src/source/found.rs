@@ -18,7 +18,7 @@ pub struct Found {
     pub manifest: Result<Arc<Manifest>, String>,
     /// False for a `.wasm` file without a manifest. That is reported, but does not run and claims no class.
     pub has_manifest: bool,
-    /// The manifest's grants, namespaces and network, if those are valid. They apply even if the rest is not.
+    /// The manifest's grants, namespaces, network and webhooks, if those are valid. They apply even if the rest is not.
     pub bounds: Option<Arc<Manifest>>,
     /// What to run if this version is refused.
     pub last_good: Option<LastGood>,

@@ -87,8 +87,9 @@ fn all(subscription: &Subscription) -> Plugins {
         let (pin, Stored { object, revision, status, spec }) = (stored.pin().cloned(), stored);
         let read = |spec: &Value| Manifest::from_parts(&object.id.name, spec).map(Arc::new);
         let mut bounds = json!({"module": {"path": ""}});
-        for (field, value) in
-            ["grants", "namespaces", "network"].into_iter().filter_map(|field| Some((field, spec.get(field)?)))
+        for (field, value) in ["grants", "namespaces", "network", "webhooks"]
+            .into_iter()
+            .filter_map(|field| Some((field, spec.get(field)?)))
         {
             bounds[field] = value.clone();
         }

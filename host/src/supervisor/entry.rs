@@ -19,11 +19,13 @@ use crate::loader::Refusal;
 use crate::reconcile::Blocker;
 use crate::source::{Origin, Revision};
 use crate::unit::UnitState;
+use crate::webhook::{WebhookStatus, Webhooks};
 
 pub struct Entry {
     pub name: String,
     state: Mutex<State>,
     changes: watch::Sender<()>,
+    pub(super) webhooks: Arc<Webhooks>,
 }
 
 #[derive(Clone, Default)]
@@ -45,8 +47,8 @@ pub struct Running {
 }
 
 impl Entry {
-    pub(super) fn new(name: &str, changes: watch::Sender<()>) -> Self {
-        Self { name: name.into(), state: Mutex::default(), changes }
+    pub(super) fn new(name: &str, changes: watch::Sender<()>, webhooks: Arc<Webhooks>) -> Self {
+        Self { name: name.into(), state: Mutex::default(), changes, webhooks }
     }
 
     /// Returns the digest of what ran before.
@@ -110,8 +112,14 @@ impl Entry {
         let blocked =
             || Some(running.as_ref()?.origin.locate(&units.iter().find_map(|unit| unit.blocker.as_ref()?.reason())?));
         let refused = tried.and_then(|(origin, refusal)| Some(origin.locate(&refusal?.message)));
-        let error = refused.or_else(blocked).as_deref().map(printable);
-        PluginStatus { name: self.name.clone(), digest, error, units }
+        let webhooks = self.webhook_status();
+        let unregistered = || webhooks.clone().filter(|webhooks| webhooks.is_blocked)?.problem;
+        let error = refused.or_else(blocked).or_else(unregistered).as_deref().map(printable);
+        PluginStatus { name: self.name.clone(), digest, error, units, webhooks }
+    }
+
+    fn webhook_status(&self) -> Option<WebhookStatus> {
+        self.webhooks.status(&self.name.parse().ok()?)
     }
 
     /// The plugin as its resource's status should show it at `revision`.
@@ -137,6 +145,10 @@ impl Entry {
             (None, _) => Readiness::Pending,
             (Some((_, Some(refusal))), _) => blocked(refusal),
             (_, Some(blocker)) => blocker.refusal().map_or(Readiness::Pending, blocked),
+            _ if let Some(webhooks) = self.webhook_status().filter(|webhooks| !webhooks.registered) => {
+                let problem = webhooks.problem.filter(|_| webhooks.is_blocked);
+                problem.map_or(Readiness::Pending, |it| Readiness::Blocked(NotReadyReason::WebhooksUnavailable, it))
+            }
             _ if leaderless.peek().is_none() => readiness_when_led(&units, &failing),
             _ => (leaderless.find_map(|unit| unit.problem.clone()))
                 .map_or(Readiness::Pending, |problem| Readiness::Blocked(NotReadyReason::NoLeader, problem)),

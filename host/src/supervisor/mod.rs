@@ -14,6 +14,7 @@ mod rights;
 mod status;
 mod units;
 mod version;
+mod webhooks;
 
 use std::collections::HashMap;
 use std::sync::Arc;
@@ -73,9 +74,9 @@ pub async fn run(
     loop {
         let plugins = source.borrow_and_update().clone();
         // Register all plugins before any starts, so that the first to load can't take a class that belongs to another.
-        for name in plugins.iter().filter(|(_, found)| found.has_manifest).filter_map(|(name, _)| name.parse().ok()) {
-            elections.lease_view.expect(&name);
-        }
+        let names = || plugins.iter().filter(|(_, found)| found.has_manifest).filter_map(|(name, _)| name.parse().ok());
+        names().for_each(|name| elections.lease_view.expect(&name));
+        overview.webhooks.found_at_start(names());
         wanted.retain(|name, plugin| {
             let found = plugins.get(name).cloned();
             plugin.send_if_modified(|wanted| std::mem::replace(wanted, found.clone()) != found);

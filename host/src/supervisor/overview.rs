@@ -13,6 +13,7 @@ use super::entry::Entry;
 use super::status::{PluginStatus, Status};
 use crate::leader::Elections;
 use crate::reconcile::Blocker;
+use crate::webhook::Webhooks;
 
 /// Every plugin that the supervisor has a task for.
 #[derive(Default)]
@@ -22,11 +23,16 @@ pub struct Overview {
     was_ready: AtomicBool,
     /// Signals when an entry changes.
     pub(super) changes: watch::Sender<()>,
+    pub webhooks: Arc<Webhooks>,
 }
 
 impl Overview {
+    pub fn new(webhooks: Webhooks) -> Self {
+        Self { webhooks: Arc::new(webhooks), ..Self::default() }
+    }
+
     pub(super) fn add(&self, name: &str) -> Arc<Entry> {
-        let entry = Arc::new(Entry::new(name, self.changes.clone()));
+        let entry = Arc::new(Entry::new(name, self.changes.clone(), self.webhooks.clone()));
         let mut entries = self.entries.lock();
         entries.retain(|_, entry| entry.strong_count() > 0);
         entries.insert(name.into(), Arc::downgrade(&entry));
@@ -44,10 +50,14 @@ impl Overview {
 
     pub fn status(&self) -> Status {
         let entries: Vec<_> = self.entries.lock().values().filter_map(Weak::upgrade).collect();
-        Status { plugins: entries.iter().map(|entry| entry.status()).collect() }
+        Status {
+            plugins: entries.iter().map(|entry| entry.status()).collect(),
+            certificate_expiry: self.webhooks.certificate_expiry(),
+        }
     }
 
-    /// Whether another replica could stop without any plugin stopping. If not, a reason for each plugin.
+    /// Whether another replica could stop without any plugin stopping, and this one can answer the webhooks. If not,
+    /// a reason for each plugin.
     ///
     /// Only the first answer waits for plugins to load, so that a new plugin does not make every replica unready.
     pub fn readiness(&self, elections: &Elections) -> Result<(), Vec<String>> {
@@ -63,7 +73,10 @@ impl Overview {
             };
             Some(format!("plugin \"{}\" {problem}", printable(&plugin.name)))
         };
-        let reasons: Vec<String> = self.status().plugins.iter().filter_map(reason).collect();
+        let mut reasons = self.webhooks.obstacles(is_starting);
+        if !self.webhooks.is_only_converter() {
+            reasons.extend(self.status().plugins.iter().filter_map(reason));
+        }
         self.was_ready.fetch_or(reasons.is_empty(), Ordering::Relaxed);
         if reasons.is_empty() { Ok(()) } else { Err(reasons) }
     }

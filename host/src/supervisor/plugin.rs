@@ -17,7 +17,7 @@ use tokio_util::sync::CancellationToken;
 use super::entry::{Entry, Running};
 use super::units::Units;
 use super::version::Version;
-use super::{namespaces, rights};
+use super::{namespaces, rights, webhooks};
 use crate::base::activity::Work;
 use crate::base::clock;
 use crate::leader::{Elections, StopReason};
@@ -48,8 +48,8 @@ pub async fn run(
     mut wanted: watch::Receiver<Option<Found>>,
     shutdown: CancellationToken,
 ) {
-    let mut plugin =
-        Plugin { units: Units::new(services.clone(), elections), services, entry, candidate: None, running: None };
+    let units = Units::new(services.clone(), elections, entry.webhooks.clone());
+    let mut plugin = Plugin { units, services, entry, candidate: None, running: None };
     let mut uid = None;
     loop {
         let Some(found) = wanted.borrow_and_update().clone() else { break };
@@ -78,9 +78,13 @@ impl Plugin {
     async fn follow(&mut self, found: &Found) {
         let namespace = self.services.namespace.clone();
         let spec = found.manifest.as_ref().ok().map(|manifest| &manifest.spec);
-        if let Some(bounds) = &found.bounds {
+        let newest = found.bounds.as_ref().map(|bounds| Arc::new(Access::new(&bounds.spec, &namespace)));
+        if let Some((bounds, newest)) = found.bounds.as_ref().zip(newest.clone()) {
             self.units.elections.lease_view.expect(&bounds.metadata.name);
-            self.units.narrow_to(Arc::new(Access::new(&bounds.spec, &namespace)));
+            self.units.narrow_to(newest);
+        }
+        if let Some(name) = self.entry.name.parse().ok().filter(|_| found.has_manifest) {
+            self.entry.webhooks.loading(&name, newest);
         }
         let Some(source) = spec.and_then(|spec| spec.module.config_map.as_ref()) else {
             return self.try_version(found).await;
@@ -170,11 +174,20 @@ impl Plugin {
         };
         let (module, units) = self.load(manifest, &found.origin, pin).await?;
         self.candidate = Some(module.clone());
-        let lost = self.lost_namespaces(found, &manifest.spec, &units).await;
+        let earlier = self.earlier_spec(found);
+        let lost = self.lost_namespaces(earlier.as_ref(), &manifest.spec, &units).await;
         let version = Version::new(Manifest::clone(manifest), module, units, lost);
         rights::check(&self.services, &manifest.spec, &version.units, &version.lost).await?;
-        let programs = version.programs(&self.services);
+        let (services, served) = (&self.services, &self.entry.webhooks);
+        let must_wait =
+            webhooks::check_conversions(services, served, manifest, earlier.as_ref(), &version.units).await?;
+        let programs = version.programs(services);
+        served.offer(services, &manifest.metadata.name, &programs);
         drop(loading);
+        if must_wait {
+            webhooks::until_registered(served, manifest).await?;
+            programs.iter().for_each(|program| _ = program.catch_up_to(clock::now()));
+        }
         self.until_ready(found, &programs).await?;
         self.start(found, found.origin.generation(), version, programs).await;
         self.entry.accepted(&found.origin);
@@ -183,12 +196,16 @@ impl Plugin {
         Ok(())
     }
 
+    /// The spec that runs, or else the last good one.
+    fn earlier_spec(&self, found: &Found) -> Option<Spec> {
+        let last_good = || Manifest::from_parts(&self.entry.name, &found.last_good.as_ref()?.spec.clone().into()).ok();
+        self.entry.running_spec().or_else(|| last_good().map(|manifest| manifest.spec))
+    }
+
     /// The namespaces to run without. One that the previous manifest did not name is never among them: it is more
     /// likely mistyped than deleted, so it should get the version refused.
-    async fn lost_namespaces(&self, found: &Found, spec: &Spec, units: &[UnitSpec]) -> Lost {
-        let last_good = || Manifest::from_parts(&self.entry.name, &found.last_good.as_ref()?.spec.clone().into()).ok();
-        let earlier = self.entry.running_spec().or_else(|| last_good().map(|manifest| manifest.spec));
-        let earlier = earlier.as_ref().map(namespaces::named);
+    async fn lost_namespaces(&self, earlier: Option<&Spec>, spec: &Spec, units: &[UnitSpec]) -> Lost {
+        let earlier = earlier.map(namespaces::named);
         let was_named = |name: &str| earlier.as_ref().is_none_or(|earlier| earlier.contains(name));
         rights::lost_namespaces(&self.services, spec, units, was_named).await.unwrap_or_default()
     }
@@ -247,6 +264,7 @@ impl Plugin {
         loader::check_limits(&self.services.engine, manifest)?;
         let module = obtain::module(self.services.loader(), &manifest.spec.module, origin, digest).await?;
         let units = loader::load(&self.services.engine, manifest, &module).await?;
+        webhooks::check_served(&self.services, &self.entry.webhooks, manifest, &units)?;
         Ok((module, units))
     }
 
@@ -325,10 +343,20 @@ impl Plugin {
         self.entry.removed();
         if let Ok(name) = self.entry.name.parse() {
             self.units.elections.lease_view.forget(&name);
+            for crd in self.entry.webhooks.conversions(&name) {
+                tracing::warn!(
+                    "nothing converts {crd} now, so requests for its other versions fail; to serve only the stored one, \
+                     run: oarlock migrate {crd} --drop-conversion"
+                );
+            }
+            self.entry.webhooks.remove(&name);
         }
     }
 
     fn refuse(&self, found: &Found, refusal: &Refusal) {
+        if let Some(name) = self.entry.name.parse().ok().filter(|_| found.has_manifest) {
+            self.entry.webhooks.refused(&name, &refusal.message);
+        }
         if self.entry.refused(&found.origin, refusal) {
             let outcome = match (self.units.is_empty(), self.units.are_stopped_by_grants()) {
                 (true, _) => "",

@@ -50,6 +50,7 @@ impl PublishState {
 pub async fn run(services: Arc<Services>, lease_view: Arc<LeaseView>, overview: Arc<Overview>) {
     let (mut plugins, mut entries) = (resources::subscribe(&services.caches), overview.changes.subscribe());
     let (mut leases, mut states) = (lease_view.changes(), HashMap::<Arc<str>, PublishState>::new());
+    let mut webhooks = overview.webhooks.changes();
     loop {
         let mut earlier = std::mem::take(&mut states);
         for stored in resources::stored(&plugins) {
@@ -70,6 +71,7 @@ pub async fn run(services: Arc<Services>, lease_view: Arc<LeaseView>, overview: 
             () = plugins.next() => {}
             () = leases.next() => {}
             Ok(()) = entries.changed() => {}
+            Ok(()) = webhooks.changed() => {}
             () = tokio::time::sleep(POLL_INTERVAL) => {}
         }
     }

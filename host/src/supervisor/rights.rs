@@ -13,11 +13,12 @@ use oarlock_core::plugin::manifest::Spec;
 use oarlock_core::plugin::rights::{ClusterScoped, Right, Rights, essential, rules_by_namespace};
 use oarlock_core::plugin::status::NotReadyReason;
 use oarlock_core::plugin::unit_spec::UnitSpec;
+use oarlock_core::plugin::webhook::regrant_webhooks;
 use oarlock_core::write::Request;
 use serde_json::{Value, json};
 
 use crate::cluster::Cluster;
-use crate::loader::Refusal;
+use crate::loader::{self, Refusal};
 use crate::reconcile::Services;
 
 const MAX_CONCURRENT_REVIEWS: usize = 16;
@@ -126,7 +127,12 @@ async fn needed(services: &Services, spec: &Spec, units: &[UnitSpec]) -> Result<
             cluster_scoped.0.extend((!resource.namespaced).then(|| qualified(&usage.plural, resource.kind.group())));
         }
     }
-    Ok(essential(&Spec { grants: regrant(&spec.grants, &needs), ..spec.clone() }, &services.namespace, &cluster_scoped))
+    let webhooks = regrant_webhooks(&spec.webhooks, loader::webhooks(units));
+    Ok(essential(
+        &Spec { grants: regrant(&spec.grants, &needs), webhooks, ..spec.clone() },
+        &services.namespace,
+        &cluster_scoped,
+    ))
 }
 
 fn attributes(Right { namespace, group, plural, subresource, name, verb }: &Right) -> Value {

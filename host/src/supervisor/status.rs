@@ -9,11 +9,15 @@ use serde::Serialize;
 
 use crate::reconcile::Blocker;
 use crate::unit::UnitState;
+use crate::webhook::WebhookStatus;
 
 /// The body of `/status`.
 #[derive(Serialize)]
 pub struct Status {
     pub plugins: Vec<PluginStatus>,
+    /// When the webhooks' certificate expires, in seconds since 1970.
+    #[serde(skip)]
+    pub certificate_expiry: Option<u64>,
 }
 
 #[derive(Serialize)]
@@ -22,6 +26,8 @@ pub struct PluginStatus {
     pub digest: Option<Digest>,
     pub error: Option<String>,
     pub units: Vec<UnitStatus>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub webhooks: Option<WebhookStatus>,
 }
 
 #[derive(Serialize)]

@@ -11,10 +11,12 @@ use crate::base::tasks::Task;
 use crate::leader::{Elections, StopReason};
 use crate::reconcile::{Blocker, Program, Services};
 use crate::unit::{Unit, UnitState};
+use crate::webhook::Webhooks;
 
 pub struct Units {
     services: Arc<Services>,
     pub elections: Arc<Elections>,
+    webhooks: Arc<Webhooks>,
     running: BTreeMap<UnitId, Unit>,
     /// The tasks of stopped units that are still releasing their Leases.
     stopping: Vec<Task>,
@@ -25,10 +27,11 @@ pub struct Units {
 }
 
 impl Units {
-    pub fn new(services: Arc<Services>, elections: Arc<Elections>) -> Self {
+    pub fn new(services: Arc<Services>, elections: Arc<Elections>, webhooks: Arc<Webhooks>) -> Self {
         Self {
             services,
             elections,
+            webhooks,
             running: BTreeMap::new(),
             stopping: Vec::new(),
             newest: None,
@@ -64,6 +67,7 @@ impl Units {
         self.stopped().await;
         let claims = programs.iter().map(|program| (program.unit_spec.id.clone(), program.claims.clone())).collect();
         self.elections.lease_view.loaded(name, claims);
+        self.webhooks.swap(&self.services, name, &programs);
         let mut old = std::mem::take(&mut self.running);
         for program in programs {
             let id = program.unit_spec.id.clone();

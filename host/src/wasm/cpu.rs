@@ -16,6 +16,8 @@ use crate::base::clock;
 
 /// A reconcile moves to the slow threads after it has used this much processor time.
 const MAX_FAST_TIME: Duration = Duration::from_millis(5);
+/// The same for a webhook, which has threads of its own and a user who waits.
+const MAX_URGENT_TIME: Duration = Duration::from_millis(50);
 /// While another unit is busy, a unit may use 1/`SHARE` of a processor on the main threads.
 const SHARE: u32 = 8;
 /// The same while no other unit is busy.
@@ -57,6 +59,7 @@ impl SlowThreads {
             permits: Arc::new(Semaphore::new(self.per_unit)),
             paid_at: Mutex::default(),
             used: Arc::default(),
+            is_urgent: false,
         }
     }
 }
@@ -77,9 +80,15 @@ pub struct CpuShare {
     /// When the unit will be back within its share. Each use of the main threads moves this later.
     paid_at: Mutex<Moment>,
     used: Arc<Mutex<Duration>>,
+    is_urgent: bool,
 }
 
 impl CpuShare {
+    /// Only a call that computes for long moves to the slow threads, however many calls there are.
+    pub(super) fn urgent(self) -> Self {
+        Self { is_urgent: true, ..self }
+    }
+
     /// The processor time of all that it has run.
     pub fn used(&self) -> Duration {
         *self.used.lock()
@@ -87,11 +96,15 @@ impl CpuShare {
 
     /// Runs `work` in the calling task while it is quick, and on the slow threads from then on.
     pub async fn run<T: Send + 'static>(&self, is_crowded: bool, work: impl Future<Output = T> + Send + 'static) -> T {
-        let share = if is_crowded { SHARE } else { SHARE_ALONE };
+        let (max_time, share) = match (self.is_urgent, is_crowded) {
+            (true, _) => (MAX_URGENT_TIME, 0),
+            (false, true) => (MAX_FAST_TIME, SHARE),
+            (false, false) => (MAX_FAST_TIME, SHARE_ALONE),
+        };
         let mut work = Box::pin(work);
         let mut used = Duration::ZERO;
         let quick = poll_fn(|context| {
-            if used > MAX_FAST_TIME || *self.paid_at.lock() > clock::now() + BURST {
+            if used > max_time || *self.paid_at.lock() > clock::now() + BURST {
                 return Poll::Ready(None);
             }
             let (poll, spent) = timed(&self.used, || work.as_mut().poll(context));

@@ -20,8 +20,10 @@ use super::sandbox::{MAX_MEMORIES, MAX_TABLE_ELEMENTS, MAX_TABLES, Sandbox};
 use super::{Module, bindings};
 use crate::base::tasks::Tasks;
 
-/// The most instances at once.
-const MAX_INSTANCES: u32 = 128;
+/// The most instances at once, for reconciles and for webhooks.
+const MAX_RECONCILES: u32 = 128;
+const MAX_WEBHOOK_CALLS: u32 = 32;
+const MAX_INSTANCES: u32 = MAX_RECONCILES + MAX_WEBHOOK_CALLS;
 const MAX_COMPILERS: usize = 2;
 /// How much of its last instance's memory an idle pool slot keeps resident.
 const MAX_RESIDENT_MEMORY: usize = 128 << 10;
@@ -31,6 +33,8 @@ const MAX_RESIDENT_TABLE: usize = 16 << 10;
 pub struct EngineOptions {
     /// The most memory for all running reconciles together.
     pub guest_memory: Size,
+    /// The most memory for all running webhooks together. No reconcile can take it.
+    pub webhook_memory: Size,
     pub compile: CompileLimits,
     pub cache: CacheOptions,
     /// Whether a loaded module keeps its file, to be put beside recordings.
@@ -41,6 +45,7 @@ impl Default for EngineOptions {
     fn default() -> Self {
         Self {
             guest_memory: Size::mebibytes(2048),
+            webhook_memory: Size::mebibytes(1024),
             compile: CompileLimits::default(),
             cache: CacheOptions::default(),
             keeps_files: false,
@@ -56,6 +61,7 @@ pub struct Engine {
     pub cache: DiskCache,
     epochs: Arc<Epochs>,
     memory: Arc<GuestMemory>,
+    webhook_memory: Arc<GuestMemory>,
     slow_threads: SlowThreads,
     compilers: Semaphore,
     modules: Mutex<HashMap<Digest, Weak<OnceCell<Arc<Module>>>>>,
@@ -126,7 +132,8 @@ impl Engine {
             cache: DiskCache::open(&options.cache, &runtime)?,
             epochs: Epochs::start(&runtime, tasks).context("can't start the epoch thread")?,
             slow_threads: SlowThreads::start().context("can't start the threads for slow reconciles")?,
-            memory: GuestMemory::new(options.guest_memory, MAX_INSTANCES),
+            memory: GuestMemory::new(options.guest_memory, MAX_RECONCILES),
+            webhook_memory: GuestMemory::new(options.webhook_memory, MAX_WEBHOOK_CALLS),
             compilers: Semaphore::new(MAX_COMPILERS),
             modules: Mutex::default(),
             runtime,
@@ -184,6 +191,16 @@ impl Engine {
     /// Waits until `unit` may run one more instance of up to `limit`.
     pub async fn reserve(&self, unit: &UnitId, limit: Size) -> Reservation {
         self.memory.reserve(unit, limit).await
+    }
+
+    /// Like [`Engine::reserve`], from the memory that is kept for webhooks.
+    pub async fn reserve_for_webhook(&self, unit: &UnitId, limit: Size) -> Reservation {
+        self.webhook_memory.reserve(unit, limit).await
+    }
+
+    /// The share of the processors for one plugin's webhooks.
+    pub fn urgent_cpu_share(&self) -> CpuShare {
+        self.cpu_share().urgent()
     }
 
     /// A new unit's share of the processors.

@@ -61,9 +61,11 @@ fn function_names(backtrace: &WasmBacktrace) -> Vec<String> {
     let machinery = names.iter().rposition(|name| name.starts_with("core::panicking::"));
     names.drain(..machinery.map_or(0, |place| place + 1));
     // Also drop the SDK's frames, which only lead to the module's own function.
-    let glue = names
-        .iter()
-        .position(|name| name.contains("oarlock_sdk::controller::") || name.starts_with("oarlock_sdk::entry::"));
+    let glue = names.iter().position(|name| {
+        ["controller", "webhook", "conversion", "entry"]
+            .iter()
+            .any(|file| name.contains(&format!("oarlock_sdk::{file}::")))
+    });
     names.truncate(glue.filter(|place| *place > 0).unwrap_or(names.len()));
     names.dedup();
     names

@@ -9,10 +9,10 @@ use oarlock_core::call::exchange::{Call, Level};
 use oarlock_core::object::names::Digest;
 use oarlock_core::plugin::descriptor::WORLD;
 use wasmtime::Store;
-use wasmtime::component::{Component, Linker};
+use wasmtime::component::{Component, ComponentExportIndex, Linker};
 
+use super::bindings::ModulePre;
 use super::bindings::exports::oarlock::reconcile::controllers;
-use super::bindings::{self, ModulePre};
 use super::epoch::Epochs;
 use super::fault::split_panic;
 use super::memory::Reservation;
@@ -31,6 +31,8 @@ pub struct Module {
     /// The `.wasm` file, if the engine keeps those.
     pub file: Option<Arc<[u8]>>,
     linked: ModulePre<Sandbox>,
+    /// The function of the optional interface `webhooks`.
+    review: Option<ComponentExportIndex>,
     epochs: Arc<Epochs>,
 }
 
@@ -64,12 +66,19 @@ impl Module {
         let linked = linker.instantiate_pre(component).and_then(ModulePre::new);
         let linked = linked.map_err(|error| incompatible(format!(" ({})", shorten(&format!("{error:#}"), 500))))?;
         let imports = signature.imports(linker.engine()).map(|(name, _)| name.into()).collect();
-        Ok(Self { digest, world: world.into(), imports, exports, file: None, linked, epochs })
+        let webhooks = component.get_export_index(None, format!("oarlock:reconcile/webhooks@{WORLD}").as_str());
+        let review = webhooks.and_then(|webhooks| component.get_export_index(Some(&webhooks), "review"));
+        Ok(Self { digest, world: world.into(), imports, exports, file: None, linked, review, epochs })
+    }
+
+    pub fn exports_webhooks(&self) -> bool {
+        self.review.is_some()
     }
 
     /// Returns the descriptor, or the module's objection to the config.
     pub async fn describe(&self, request: String, memory: &Reservation) -> Result<Result<String, String>, Fault> {
-        self.call(Arc::new(NoCluster), memory, DESCRIBE_TIMEOUT, async move |instance, store| {
+        self.call(Arc::new(NoCluster), memory, DESCRIBE_TIMEOUT, async move |store| {
+            let instance = self.linked.instantiate_async(&mut *store).await?;
             instance.oarlock_reconcile_controllers().call_describe(store, &request).await
         })
         .await
@@ -84,7 +93,8 @@ impl Module {
         memory: &Reservation,
         timeout: Duration,
     ) -> Result<Outcome, Fault> {
-        let outcome = self.call(imports, memory, timeout, async move |instance, store| {
+        let outcome = self.call(imports, memory, timeout, async move |store| {
+            let instance = self.linked.instantiate_async(&mut *store).await?;
             instance.oarlock_reconcile_controllers().call_reconcile(store, &request, object.as_ref()).await
         });
         let late = || Fault::plain(format!("the module ran past its limit of {timeout:?} (spec.limits.timeout)"));
@@ -96,20 +106,35 @@ impl Module {
         })
     }
 
-    /// None if the time runs out.
+    /// Returns the webhook's response, or why it reached no verdict.
+    pub async fn review(
+        &self,
+        request: String,
+        objects: String,
+        imports: Arc<dyn Imports>,
+        memory: &Reservation,
+        timeout: Duration,
+    ) -> Result<Result<String, String>, Fault> {
+        let export = self.review.ok_or_else(|| Fault::plain("the module has no webhooks".into()))?;
+        let returned = self.call(imports, memory, timeout, async move |store| {
+            let instance = self.linked.instance_pre().instantiate_async(&mut *store).await?;
+            let review = instance.get_typed_func::<(&str, &str), (Result<String, String>,)>(&mut *store, export)?;
+            Ok(review.call_async(store, (&request, &objects)).await?.0)
+        });
+        returned.await.ok_or_else(|| Fault::plain(format!("the module ran past its limit of {timeout:.0?}")))?
+    }
+
+    /// `call` makes the instance and calls it. None if the time runs out.
     async fn call<T: Send>(
         &self,
         imports: Arc<dyn Imports>,
         memory: &Reservation,
         timeout: Duration,
-        call: impl AsyncFnOnce(bindings::Module, &mut Store<Sandbox>) -> wasmtime::Result<T>,
+        call: impl AsyncFnOnce(&mut Store<Sandbox>) -> wasmtime::Result<T>,
     ) -> Option<Result<T, Fault>> {
         let mut store = Sandbox::store(self.linked.engine(), imports.clone(), memory.limit);
         // Epochs make a busy guest give way; this timeout then drops it, and a sleeping one too.
-        let run = self.epochs.tick_during(async {
-            let instance = self.linked.instantiate_async(&mut store).await?;
-            call(instance, &mut store).await
-        });
+        let run = self.epochs.tick_during(call(&mut store));
         let result = tokio::time::timeout(timeout, run).await;
         let sandbox = store.data();
         memory.note_use(sandbox.memory.used);

@@ -14,14 +14,14 @@ use oarlock_core::call::stash::Stash;
 use oarlock_core::object::error::CallError;
 use oarlock_core::object::filter::Filter;
 use oarlock_core::object::kind::{Kind, Resource};
-use oarlock_core::object::names::Key;
+
 use oarlock_core::object::{Id, Object, error};
 use oarlock_core::plugin::access::Access;
 use oarlock_core::plugin::descriptor::KindUse;
 use oarlock_core::plugin::grants::Verb;
 use oarlock_core::plugin::network::Origin;
 use oarlock_core::plugin::unit_spec::UnitSpec;
-use oarlock_core::reconcile::{Backend, Event, PruneSkipReason, Reply};
+use oarlock_core::reconcile::{Backend, Event, PruneSkipReason, ReadBackend, Reply};
 use oarlock_core::write::{self, Write};
 use serde_json::Value;
 
@@ -50,16 +50,17 @@ pub struct InMemory {
     unit_spec: UnitSpec,
     access: Access,
     shared: Rc<RefCell<Shared>>,
-    key: Key,
+    /// The primary's.
+    id: Id,
     /// All but its phase and outcome.
     pub run: RefCell<Run>,
 }
 
 impl InMemory {
-    pub fn new(unit_spec: UnitSpec, shared: Rc<RefCell<Shared>>, key: Key) -> Self {
+    pub fn new(unit_spec: UnitSpec, shared: Rc<RefCell<Shared>>, id: Id) -> Self {
         let [writes, events, logs, requests, warnings] = Default::default();
         let run = Run { phase: None, outcome: Ok(Outcome::Done), writes, events, logs, requests, warnings };
-        Self { unit_spec, access: Access::unlimited(), shared, key, run: run.into() }
+        Self { unit_spec, access: Access::unlimited(), shared, id, run: run.into() }
     }
 
     fn stored(&self, kind: &Kind, id: &Id) -> Option<Arc<Object>> {
@@ -110,7 +111,7 @@ fn as_cached(usage: &KindUse, object: Arc<Object>) -> Arc<Object> {
     usage.metadata_only.then(|| object.to_metadata(&usage.kind()).ok()).flatten().map_or(object, Arc::new)
 }
 
-impl Backend for InMemory {
+impl ReadBackend for InMemory {
     fn unit_spec(&self) -> &UnitSpec {
         &self.unit_spec
     }
@@ -119,22 +120,10 @@ impl Backend for InMemory {
         &self.access
     }
 
-    fn now(&self) -> Moment {
-        self.time_of_day().duration_since(UNIX_EPOCH).unwrap_or_default()
-    }
-
-    fn time_of_day(&self) -> SystemTime {
-        SystemTime::now()
-    }
-
     fn resource(&self, usage: &KindUse) -> Result<Arc<Resource>, CallError> {
         let kind = usage.kind();
         let namespaced = self.shared.borrow().server.is_namespaced(&kind.kind);
         Ok(Arc::new(Resource { kind, plural: usage.plural.clone(), namespaced }))
-    }
-
-    fn serves(&self, usage: &KindUse, _: Verb, subresource: &str) -> bool {
-        subresource.is_empty() || (subresource == "status" && self.shared.borrow().server.has_status(&usage.kind()))
     }
 
     fn admit(&self, kind: &Kind, verb: Verb) -> Result<(), CallError> {
@@ -177,6 +166,28 @@ impl Backend for InMemory {
         ready(if name == "status" { object.map(|object| object.json().into()) } else { Err(no_subresource(name)) })
     }
 
+    fn admits_log(&self, _: Level) -> bool {
+        true
+    }
+
+    fn log(&self, _: Level, line: &str) {
+        self.run.borrow_mut().logs.push(line.into());
+    }
+}
+
+impl Backend for InMemory {
+    fn now(&self) -> Moment {
+        self.time_of_day().duration_since(UNIX_EPOCH).unwrap_or_default()
+    }
+
+    fn time_of_day(&self) -> SystemTime {
+        SystemTime::now()
+    }
+
+    fn serves(&self, usage: &KindUse, _: Verb, subresource: &str) -> bool {
+        subresource.is_empty() || (subresource == "status" && self.shared.borrow().server.has_status(&usage.kind()))
+    }
+
     /// Nothing else writes during a reconcile, so there is no pin to check.
     fn write(
         &self,
@@ -211,14 +222,6 @@ impl Backend for InMemory {
         work(&mut self.shared.borrow_mut().stash)
     }
 
-    fn admits_log(&self, _: Level) -> bool {
-        true
-    }
-
-    fn log(&self, _: Level, line: &str) {
-        self.run.borrow_mut().logs.push(line.into());
-    }
-
     fn admits_event(&self, _: bool) -> bool {
         true
     }
@@ -237,6 +240,6 @@ impl Backend for InMemory {
     }
 
     fn orphaned(&self) -> Option<Arc<str>> {
-        self.shared.borrow().orphaned.get(&self.key.id).cloned()
+        self.shared.borrow().orphaned.get(&self.id).cloned()
     }
 }

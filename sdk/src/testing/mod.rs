@@ -33,12 +33,14 @@
 //! subresource, every kind has a `generation`, HTTP headers are not checked, and nothing is garbage-collected.
 //! It has no manifest, so all that is declared is granted.
 //!
-//! [`replay`] runs a reconcile that a host has recorded.
+//! [`Cluster::admit`] and [`Cluster::assert_round_trips`] run its webhooks. [`replay`] runs a reconcile or a call of a
+//! webhook that a host has recorded.
 
 mod backend;
 pub(crate) mod imports;
 mod replay;
 mod server;
+mod webhooks;
 
 use std::cell::RefCell;
 use std::collections::HashMap;
@@ -62,6 +64,7 @@ use serde_json::{Value, json};
 use self::backend::{InMemory, Shared};
 use self::imports::hosted;
 pub use self::replay::{Replay, replay};
+pub use self::webhooks::{Admitted, RequestOptions};
 use crate::entry::{self, Description};
 use crate::host::bindings::exports::oarlock::reconcile::controllers as exported;
 use crate::http::{Request, Response};
@@ -107,6 +110,7 @@ pub enum Failure {
 #[allow(clippy::type_complexity)]
 pub struct Cluster {
     exports: Box<dyn Fn(&str, Option<String>) -> exported::Outcome>,
+    review: Box<dyn Fn(&str, &str) -> Result<String, String>>,
     unit_spec: UnitSpec,
     states: RefCell<HashMap<Key, KeyState>>,
     shared: Rc<RefCell<Shared>>,
@@ -136,7 +140,8 @@ impl Cluster {
         let ask =
             |request: DescribeRequest| Descriptor::parse(&entry::describe(describe, &json!(request).to_string())?);
         let bare = ask(DescribeRequest::new(None, None))?;
-        let has_others = bare.controllers.iter().any(|controller| controller.per_class.is_none());
+        let has_others =
+            !bare.webhooks.is_empty() || bare.controllers.iter().any(|controller| controller.per_class.is_none());
         let needs_class = bare.controllers.iter().any(|controller| controller.per_class.is_some());
         let classes =
             Vec::from_iter(class.or((needs_class && has_others).then_some("unused")).map(|name| json!({"name": name})));
@@ -152,6 +157,7 @@ impl Cluster {
         let exports = Box::new(move |request: &str, object| entry::reconcile(describe, request, object));
         Ok(Self {
             exports,
+            review: Box::new(move |request, objects| entry::review(describe, request, objects)),
             unit_spec: unit.complete(descriptor)?,
             states: RefCell::default(),
             shared: Rc::new(shared.into()),
@@ -174,10 +180,7 @@ impl Cluster {
     #[track_caller]
     pub fn put(&self, object: &impl Serialize) {
         let object = serde_json::to_value(object).expect("an object serialises as JSON");
-        let kind: Kind = serde_json::from_value(object.clone()).expect("an object has apiVersion and kind");
-        let name = |field: &str| object["metadata"][field].as_str();
-        let full_name = [name("namespace"), name("name")].into_iter().flatten().collect::<Vec<_>>().join("/");
-        let id = self.id(&kind, &full_name);
+        let (kind, id) = self.identify(&object);
         self.shared.borrow_mut().server.put(&core_kind(&kind), &id, object);
     }
 
@@ -251,7 +254,7 @@ impl Cluster {
         let id = bound.controller.primary_kind().map(|kind| self.id(&Kind::new(&kind.api_version, &kind.kind), name));
         let key = bound.key(id.unwrap_or_default());
         let state = self.states.borrow_mut().remove(&key).unwrap_or_default();
-        let backend = InMemory::new(self.unit_spec.clone(), self.shared.clone(), key.clone());
+        let backend = InMemory::new(self.unit_spec.clone(), self.shared.clone(), key.id.clone());
         let pass = Rc::new(Pass::new(backend, key.clone(), state).expect("the controller is the unit's"));
         let module = |request: String, object| {
             let host = pass.clone();
@@ -297,6 +300,15 @@ impl Cluster {
             outcome.is_ok() && writes.is_empty(),
             "{name} has not settled: a further pass gave {outcome:?} and wrote {writes:?}"
         );
+    }
+
+    #[track_caller]
+    fn identify(&self, object: &Value) -> (Kind, Id) {
+        let kind: Kind = serde_json::from_value(object.clone()).expect("an object has apiVersion and kind");
+        let name = |field: &str| object["metadata"][field].as_str();
+        let id =
+            self.id(&kind, &format!("{}/{}", name("namespace").unwrap_or("default"), name("name").unwrap_or_default()));
+        (kind, id)
     }
 
     fn id(&self, kind: &Kind, name: &str) -> Id {

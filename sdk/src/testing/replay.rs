@@ -6,9 +6,10 @@ use std::rc::Rc;
 use std::time::Duration;
 
 use oarlock_core::call::exchange::Call;
-use oarlock_core::call::{DoneOptions, options};
+use oarlock_core::call::{self, DoneOptions, options};
 use oarlock_core::debug::recording::Recording;
 use oarlock_core::debug::replay::{Player, Provenance};
+use oarlock_core::webhook::review::ReviewResponse;
 use serde::de::DeserializeOwned;
 
 use super::Failure;
@@ -21,6 +22,7 @@ use crate::host::bindings::exports::oarlock::reconcile::controllers as exported;
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Replay {
+    /// For a webhook, `Done` if it allows or converts, `Stalled` if it refuses, and `Retry` if it fails.
     pub outcome: Result<Outcome, Failure>,
     /// Its calls but logs, as `get Service web` or `apply Ingress shop status`.
     pub calls: Vec<String>,
@@ -58,7 +60,21 @@ pub fn replay<C: DeserializeOwned, D: Description<C>>(describe: fn(Option<&C>) -
     assert!(recording.withheld.as_ref().is_none_or(|withheld| !withheld.object), "{limit}");
     let player = Rc::new(RefCell::new(Player::new(&recording)));
     let host = player.clone();
-    let run = || entry::reconcile(describe, &recording.request.0, recording.object.map(|object| object.0));
+    let (request, object) = (&recording.request.0, recording.object.map(|object| object.0));
+    let run = || {
+        if !recording.webhook {
+            return entry::reconcile(describe, request, object);
+        }
+        match ReviewResponse::ending(&ReviewResponse::read(entry::review(
+            describe,
+            request,
+            &object.unwrap_or_default(),
+        ))) {
+            call::Outcome::Stalled { message } => exported::Outcome::Stalled(message),
+            call::Outcome::Retry { message } => exported::Outcome::Retry(message),
+            _ => exported::Outcome::Done,
+        }
+    };
     let outcome = hosted(Rc::new(move |call| host.borrow_mut().answer(call)), run);
     let played = player.borrow_mut().finish();
     assert!(played.count(Provenance::Withheld) == 0, "{limit}");

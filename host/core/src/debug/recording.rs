@@ -1,4 +1,4 @@
-//! One reconcile, with all that its module was given, so that it can run again with no cluster.
+//! One reconcile or call of a webhook, with all that its module was given, so that it can run again with no cluster.
 //!
 //! Users keep these files. A field may be added if it has a default; any other change needs a new format beside this.
 
@@ -6,6 +6,7 @@ use std::fmt;
 
 use serde::{Deserialize, Serialize};
 
+use crate::base::defaults::is_default;
 use crate::base::text::shorten;
 use crate::call::Outcome;
 use crate::call::exchange::{Answer, Call};
@@ -33,6 +34,9 @@ pub struct Recording {
     pub limits: Limits,
     pub ending: Outcome,
     pub withheld: Option<Withheld>,
+    /// The call was of a webhook. `object` is then the list that `review` takes.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub webhook: bool,
     pub request: Json,
     pub object: Option<Json>,
     pub calls: Vec<Exchange>,

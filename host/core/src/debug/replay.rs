@@ -88,11 +88,12 @@ impl Player {
             ambient.readings(clock).reverse();
             ambient.bytes(source).reverse();
         }
+        let request = recording.request.value();
         Self {
             ahead: recording.calls.iter().filter(|it| !matches!(it.call, Call::Log { .. })).cloned().collect(),
             behind: Vec::new(),
-            primary: recording.object.as_ref().map(Json::value).unwrap_or_default(),
-            namespace: recording.request.value()["namespace"].clone(),
+            primary: recording.object.as_ref().filter(|_| !recording.webhook).map(Json::value).unwrap_or_default(),
+            namespace: if recording.webhook { &request["admission"] } else { &request }["namespace"].clone(),
             withheld: recording.withheld.as_ref().map(|withheld| withheld.calls.clone()),
             written: Vec::new(),
             ambient,

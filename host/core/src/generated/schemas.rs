@@ -5,6 +5,7 @@ use schemars::schema_for;
 use crate::call::{DoneOptions, GetOptions, ListOptions, WriteOptions};
 use crate::lifecycle::phase::ReconcileRequest;
 use crate::plugin::descriptor::{DescribeRequest, Descriptor};
+use crate::webhook::review::{ReviewRequest, ReviewResponse};
 use crate::write::deletion::DeleteOptions;
 
 #[test]
@@ -13,6 +14,8 @@ fn the_published_schemas_are_those_of_the_hosts_types() {
         ("describe-request", schema_for!(DescribeRequest)),
         ("descriptor", schema_for!(Descriptor)),
         ("reconcile-request", schema_for!(ReconcileRequest)),
+        ("review-request", schema_for!(ReviewRequest)),
+        ("review-response", schema_for!(ReviewResponse)),
         ("get-options", schema_for!(GetOptions)),
         ("list-options", schema_for!(ListOptions)),
         ("write-options", schema_for!(WriteOptions)),

@@ -135,6 +135,10 @@ impl Resource {
         Self { plural: kind.likely_plural(), kind, namespaced }
     }
 
+    pub fn crds() -> Self {
+        Self::regular("apiextensions.k8s.io/v1", "CustomResourceDefinition", false)
+    }
+
     /// Whether both hold the same objects, at whatever version.
     pub fn is_same(&self, other: &Self) -> bool {
         self.plural == other.plural && self.kind.group() == other.kind.group()

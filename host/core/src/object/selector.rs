@@ -5,6 +5,7 @@ use std::fmt;
 use std::str::FromStr;
 
 use serde::{Deserialize, Serialize, Serializer};
+use serde_json::{Value, json};
 
 use crate::object::Object;
 use crate::object::names::is_dns_name;
@@ -38,6 +39,19 @@ impl Selector {
         self.0.iter().filter(|requirement| !requirement.negated).filter_map(|Requirement { key, values, .. }| {
             Some((key.as_str(), values.as_ref().filter(|values| values.len() == 1)?.first()?.as_str()))
         })
+    }
+
+    /// As a `LabelSelector` of the Kubernetes API.
+    pub fn label_selector(&self) -> Value {
+        let expression = |Requirement { key, values, negated }: &Requirement| match values {
+            Some(values) => json!({"key": key, "operator": if *negated { "NotIn" } else { "In" }, "values": values}),
+            None => json!({"key": key, "operator": if *negated { "DoesNotExist" } else { "Exists" }}),
+        };
+        if self.is_empty() {
+            json!({})
+        } else {
+            json!({"matchExpressions": self.0.iter().map(expression).collect::<Value>()})
+        }
     }
 
     pub fn matches(&self, object: &Object) -> bool {

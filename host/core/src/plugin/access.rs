@@ -8,6 +8,7 @@ use crate::object::names::Namespace;
 use crate::plugin::grants::{Need, Rule};
 use crate::plugin::manifest::Spec;
 use crate::plugin::network::{Destination, Origin};
+use crate::plugin::webhook::{Webhook, WebhookGrant};
 
 /// The resources that the host itself depends on, by group and plural. No grant lets a plugin write these objects.
 const PROTECTED: [(&str, &str, Protected); 5] = [
@@ -42,6 +43,7 @@ pub struct Access {
     rules: Vec<Rule>,
     namespaces: Vec<String>,
     network: Vec<Destination>,
+    webhooks: Vec<WebhookGrant>,
     host_namespace: Option<Namespace>,
     lost: Lost,
 }
@@ -90,6 +92,7 @@ impl Access {
             rules: spec.grants.clone(),
             namespaces,
             network: spec.network.clone(),
+            webhooks: spec.webhooks.clone(),
             host_namespace: Some(host_namespace.clone()),
             lost: Lost::new(),
         }
@@ -98,7 +101,7 @@ impl Access {
     /// Allows everything in every namespace, for tests that have no manifest and no host.
     pub fn unlimited() -> Self {
         let (rules, namespaces) = (vec![Rule::everything()], vec!["*".to_owned()]);
-        Self { rules, namespaces, network: Vec::new(), host_namespace: None, lost: Lost::new() }
+        Self { rules, namespaces, network: Vec::new(), webhooks: Vec::new(), host_namespace: None, lost: Lost::new() }
     }
 
     pub fn without(self, lost: Lost) -> Self {
@@ -185,6 +188,29 @@ impl Access {
     /// The entry that allows HTTP to `origin`, if there is one.
     pub fn destination(&self, origin: &Origin) -> Option<&Destination> {
         self.network.iter().find(|destination| destination.origin == *origin)
+    }
+
+    pub fn webhook_grants(&self) -> &[WebhookGrant] {
+        &self.webhooks
+    }
+
+    pub fn webhook_grant(&self, webhook: &Webhook) -> Option<&WebhookGrant> {
+        self.webhooks.iter().find(|grant| grant.covers(webhook))
+    }
+
+    /// Whether admission webhooks may see requests in `namespace`. They never see the host's, even if it is named.
+    pub fn intercepts_in(&self, namespace: &str) -> bool {
+        let is_named = self.named_namespaces().is_none_or(|names| names.iter().any(|name| name == namespace));
+        namespace.is_empty() || (is_named && self.host_namespace.as_ref().is_none_or(|host| host.as_str() != namespace))
+    }
+
+    /// The manifest's `namespaces`, unless it leaves them out.
+    pub fn named_namespaces(&self) -> Option<&[String]> {
+        (self.namespaces != ["*"]).then_some(&self.namespaces)
+    }
+
+    pub fn host_namespace(&self) -> Option<&Namespace> {
+        self.host_namespace.as_ref()
     }
 
     /// Whether primaries in `namespace` are the plugin's. Cluster-scoped ones always are.

@@ -7,17 +7,19 @@ use serde_json::{Value, json};
 
 use crate::object::Extent;
 use crate::object::field_path::FieldPath;
-use crate::object::kind::Kind;
+use crate::object::kind::{Kind, qualified};
 use crate::object::names::{Class, ControllerName, is_dns_label, is_dns_name};
 use crate::object::primary_filter::ClassRule;
 use crate::object::selector::Selector;
 use crate::plugin::grants::{Need, Verb};
+use crate::plugin::webhook::{Webhook, WebhookType};
 
 /// The version of the world in `wit/reconcile.wit`.
 pub const WORLD: &str = "0.1.0";
 
 const MAX_CONTROLLERS: usize = 64;
 const MAX_KINDS: usize = 128;
+const MAX_WEBHOOKS: usize = 128;
 const MAX_INDEXES: usize = 16;
 /// These are streams or tunnels, not objects.
 const STREAMS: [&str; 5] = ["attach", "exec", "log", "portforward", "proxy"];
@@ -40,7 +42,7 @@ impl<'a> DescribeRequest<'a> {
     }
 }
 
-/// A module's controllers, and the kinds that they use.
+/// A module's controllers and webhooks, and the kinds that they use.
 #[derive(Clone, Debug, PartialEq, Deserialize)]
 #[cfg_attr(test, derive(schemars::JsonSchema))]
 #[serde(deny_unknown_fields)]
@@ -53,6 +55,9 @@ pub struct Descriptor {
     /// never installed by the host.
     #[serde(default)]
     pub crds: Vec<Value>,
+    /// A module that has any must export the interface `webhooks`. They run with the plugin's config, and no class's.
+    #[serde(default)]
+    pub webhooks: Vec<Webhook>,
 }
 
 /// One reconcile function.
@@ -212,6 +217,11 @@ impl Descriptor {
                 return Err(format!("two controllers are named \"{}\"", controller.name));
             }
         }
+        if descriptor.webhooks.len() > MAX_WEBHOOKS {
+            return Err(format!("it has more than {MAX_WEBHOOKS} webhooks"));
+        }
+        // Discovery then shows a missing kind or a wrong plural, for which the webhook would silently never be called.
+        descriptor.webhooks.iter().for_each(|webhook| _ = use_of(&mut descriptor.kinds, webhook.kind()));
         let mut kinds = HashSet::new();
         for usage in &mut descriptor.kinds {
             let kind = usage.kind();
@@ -226,7 +236,37 @@ impl Descriptor {
                 return Err(format!("the kind {} is listed twice", usage.kind()));
             }
         }
+        descriptor.complete_webhooks()?;
         Ok(descriptor)
+    }
+
+    fn complete_webhooks(&mut self) -> Result<(), String> {
+        for webhook in &mut self.webhooks {
+            let (kind, r#type) = (webhook.kind(), webhook.r#type);
+            webhook.plural.clone_from(&use_of(&mut self.kinds, kind.clone()).plural);
+            webhook.complete().map_err(|problem| format!("the {type} webhook for {kind}: {problem}"))?;
+        }
+        let mut identities = HashSet::new();
+        if let Some(repeated) = self.webhooks.iter().find(|webhook| !identities.insert(webhook.identity())) {
+            let (kind, r#type) = (repeated.kind(), repeated.r#type);
+            return Err(format!("it has two {type} webhooks for {kind}; call both functions from one"));
+        }
+        self.mark_own_kinds(&self.defined());
+        Ok(())
+    }
+
+    /// The names of the CRDs that the module carries or converts.
+    pub fn defined(&self) -> BTreeSet<String> {
+        let carried = self.crds.iter().filter_map(|crd| crd["metadata"]["name"].as_str().map(Into::into));
+        let conversions = self.webhooks.iter().filter(|webhook| webhook.r#type == WebhookType::Conversion);
+        carried.chain(conversions.map(Webhook::resource)).collect()
+    }
+
+    pub(super) fn mark_own_kinds(&mut self, crds: &BTreeSet<String>) {
+        for webhook in &mut self.webhooks {
+            let kind = webhook.kind();
+            webhook.is_own_kind |= !kind.is_built_in() && crds.contains(&qualified(&webhook.plural, kind.group()));
+        }
     }
 
     pub fn needs(&self) -> BTreeSet<Need<'_>> {
@@ -253,6 +293,15 @@ fn plain_crd(crd: &Value) -> Result<Value, &'static str> {
     Ok(plain)
 }
 
+/// The entry for `kind`, which is added with no verbs if it is missing.
+fn use_of(kinds: &mut Vec<KindUse>, kind: Kind) -> &mut KindUse {
+    let place = kinds.iter().position(|usage| usage.is(&kind)).unwrap_or_else(|| {
+        kinds.push(KindUse { api_version: kind.api_version, kind: kind.kind, ..KindUse::default() });
+        kinds.len() - 1
+    });
+    &mut kinds[place]
+}
+
 /// Adds what `controller` needs of its primary kind to `kinds`.
 fn imply(controller: &mut Controller, kinds: &mut Vec<KindUse>) -> Result<(), &'static str> {
     let no_rule = ClassRule { field: None, annotation: None };
@@ -275,11 +324,7 @@ fn imply(controller: &mut Controller, kinds: &mut Vec<KindUse>) -> Result<(), &'
         rule.field = FieldPath::try_from("spec.ingressClassName".to_owned()).ok();
         rule.annotation = Some("kubernetes.io/ingress.class".into());
     }
-    let place = kinds.iter().position(|usage| usage.is(&kind)).unwrap_or_else(|| {
-        kinds.push(KindUse { api_version: kind.api_version, kind: kind.kind, ..KindUse::default() });
-        kinds.len() - 1
-    });
-    let usage = &mut kinds[place];
+    let usage = use_of(kinds, kind);
     usage.verbs.extend([Verb::Get, Verb::List, Verb::Watch]);
     usage.verbs.extend(controller.finalizer.then_some(Verb::Patch));
     let class_field = controller.per_class.as_ref().and_then(|rule| rule.field.as_ref());

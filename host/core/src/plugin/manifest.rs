@@ -14,6 +14,7 @@ use crate::object::names::{Class, Digest, Namespace, PluginName};
 use crate::plugin::grants::Rule;
 use crate::plugin::module_source::ModuleSource;
 use crate::plugin::network::Destination;
+use crate::plugin::webhook::{WebhookGrant, check_grants};
 
 pub const API_VERSION: &str = "oarlock.dev/v1alpha1";
 
@@ -70,6 +71,9 @@ pub struct Spec {
     /// Where the plugin may send HTTP. Left out: nowhere.
     #[serde(default, deserialize_with = "or_default", skip_serializing_if = "is_default")]
     pub network: Vec<Destination>,
+    /// Which requests to the API server the plugin may see, refuse and change, within its namespaces. Left out: none.
+    #[serde(default, deserialize_with = "or_default", skip_serializing_if = "is_default")]
+    pub webhooks: Vec<WebhookGrant>,
     #[serde(default, deserialize_with = "or_default", skip_serializing_if = "is_default")]
     pub limits: Limits,
 }
@@ -92,7 +96,7 @@ pub struct ClassSpec {
 #[cfg_attr(test, derive(schemars::JsonSchema))]
 #[serde(deny_unknown_fields, default, rename_all = "camelCase")]
 pub struct Limits {
-    /// Per reconcile. Left out: 64Mi.
+    /// Per reconcile, and per call of a webhook. Left out: 64Mi.
     #[cfg_attr(test, schemars(with = "Value", extend("x-kubernetes-int-or-string" = true)))]
     pub memory: Size,
     /// Per reconcile. Left out: 30s.
@@ -164,6 +168,7 @@ impl Spec {
                 return Err(format!("spec.network[{place}].caFrom: {origin} has no TLS; use https, or remove caFrom"));
             }
         }
+        check_grants(&self.webhooks)?;
         self.limits.check().map_err(|problem| format!("spec.limits.{problem}"))
     }
 

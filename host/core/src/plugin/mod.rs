@@ -1,4 +1,4 @@
-//! What a plugin is and may do: its manifest, its module's descriptor, its grants, its units and its status.
+//! What a plugin is and may do: its manifest, its module's descriptor, its grants, its webhooks, its units and its status.
 
 pub mod access;
 pub mod bound_controller;
@@ -11,3 +11,4 @@ pub mod network;
 pub mod rights;
 pub mod status;
 pub mod unit_spec;
+pub mod webhook;

@@ -68,6 +68,12 @@ impl Origin {
         (is_host && !authority.as_str().contains('@')).then(|| Self(format!("{scheme}://{host}:{port}")))
     }
 
+    /// The name or address, without an IPv6 address's brackets.
+    pub fn host(&self) -> &str {
+        let (_, authority) = self.0.split_once("://").unwrap_or_default();
+        authority.rsplit_once(':').unwrap_or_default().0.trim_matches(['[', ']'])
+    }
+
     pub fn is_secure(&self) -> bool {
         self.0.starts_with("https:")
     }

@@ -3,11 +3,12 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use crate::object::Id;
-use crate::object::kind::{Kind, cluster_scoped_kinds, qualified};
+use crate::object::kind::{Kind, Resource, cluster_scoped_kinds, qualified};
 use crate::object::names::Namespace;
 use crate::plugin::access::Access;
 use crate::plugin::grants::{Need, RBAC, Rule, Verb, names_or_star};
 use crate::plugin::manifest::Spec;
+use crate::plugin::webhook::{WebhookType, configuration_name};
 
 /// One verb on one resource, in one place.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -98,7 +99,29 @@ pub fn essential(spec: &Spec, host_namespace: &Namespace, cluster_scoped: &Clust
         let is_nameless = right.verb == Verb::Create && right.subresource.is_empty();
         rights.insert(if is_nameless { right.on_all(Verb::Create, "") } else { right });
     }
+    rights.extend(for_webhooks(spec, host_namespace));
     without_repeats(&rights)
+}
+
+/// The rights to register the plugin's webhooks, each on one object by its name. The host makes a configuration by an
+/// apply, for which the server authorises the create by name too.
+fn for_webhooks(spec: &Spec, host_namespace: &Namespace) -> Rights {
+    let mut rights = Rights::new();
+    for (grant, r#type) in spec.webhooks.iter().flat_map(|grant| grant.types.iter().map(move |it| (grant, *it))) {
+        let (resource, name, more) = match r#type {
+            WebhookType::Conversion => (Resource::crds(), grant.resource.clone(), &[][..]),
+            _ => (r#type.configuration(), configuration_name(host_namespace), &[Verb::Create, Verb::Delete][..]),
+        };
+        rights.extend([Verb::Get, Verb::List, Verb::Watch, Verb::Patch].iter().chain(more).map(|verb| Right {
+            namespace: String::new(),
+            group: resource.kind.group().into(),
+            plural: resource.plural.clone(),
+            subresource: String::new(),
+            name: name.clone(),
+            verb: *verb,
+        }));
+    }
+    rights
 }
 
 /// All the rights that a plugin adds to the host's own. They depend on the manifest alone, so they hold for any module.
@@ -132,7 +155,7 @@ pub fn for_plugin(spec: &Spec, host_namespace: &Namespace, cluster_scoped: &Clus
         rights.insert(right(namespace, "events.k8s.io", "events", "", Verb::Create));
     }
     // Without these, a live read has to be a list by name, which is slower.
-    let is_cached = |right: &&Right| right.verb == Verb::List && right.subresource.is_empty();
+    let is_cached = |right: &&Right| right.verb == Verb::List && right.subresource.is_empty() && right.name.is_empty();
     let gets: Vec<_> = rights.iter().filter(is_cached).map(|right| right.on_all(Verb::Get, "")).collect();
     rights.extend(gets);
     // The host reads a binding's role, to see that it gives no more than the plugin has.

@@ -108,6 +108,8 @@ pub enum NotReadyReason {
     KindUnavailable,
     ClassTaken,
     NoLeader,
+    WebhooksUnavailable,
+    ConversionNeeded,
     AllKeysFailing,
 }
 

@@ -1,5 +1,6 @@
 //! Turns a manifest and a module's descriptors into the units that should run.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use serde_json::Value;
@@ -14,6 +15,7 @@ use crate::plugin::bound_controller::{BoundController, Sibling};
 use crate::plugin::descriptor::{Controller, Descriptor, KindUse};
 use crate::plugin::grants::Verb;
 use crate::plugin::manifest::{ClassSpec, Limits, Manifest};
+use crate::plugin::webhook::Webhook;
 
 /// A unit that a manifest asks for, before the module has described it.
 #[derive(Clone, Debug, PartialEq)]
@@ -24,6 +26,10 @@ pub struct UnitConfig {
     pub place: String,
     default: bool,
     limits: Limits,
+    /// The names of the module's CRDs, which it gives only when it has no config.
+    crds: BTreeSet<String>,
+    /// Whether the plugin has a unit without a class, which is the one that has the webhooks.
+    has_classless_unit: bool,
 }
 
 /// All that a unit needs in order to run, apart from the module's code and the grants.
@@ -34,6 +40,8 @@ pub struct UnitSpec {
     pub limits: Limits,
     pub controllers: Vec<BoundController>,
     pub kinds: Vec<KindUse>,
+    /// Only the unit without a class has any. They answer on every replica, whoever leads the unit.
+    pub webhooks: Vec<Webhook>,
 }
 
 /// A manifest's classes don't suit its module.
@@ -57,14 +65,17 @@ pub fn unit_configs(manifest: &Manifest, bare: &Descriptor) -> Result<Vec<UnitCo
     if per_class > 0 && spec.classes.is_empty() {
         return Err(ClassError::Missing);
     }
+    let has_others = per_class == 0 || per_class < bare.controllers.len() || !bare.webhooks.is_empty();
     let unit = |class: Option<&ClassSpec>, place: String| UnitConfig {
         id: UnitId { plugin: manifest.metadata.name.clone(), class: class.map(|class| class.name.clone()) },
         config: spec.config_of(class),
         place,
         default: class.is_some_and(|class| class.default),
         limits: spec.limits,
+        crds: bare.defined(),
+        has_classless_unit: has_others,
     };
-    let has_others = per_class == 0 || per_class < bare.controllers.len();
+
     let classes = spec.classes.iter().enumerate();
     let classes = classes.map(|(n, class)| {
         let place = match (spec.config.is_empty(), class.config.is_empty()) {
@@ -79,7 +90,15 @@ pub fn unit_configs(manifest: &Manifest, bare: &Descriptor) -> Result<Vec<UnitCo
 
 impl UnitConfig {
     /// Completes the unit with what the module said for its config.
-    pub fn complete(self, descriptor: Descriptor) -> Result<UnitSpec, String> {
+    pub fn complete(self, mut descriptor: Descriptor) -> Result<UnitSpec, String> {
+        if !self.has_classless_unit && !descriptor.webhooks.is_empty() {
+            return Err(format!(
+                "{}: a module that runs per class must also declare its webhooks with no config",
+                self.place
+            ));
+        }
+        descriptor.mark_own_kinds(&self.crds);
+        let webhooks = if self.id.class.is_none() { descriptor.webhooks } else { Vec::new() };
         let classes: Vec<String> = self.id.class.iter().map(ToString::to_string).collect();
         let mut controllers = descriptor.controllers;
         controllers.retain(|controller| controller.per_class.is_some() == self.id.class.is_some());
@@ -100,10 +119,17 @@ impl UnitConfig {
         if self.default {
             controllers.iter_mut().for_each(BoundController::take_classless);
         }
-        if controllers.is_empty() {
+        if controllers.is_empty() && webhooks.is_empty() {
             return Err(format!("{}: the module has no controller to run with this config", self.place));
         }
-        Ok(UnitSpec { id: self.id, config: self.config, limits: self.limits, controllers, kinds: descriptor.kinds })
+        Ok(UnitSpec {
+            id: self.id,
+            config: self.config,
+            limits: self.limits,
+            controllers,
+            kinds: descriptor.kinds,
+            webhooks,
+        })
     }
 }
 

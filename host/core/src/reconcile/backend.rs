@@ -10,7 +10,7 @@ use crate::call::exchange::{HttpError, Level, Response};
 use crate::call::stash::Stash;
 use crate::election::claims::Claim;
 use crate::lifecycle::hold::{ChildId, Pruning};
-use crate::object::error::CallError;
+use crate::object::error::{CallError, Reason};
 use crate::object::filter::Filter;
 use crate::object::kind::{Kind, Resource};
 use crate::object::names::Key;
@@ -47,9 +47,8 @@ pub struct Reply {
 
 type Found = Result<Option<Arc<Object>>, CallError>;
 
-/// The cluster and the unit, as one key's reconcile sees them. The methods that have a default concern a queue, Leases
-/// and metrics, which only a host that leads has.
-pub trait Backend {
+/// What reads and logs need, in a reconcile or in a webhook. Only a reconcile reads from the API server.
+pub trait ReadBackend {
     fn unit_spec(&self) -> &UnitSpec;
 
     /// What the running version's manifest allows.
@@ -60,22 +59,8 @@ pub trait Backend {
         None
     }
 
-    /// A hash of the module and the manifest.
-    #[allow(clippy::unnecessary_literal_bound)]
-    fn version(&self) -> &str {
-        ""
-    }
-
-    /// A monotonic clock.
-    fn now(&self) -> Moment;
-
-    fn time_of_day(&self) -> SystemTime;
-
     /// How the cluster serves a declared kind. Fails with `NotServed` if it doesn't.
     fn resource(&self, usage: &KindUse) -> Result<Arc<Resource>, CallError>;
-
-    /// Whether the cluster is known to take this verb on a kind, or on its subresource unless that is empty.
-    fn serves(&self, usage: &KindUse, verb: Verb, subresource: &str) -> bool;
 
     /// Called before each read or write, even one that needs no request.
     fn admit(&self, _: &Kind, _: Verb) -> Result<(), CallError> {
@@ -88,22 +73,58 @@ pub trait Backend {
     fn cached_list(&self, usage: &KindUse, filter: &Filter) -> Vec<Arc<Object>>;
 
     /// The whole object, as the API server has it now.
-    fn get(&self, resource: &Resource, id: &Id) -> impl Future<Output = Found> + Send;
+    fn get(&self, _: &Resource, _: &Id) -> impl Future<Output = Found> + Send {
+        ready(Err(only_cached()))
+    }
 
     /// Whole objects from the API server, by namespace and then name. `keep` may drop each, or end the list early.
     fn list(
         &self,
-        usage: &KindUse,
-        filter: &Filter,
-        keep: impl FnMut(&Object) -> Result<bool, CallError> + Send,
-    ) -> impl Future<Output = Result<Vec<Arc<Object>>, CallError>> + Send;
+        _: &KindUse,
+        _: &Filter,
+        _keep: impl FnMut(&Object) -> Result<bool, CallError> + Send,
+    ) -> impl Future<Output = Result<Vec<Arc<Object>>, CallError>> + Send {
+        ready(Err(only_cached()))
+    }
 
     fn get_subresource(
         &self,
-        resource: &Resource,
-        id: &Id,
-        name: &str,
-    ) -> impl Future<Output = Result<String, CallError>> + Send;
+        _: &Resource,
+        _: &Id,
+        _name: &str,
+    ) -> impl Future<Output = Result<String, CallError>> + Send {
+        ready(Err(only_cached()))
+    }
+
+    /// Whether a log line of the module's would be shown. It is asked first, because redacting is slow.
+    fn admits_log(&self, level: Level) -> bool;
+
+    fn log(&self, level: Level, line: &str);
+
+    /// Adds to the key's read set. It is called before the read.
+    fn watch(&self, _: &Kind, _: Read) {}
+}
+
+fn only_cached() -> CallError {
+    Reason::Forbidden.error("a webhook reads only from the caches: not live, no subresource, and of a metadata-only kind only with `cached`")
+}
+
+/// The cluster and the unit, as one key's reconcile sees them. The methods that have a default concern a queue, Leases
+/// and metrics, which only a host that leads has.
+pub trait Backend: ReadBackend {
+    /// A hash of the module and the manifest.
+    #[allow(clippy::unnecessary_literal_bound)]
+    fn version(&self) -> &str {
+        ""
+    }
+
+    /// A monotonic clock.
+    fn now(&self) -> Moment;
+
+    fn time_of_day(&self) -> SystemTime;
+
+    /// Whether the cluster is known to take this verb on a kind, or on its subresource unless that is empty.
+    fn serves(&self, usage: &KindUse, verb: Verb, subresource: &str) -> bool;
 
     /// Sends a write that can only change `current`, and returns the reply.
     fn write(
@@ -145,11 +166,6 @@ pub trait Backend {
 
     fn with_stash<T>(&self, work: impl FnOnce(&mut Stash) -> T) -> T;
 
-    /// Whether a log line of the module's would be shown. It is asked first, because redacting is slow.
-    fn admits_log(&self, level: Level) -> bool;
-
-    fn log(&self, level: Level, line: &str);
-
     /// Whether an Event would be sent. It is asked first, because redacting is slow.
     fn admits_event(&self, is_warning: bool) -> bool;
 
@@ -172,9 +188,6 @@ pub trait Backend {
     fn pruned(&self, _: &Kind, _: &Id, _why: &str) {}
 
     fn skipped_write(&self) {}
-
-    /// Adds to the key's read set. It is called before the read.
-    fn watch(&self, _: &Kind, _: Read) {}
 
     /// Says that the key's own write made this version, which therefore must not wake it.
     fn echo(&self, _: &Kind, _: &Id, _: &Version) {}

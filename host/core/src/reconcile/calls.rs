@@ -31,7 +31,7 @@ const MAX_CALLS: u32 = 50_000;
 pub(super) struct CallCount(AtomicU32);
 
 impl CallCount {
-    fn add(&self) -> Result<(), CallError> {
+    pub fn add(&self) -> Result<(), CallError> {
         let add = |count: u32| (count < MAX_CALLS).then_some(count + 1);
         let counted = self.0.fetch_update(Ordering::Relaxed, Ordering::Relaxed, add);
         counted

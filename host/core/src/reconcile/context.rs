@@ -4,7 +4,7 @@ use std::sync::{Arc, MutexGuard};
 
 use serde_json::Value;
 
-use super::Backend;
+use super::ReadBackend;
 use super::secrets::Secrets;
 use crate::base::guarded::Guarded;
 use crate::base::shared::shared;
@@ -25,23 +25,32 @@ pub(super) struct Context<B> {
     pub backend: B,
     pub key: Key,
     pub secrets: Secrets,
-    /// The index of the key's controller in the unit spec.
-    bound: usize,
+    /// The index of the key's controller in the unit spec. None in a webhook.
+    bound: Option<usize>,
     observations: Guarded<Observations>,
     initial_primary: Guarded<Option<Arc<Object>>>,
     steps: Guarded<Steps>,
 }
 
-impl<B: Backend> Context<B> {
+impl<B: ReadBackend> Context<B> {
     /// None if the unit does not have the key's controller.
     pub fn new(backend: B, key: Key) -> Option<Self> {
         let bound = backend.unit_spec().controllers.iter().position(|bound| bound.controller.name == key.controller)?;
-        let (secrets, observations, initial_primary, steps) = Default::default();
-        let cx = Self { backend, key, secrets, bound, observations, initial_primary, steps };
+        let cx = Self::with_key(backend, key, Some(bound));
         if cx.is_for_secrets() {
             cx.secrets.set_confidential();
         }
         Some(cx)
+    }
+
+    /// For a webhook, which only reads.
+    pub fn without_controller(backend: B, id: Id) -> Self {
+        Self::with_key(backend, Key { controller: "webhook".parse().expect("a valid name"), id }, None)
+    }
+
+    fn with_key(backend: B, key: Key, bound: Option<usize>) -> Self {
+        let (secrets, observations, initial_primary, steps) = Default::default();
+        Self { backend, key, secrets, bound, observations, initial_primary, steps }
     }
 
     /// Release this before calling another method of the context, which may lock it too.
@@ -78,7 +87,7 @@ impl<B: Backend> Context<B> {
     }
 
     pub fn bound(&self) -> &BoundController {
-        &self.backend.unit_spec().controllers[self.bound]
+        &self.backend.unit_spec().controllers[self.bound.expect("only a reconcile asks for its controller")]
     }
 
     /// The primary, as the reconcile last saw it.
@@ -91,7 +100,7 @@ impl<B: Backend> Context<B> {
     }
 
     pub fn is_primary(&self, subject: &Subject) -> bool {
-        subject.id == self.key.id && self.bound().controller.is_for(subject.kind())
+        self.bound.is_some() && subject.id == self.key.id && self.bound().controller.is_for(subject.kind())
     }
 
     pub fn is_stale(&self, subject: &Subject, current: Option<&Object>) -> bool {

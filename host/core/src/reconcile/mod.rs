@@ -4,6 +4,7 @@
 //! runs, and the SDK's test harness has one in memory.
 //!
 //! Start at `run.rs` for the order of the steps, and at `calls.rs` for a module's calls. [`Pass`] wires them together.
+//! A webhook gets only the step that reads, through [`ReadOnlyPass`].
 
 mod backend;
 mod calls;
@@ -18,6 +19,7 @@ mod permit;
 mod primary;
 mod prune;
 mod read;
+mod read_only;
 mod report;
 mod result;
 mod run;
@@ -30,6 +32,7 @@ mod wanted;
 mod write;
 mod write_log;
 
-pub use backend::{Backend, Event, PruneSkipReason, Reply};
+pub use backend::{Backend, Event, PruneSkipReason, ReadBackend, Reply};
 pub use pass::Pass;
+pub use read_only::ReadOnlyPass;
 pub use result::{Attempt, ReconcileError, ReconcileResult, Success};

@@ -2,7 +2,7 @@
 
 use std::sync::atomic::{AtomicBool, Ordering};
 
-use super::Backend;
+use super::ReadBackend;
 use super::context::{Context, Subject};
 use crate::call::Target;
 use crate::object::error::{CallError, Reason};
@@ -29,7 +29,7 @@ pub(super) struct Authorizer<'a, B> {
     pub narrowing: &'a Narrowing,
 }
 
-impl<'a, B: Backend> Authorizer<'a, B> {
+impl<'a, B: ReadBackend> Authorizer<'a, B> {
     pub(super) fn may_delete(&self, subject: &Subject) -> bool {
         self.cx.granted(|access| access.allows(subject.usage.need(Verb::Delete, ""), &subject.id))
     }

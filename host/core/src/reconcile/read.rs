@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use super::Backend;
+use super::ReadBackend;
 use super::conflicts::Conflicts;
 use super::context::{Context, Subject};
 use super::permit::Authorizer;
@@ -70,7 +70,7 @@ pub(super) struct Reader<'a, B> {
     pub conflicts: &'a Conflicts,
 }
 
-impl<B: Backend> Reader<'_, B> {
+impl<B: ReadBackend> Reader<'_, B> {
     pub(super) async fn get_object(&self, target: &Target, options: &GetOptions) -> Result<Option<String>, CallError> {
         let subject = self.auth.subject(target, Verb::Get, &options.subresource)?;
         let projection = options.projection(subject.usage)?;

@@ -1,7 +1,7 @@
 //! Logs and Events. All text that may come from a module goes through [`Reporter::redact`].
 
 use super::context::Context;
-use super::{Backend, Event};
+use super::{Backend, Event, ReadBackend};
 use crate::base::text::line;
 use crate::call::Target;
 use crate::call::exchange::Level;
@@ -13,7 +13,7 @@ const MAX_LINE: usize = 4096;
 
 pub(super) struct Reporter<'a, B>(pub &'a Context<B>);
 
-impl<B: Backend> Reporter<'_, B> {
+impl<B: ReadBackend> Reporter<'_, B> {
     /// Call this before shortening: half a value would not be recognised.
     pub fn redact(&self, text: &str) -> String {
         self.0.secrets.redact(text)
@@ -45,7 +45,9 @@ impl<B: Backend> Reporter<'_, B> {
             self.0.backend.log(level, &self.line(message));
         }
     }
+}
 
+impl<B: Backend> Reporter<'_, B> {
     /// Records an Event on the primary, if there is one.
     pub fn event_on_primary(&self, is_warning: bool, reason: &str, note: &str) {
         if let Some(kind) = self.0.bound().controller.primary_kind() {

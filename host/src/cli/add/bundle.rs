@@ -14,9 +14,13 @@ use oarlock_core::object::names::{Namespace, PLUGIN_LABEL};
 use oarlock_core::plugin::manifest::{API_VERSION, Manifest};
 use oarlock_core::plugin::module_source::{ConfigMapSource, ModuleSource};
 use oarlock_core::plugin::rights::ClusterScoped;
+use oarlock_core::plugin::webhook::Webhook;
+use oarlock_core::webhook::endpoint::Endpoint;
+use oarlock_core::webhook::storage::add_conversion;
 use serde_json::{Value, json};
 
 use super::{Add, Addition};
+use crate::cli::inspect::describe_webhook;
 use crate::loader;
 use crate::source::read_module;
 
@@ -25,6 +29,7 @@ const MAX_CONFIG_MAP: Size = Size::mebibytes(1);
 
 pub struct Bundle {
     pub manifest: Manifest,
+    pub webhooks: Vec<Webhook>,
     pub crds: Vec<Value>,
     /// The config map and the RBAC, which are of no use without the Plugin.
     pub dependents: Vec<Value>,
@@ -67,8 +72,11 @@ impl Bundle {
         manifest.spec.module =
             ModuleSource { config_map: Some(source), digest: Some(module.digest.clone()), ..ModuleSource::default() };
 
+        let webhooks: Vec<Webhook> =
+            loader::webhooks(&loader::unit_specs(engine, module, &manifest).await?).cloned().collect();
         let mut crds = loader::inspect(engine, module).await?.crds;
         for crd in &mut crds {
+            add_conversion(crd, &webhooks, &Endpoint::Service(command.account.namespace.clone()), None);
             crd["metadata"]["labels"][PLUGIN_LABEL] = json!(name);
         }
         let mut cluster_scoped = ClusterScoped::known(&crds);
@@ -87,7 +95,7 @@ impl Bundle {
         let roles = command.account.roles(&manifest, cluster_scoped).map_err(anyhow::Error::msg)?;
         let plugin =
             json!({"apiVersion": API_VERSION, "kind": "Plugin", "metadata": {"name": name}, "spec": manifest.spec});
-        Ok(Self { manifest, crds, dependents: [config_map].into_iter().chain(roles).collect(), plugin })
+        Ok(Self { manifest, webhooks, crds, dependents: [config_map].into_iter().chain(roles).collect(), plugin })
     }
 
     pub fn objects(&self) -> impl Iterator<Item = &Value> {
@@ -102,7 +110,10 @@ impl Bundle {
         };
         let place = spec.namespaces.as_ref().map_or("every namespace but the host's".into(), names);
         let origins = spec.network.iter().map(|destination| format!("HTTP to {}", destination.origin));
-        let lines: Vec<String> = spec.grants.iter().map(ToString::to_string).chain(origins).collect();
+        let grant = |webhook| spec.webhooks.iter().find(|grant| grant.covers(webhook));
+        let webhooks =
+            self.webhooks.iter().map(|webhook| format!("a webhook that {}", describe_webhook(webhook, grant(webhook))));
+        let lines: Vec<String> = spec.grants.iter().map(ToString::to_string).chain(origins).chain(webhooks).collect();
         let defines = self
             .crds
             .iter()

@@ -1,6 +1,6 @@
 //! Adds a module to a cluster, or prints the objects that would.
 
-use anyhow::{anyhow, ensure};
+use anyhow::{Context as _, anyhow, ensure};
 use oarlock_core::object::Id;
 use oarlock_core::object::kind::Resource;
 use oarlock_core::plugin::descriptor::KindUse;
@@ -8,9 +8,9 @@ use oarlock_core::plugin::manifest::Manifest;
 use serde_json::{Value, json};
 
 use super::bundle::Bundle;
-use super::installation::Installation;
+use super::installation::{Installation, title};
 use super::{Add, Addition, crds, spec_difference};
-use crate::cli::{note, show, show_objects};
+use crate::cli::{migrate, note, show, show_objects};
 use crate::cluster::{Cluster, Settings};
 use crate::loader;
 use crate::source::{parse_manifest, read_manifest_text, resources};
@@ -35,7 +35,8 @@ pub async fn add(command: &Add, addition: &Addition, zipped: &[u8]) -> anyhow::R
     let manifest = revised(command, addition, before.as_ref()).await?;
     let served = served_resources(&cluster, addition, &manifest).await?;
     let mut bundle = Bundle::new(command, addition, zipped, manifest, &served).await?;
-    crds::review(command, &cluster, &mut bundle).await?;
+    crds::check_conversions(&cluster, &bundle, before.as_ref()).await?;
+    let narrowed = crds::review(command, &cluster, &mut bundle).await?;
     show(&bundle.describe_grants());
     if let Some(before) = before.as_ref().filter(|before| before["spec"] != bundle.plugin["spec"]) {
         show(&format!("Its spec changes:\n{}", spec_difference(before, &bundle.plugin)));
@@ -44,6 +45,12 @@ pub async fn add(command: &Add, addition: &Addition, zipped: &[u8]) -> anyhow::R
     Installation { cluster: &cluster, account: &command.account, bundle: &bundle, before: before.as_ref() }
         .run()
         .await?;
+    for crd in &narrowed {
+        let moved = migrate::rewrite(&cluster, crd, false).await;
+        moved.with_context(|| {
+            format!("the plugin is in place, but objects of {} may name a version that is gone", title(crd))
+        })?;
+    }
     show(&format!("To wait for it: kubectl wait --for=condition=Ready plugin/{}", addition.name));
     Ok(())
 }

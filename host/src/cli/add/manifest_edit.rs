@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 
 use crate::source::parse_manifest;
 
-/// `text`, which holds `old`, changed to hold `new`. Only the module, config, classes and grants may differ.
+/// `text`, which holds `old`, changed to hold `new`. Only the module, config, classes, grants and webhooks may differ.
 pub fn rewrite(text: &str, path: &Path, old: &Manifest, new: &Manifest) -> Result<String, String> {
     let (before, after) = (&old.spec, &new.spec);
     let mut changes = Vec::new();
@@ -20,6 +20,9 @@ pub fn rewrite(text: &str, path: &Path, old: &Manifest, new: &Manifest) -> Resul
     }
     if before.grants != after.grants {
         changes.push(("grants", json!(after.grants), after.grants.iter().map(ToString::to_string).collect()));
+    }
+    if before.webhooks != after.webhooks {
+        changes.push(("webhooks", json!(after.webhooks), after.webhooks.iter().map(ToString::to_string).collect()));
     }
     let mut text = match (&before.module.digest, &after.module.digest) {
         (Some(old), Some(new)) => text.replace(old.as_str(), new.as_str()),
@@ -40,7 +43,16 @@ pub fn rewrite(text: &str, path: &Path, old: &Manifest, new: &Manifest) -> Resul
         return Ok(text);
     }
     let grants: Vec<String> = after.grants.iter().map(ToString::to_string).collect();
-    Err(format!("its layout is not one that can be edited safely; set spec.grants by hand to [{}]", grants.join(", ")))
+    let webhooks: Vec<String> = after.webhooks.iter().map(ToString::to_string).collect();
+    let more = if before.webhooks == after.webhooks {
+        String::new()
+    } else {
+        format!(", and spec.webhooks to [{}]", webhooks.join(", "))
+    };
+    Err(format!(
+        "its layout is not one that can be edited safely; set spec.grants by hand to [{}]{more}",
+        grants.join(", ")
+    ))
 }
 
 fn class_value(class: &ClassSpec) -> Value {

@@ -14,6 +14,7 @@ use oarlock_core::object::names::{Class, PluginName};
 use oarlock_core::plugin::grants::regrant;
 use oarlock_core::plugin::manifest::{ClassSpec, Config, Manifest, Spec};
 use oarlock_core::plugin::unit_spec::ClassError;
+use oarlock_core::plugin::webhook::regrant_webhooks;
 use serde_json::Value;
 
 use super::flags::Account;
@@ -108,6 +109,7 @@ impl Add {
             with_option_hint(error).context(format!("{intent} \"{}\"", addition.name))
         })?;
         new.spec.grants = regrant(&old.spec.grants, &loader::needs(&units));
+        new.spec.webhooks = regrant_webhooks(&old.spec.webhooks, loader::webhooks(&units));
         Ok(new)
     }
 

@@ -3,9 +3,11 @@
 use std::collections::HashMap;
 use std::path::Path;
 
-use anyhow::anyhow;
+use anyhow::{anyhow, ensure};
 use oarlock_core::plugin::grants::{check_covered, regrant};
 use oarlock_core::plugin::manifest::API_VERSION;
+use oarlock_core::plugin::webhook::{Webhook, check_granted, regrant_webhooks};
+use oarlock_core::webhook::storage::add_conversion;
 use serde_json::{Value, json};
 
 use crate::base::tasks::Tasks;
@@ -58,19 +60,31 @@ impl Deployer {
         let mut granted = read_objects(&text).map_err(in_manifest)?.pop().unwrap_or_default();
         granted["spec"]["module"] = json!({"path": format!("{name}.wasm")});
         granted["spec"]["grants"] = json!(regrant(&manifest.spec.grants, &needs));
-        if path.is_some() && check_covered(&manifest.spec.grants, &needs).is_err() {
+        let webhooks: Vec<Webhook> = loader::webhooks(&units).cloned().collect();
+        granted["spec"]["webhooks"] = json!(regrant_webhooks(&manifest.spec.webhooks, &webhooks));
+        ensure!(
+            webhooks.is_empty() || dev_host.endpoint.is_some(),
+            "the module has webhooks, so this cluster's API server must reach this machine; add --webhook-address and --webhook-url"
+        );
+        let is_granted =
+            check_covered(&manifest.spec.grants, &needs).and(check_granted(&manifest.spec.webhooks, webhooks.iter()));
+        if path.is_some() && is_granted.is_err() {
             let command = "oarlock add \"$(oarlock build)\" --plugins .";
             show(&format!(
                 "note: the module asks for more than {name}.yaml grants. It has that here; to update the file: {command}"
             ));
         }
 
-        for crd in loader::inspect(&self.engine, &module).await?.crds {
+        for mut crd in loader::inspect(&self.engine, &module).await?.crds {
+            dev_host.endpoint.iter().for_each(|endpoint| add_conversion(&mut crd, &webhooks, endpoint, None));
             self.apply(crd, dev_host).await?;
         }
         dev_host.install(&format!("{name}.wasm"), &read_module(module_path)?)?;
         dev_host.install(&format!("{name}.yaml"), granted.to_string().as_bytes())?;
-        self.module = Some(module);
+        let digest = self.module.insert(module).digest.clone();
+        if !webhooks.is_empty() {
+            dev_host.until_registered(name, &digest).await?;
+        }
 
         let samples = project
             .files()

@@ -37,6 +37,9 @@ fn summarize(line: &Value) -> Option<String> {
                 field("took")
             )
         }
+        (Some(key), "reviewed") if !field("took").is_empty() => {
+            format!("{key}  {}, {}", field("result"), field("took"))
+        }
         (Some(key), _) => format!("{key}  {level}: {message}"),
         (None, "loaded" | "swapped in") => format!("{message} {:.19}", field("digest")),
         (None, _) if level == "warn" || level == "error" => format!("{level}: {message}"),

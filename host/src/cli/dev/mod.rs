@@ -7,9 +7,11 @@ mod namespace;
 use std::time::Duration;
 
 use oarlock_core::object::names::Namespace;
+use oarlock_core::plugin::network::Origin;
 use tokio::signal::unix::{SignalKind, signal};
 
 use self::deploy::Deployer;
+use super::flags::webhook_url;
 use super::show;
 use crate::cluster::Settings;
 use crate::dev::host::{DevHost, RetainedObject, UserCluster};
@@ -23,6 +25,7 @@ const POLL_INTERVAL: Duration = Duration::from_millis(100);
 /// what the module declares, and prints a line per reconcile. Ctrl-C removes all that it applied or started, but for a
 /// CRD or namespace that holds objects which it did not make.
 #[derive(clap::Args)]
+#[allow(clippy::doc_markdown)]
 pub struct Dev {
     /// Use this context of your kubeconfig instead. The current context is never used unless you name it
     #[arg(long, value_name = "NAME")]
@@ -31,6 +34,12 @@ pub struct Dev {
     /// or Deployment, else oarlock-system]
     #[arg(long, value_name = "NS", requires = "context")]
     namespace: Option<Namespace>,
+    /// For a module with webhooks on that cluster: where to serve them
+    #[arg(long, value_name = "HOST:PORT", requires_all = ["context", "webhook_url"])]
+    webhook_address: Option<String>,
+    /// The https://HOST:PORT at which that cluster's API server reaches that address
+    #[arg(long, value_name = "URL", value_parser = webhook_url, requires = "webhook_address")]
+    webhook_url: Option<Origin>,
 }
 
 impl Dev {
@@ -71,7 +80,8 @@ impl Dev {
         let Some(context) = &self.context else { return Ok(None) };
         let cluster = Settings::find(Some(context)).await?.connect()?;
         let namespace = namespace::find(&cluster, self.namespace.as_ref()).await?;
-        Ok(Some(UserCluster { context, cluster, namespace }))
+        let webhooks = self.webhook_address.clone().zip(self.webhook_url.as_ref().map(Origin::to_string));
+        Ok(Some(UserCluster { context, cluster, namespace, webhooks }))
     }
 
     /// Runs until it fails. The dev host goes into `slot`, so that the caller can clean up after it.

@@ -1,5 +1,6 @@
 //! `oarlock diff`
 
+mod admission;
 mod events;
 mod summary;
 
@@ -29,6 +30,7 @@ use crate::reconcile::recordings::Keep;
 use crate::reconcile::{Program, Services};
 use crate::source::{Origin, config_map, only_plugin, read_listed_objects};
 use crate::wasm::{Engine, EngineOptions, LoadedModule};
+use crate::webhook::call::{Caller, WebhookContext};
 
 const WATCH_TIMEOUT: Duration = Duration::from_mins(2);
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(20);
@@ -36,8 +38,9 @@ const CONNECT_TIMEOUT: Duration = Duration::from_secs(20);
 /// Show what a plugin would create, change and delete in the cluster now.
 ///
 /// Runs each key once with your own rights, sends its writes as server-side dry runs, and lists the Events that it
-/// would record. It needs no host, takes no Lease, and sends no Event and no HTTP. Exits with 0 for no change, 1 for
-/// changes, and 2 for an error.
+/// would record. It also lists the stored objects that its webhooks would refuse. It needs no host,
+/// takes no Lease, and sends no Event and no HTTP. Exits with 0 for no change, 1 for changes or refusals,
+/// and 2 for an error.
 #[derive(clap::Args)]
 pub struct Diff {
     /// A file with one Plugin, under any name, or - for standard input
@@ -65,7 +68,10 @@ impl Diff {
         let bar = bar.with_finish(indicatif::ProgressFinish::AndClear);
         bar.enable_steady_tick(Duration::from_millis(120));
         let module = self.module(&services, &manifest, &objects).await.map_err(in_file)?;
-        let units = load(&services, &manifest, &module).await.map_err(in_file)?;
+        let programs = load(&services, &manifest, &module).await.map_err(in_file)?;
+        let has_controllers = |program: &&Arc<Program>| !program.unit_spec.controllers.is_empty();
+        let units: Vec<_> =
+            programs.iter().filter(has_controllers).map(|program| DryRun::new(&services, program.clone())).collect();
 
         let keys: Vec<_> =
             units.iter().flat_map(|unit| unit.keys().into_iter().map(|key| (unit.clone(), key))).collect();
@@ -80,6 +86,12 @@ impl Diff {
                 bar.suspend(|| summary::show_changes(&result))?;
             }
             summary.add(result);
+        }
+        for program in programs.into_iter().filter(|program| !program.unit_spec.webhooks.is_empty()) {
+            let (context, newest) = (WebhookContext::new(&services), program.access.clone());
+            summary.refused = Some(
+                admission::refusals(&Caller { services: services.clone(), context, program, newest }, &bar).await?,
+            );
         }
         bar.finish_and_clear();
         for unit in units.iter().filter(|unit| unit.keys().is_empty()).map(DryRun::id) {
@@ -144,7 +156,11 @@ impl Diff {
 }
 
 /// The plugin's units, once their caches are full.
-async fn load(services: &Arc<Services>, manifest: &Manifest, module: &LoadedModule) -> Result<Vec<DryRun>, String> {
+async fn load(
+    services: &Arc<Services>,
+    manifest: &Manifest,
+    module: &LoadedModule,
+) -> Result<Vec<Arc<Program>>, String> {
     loader::check_limits(&services.engine, manifest).map_err(|refusal| refusal.message)?;
     let units = loader::load(&services.engine, manifest, module).await.map_err(|refusal| refusal.message)?;
     let mut progress = services.caches.progress();
@@ -156,5 +172,5 @@ async fn load(services: &Arc<Services>, manifest: &Manifest, module: &LoadedModu
         }
         _ = progress.changed().await;
     }
-    Ok(programs.into_iter().map(|program| DryRun::new(services, program)).collect())
+    Ok(programs)
 }

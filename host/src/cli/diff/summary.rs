@@ -22,6 +22,8 @@ pub struct Summary {
     unjudged: Vec<String>,
     /// Each with the first key that got it.
     warnings: BTreeMap<String, String>,
+    /// A line for each stored object that the webhooks would refuse. None for a module that has none.
+    pub refused: Option<Vec<String>>,
 }
 
 fn verb(change: &Difference) -> usize {
@@ -84,8 +86,10 @@ impl Summary {
                 show(&format!("{what}: {key}"));
             }
         }
+        self.refused.iter().flatten().for_each(|object| show(&format!("refuse {object}")));
         self.events.show_counts();
         let counts = VERBS.iter().zip(&self.changes).map(|(verb, objects)| format!("{} to {verb}", objects.len()));
+        let counts = counts.chain(self.refused.as_ref().map(|objects| format!("{} to refuse", objects.len())));
         let problems =
             problems.iter().filter(|(_, keys)| !keys.is_empty()).map(|(what, keys)| format!(", {} {what}", keys.len()));
         let keys = if self.keys == 1 { "key" } else { "keys" };
@@ -96,7 +100,7 @@ impl Summary {
             counts.collect::<Vec<_>>().join(", ")
         ));
         if self.failed.is_empty() {
-            u8::from(self.changes.iter().any(|objects| !objects.is_empty())).into()
+            u8::from(self.changes.iter().chain(&self.refused).any(|objects| !objects.is_empty())).into()
         } else {
             ERROR_EXIT_CODE.into()
         }

@@ -4,6 +4,7 @@ mod contents;
 pub(crate) mod listing;
 mod objects;
 mod removal;
+mod webhooks;
 
 use std::io::{BufRead as _, BufReader};
 use std::path::{Path, PathBuf};
@@ -14,6 +15,7 @@ use std::time::Duration;
 use anyhow::ensure;
 use oarlock_core::object::Object;
 use oarlock_core::object::names::{DEFAULT_NAMESPACE, Namespace, PluginName};
+use oarlock_core::webhook::endpoint::Endpoint;
 use rustix::process::Signal;
 use serde_json::{Value, json};
 
@@ -32,6 +34,8 @@ pub struct UserCluster<'a> {
     pub cluster: Cluster,
     /// Where the host holds its elections.
     pub namespace: Namespace,
+    /// The address at which to serve webhooks, and the URL at which the API server reaches that.
+    pub webhooks: Option<(String, String)>,
 }
 
 /// Dropping it kills the host and any control plane. [`DevHost::stop`] also cleans up a user's cluster.
@@ -44,14 +48,17 @@ pub struct DevHost {
     pub folder: Folder,
     pub cluster: Cluster,
     namespace: Namespace,
+    /// This and `endpoint` are known after [`DevHost::announce`].
+    admin_address: String,
+    pub endpoint: Option<Endpoint>,
     log: BufReader<std::fs::File>,
     unfinished_line: String,
     /// Oldest first.
     created: Vec<CreatedObject>,
     /// The host's namespace, if that was not there before.
     created_namespace: Vec<CreatedObject>,
-    /// The uids of the Leases that were there before.
-    leases_before: Vec<Arc<str>>,
+    /// The uids of the Leases, and of what replicas share for webhooks, that were there before.
+    uids_before: Vec<Arc<str>>,
     leftovers: Leftovers,
 }
 
@@ -65,7 +72,11 @@ impl DevHost {
             .args(["run", "--log-json", "--admin-address", "127.0.0.1:0", "--plugins"])
             .arg(folder.path().join("plugins"));
         command.env("RUST_LOG", "info,plugin=debug,reconciled=debug");
-        let (plane, cluster, namespace) = if let Some(UserCluster { context, cluster, namespace }) = user_cluster {
+        let on_loopback = || Some(("127.0.0.1:0".into(), "https://127.0.0.1:0".into()));
+        if let Some((address, url)) = user_cluster.as_ref().map_or_else(on_loopback, |it| it.webhooks.clone()) {
+            command.args(["--webhook-address", &address, "--webhook-url", &url, "--webhook-drain", "0s"]);
+        }
+        let (plane, cluster, namespace) = if let Some(UserCluster { context, cluster, namespace, .. }) = user_cluster {
             command.args(["--context", context]);
             (None, cluster, namespace)
         } else {
@@ -79,7 +90,9 @@ impl DevHost {
             (Some(plane), cluster, DEFAULT_NAMESPACE.parse().map_err(anyhow::Error::msg)?)
         };
         command.args(["--namespace", namespace.as_str()]);
-        let leases_before = leases(&cluster, &namespace).await?.iter().map(|lease| lease.uid.clone()).collect();
+        let mut uids_before: Vec<_> =
+            leases(&cluster, &namespace).await?.iter().map(|lease| lease.uid.clone()).collect();
+        uids_before.extend(webhooks::shared_objects(&cluster, &namespace).await.into_iter().map(|object| object.uid));
         let mut created_namespace = Vec::new();
         if cluster.lacks_namespace(namespace.as_str()).await {
             let object = json!({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": namespace}});
@@ -98,22 +111,28 @@ impl DevHost {
             unfinished_line: String::new(),
             created: Vec::new(),
             created_namespace,
-            leases_before,
+            uids_before,
+            admin_address: String::new(),
+            endpoint: None,
             leftovers: Leftovers::default(),
         })
     }
 
     /// Waits for the host's admin port, and lists it for `why` and `status` under `project`. Returns its address.
     pub async fn announce(&mut self, project: &Path) -> anyhow::Result<String> {
-        let address_in =
-            |line: &str| serde_json::from_str::<Value>(line).ok()?["fields"]["admin"].as_str().map(ToOwned::to_owned);
-        let admin_address = loop {
+        let fields_in = |line: &str| {
+            Some(serde_json::from_str::<Value>(line).ok()?["fields"].take()).filter(|it| it["admin"].is_string())
+        };
+        let fields = loop {
             self.host.check_running()?;
-            if let Some(address) = self.host.log().lines().find_map(address_in) {
-                break address;
+            if let Some(fields) = self.host.log().lines().find_map(fields_in) {
+                break fields;
             }
             tokio::time::sleep(POLL).await;
         };
+        let admin_address = fields["admin"].as_str().unwrap_or_default().to_owned();
+        self.admin_address.clone_from(&admin_address);
+        self.endpoint = fields["webhooks"].as_str().and_then(|url| url.parse().ok()).map(Endpoint::Url);
         let kubeconfig = self.plane.as_ref().map(ControlPlane::kubeconfig);
         let entry = listing::Entry { admin_address, project: project.into(), kubeconfig };
         match entry.publish() {
@@ -195,7 +214,7 @@ impl DevHost {
         if self.plane.is_none() {
             let is_own = |object: &&Arc<Object>| {
                 let lease = Lease::read(object);
-                !self.leases_before.contains(&object.uid)
+                !self.uids_before.contains(&object.uid)
                     && lease.record.holder.is_empty()
                     && lease.unit.map(|unit| unit.plugin).as_ref() == plugin
             };
@@ -206,6 +225,8 @@ impl DevHost {
                 id: lease.id.clone(),
                 uid: lease.uid.clone(),
             }));
+            let shared = webhooks::shared_objects(&self.cluster, &self.namespace).await.into_iter();
+            created.extend(shared.filter(|object| self.endpoint.is_some() && !self.uids_before.contains(&object.uid)));
             self.leftovers.remove(&self.cluster, created).await;
         }
         let stuck = &self.leftovers.stuck;

@@ -19,7 +19,7 @@ use oarlock_core::plugin::descriptor::KindUse;
 use oarlock_core::plugin::grants::Verb;
 use oarlock_core::plugin::network::Origin;
 use oarlock_core::plugin::unit_spec::UnitSpec;
-use oarlock_core::reconcile::{Backend, Event, Reply};
+use oarlock_core::reconcile::{Backend, Event, ReadBackend, Reply};
 use oarlock_core::write::deletion::DeleteOptions;
 use oarlock_core::write::{Operation, Request, Write};
 use parking_lot::{Mutex, MutexGuard};
@@ -86,7 +86,7 @@ impl DryRunBackend {
     }
 }
 
-impl Backend for DryRunBackend {
+impl ReadBackend for DryRunBackend {
     fn unit_spec(&self) -> &UnitSpec {
         &self.job.program.unit_spec
     }
@@ -95,29 +95,17 @@ impl Backend for DryRunBackend {
         &self.job.program.access
     }
 
-    fn now(&self) -> Moment {
-        clock::now()
-    }
-
-    fn time_of_day(&self) -> SystemTime {
-        SystemTime::now()
-    }
-
     fn resource(&self, usage: &KindUse) -> Result<Arc<Resource>, CallError> {
-        self.job.resource(usage)
-    }
-
-    fn serves(&self, usage: &KindUse, verb: Verb, subresource: &str) -> bool {
-        self.job.serves(usage, verb, subresource)
+        self.job.program.resource(usage)
     }
 
     fn cached(&self, usage: &KindUse, id: &Id) -> Option<Arc<Object>> {
-        let live = self.job.cached(usage, id);
+        let live = self.job.program.cached(usage, id);
         self.overlay().get(&usage.kind(), id, live)
     }
 
     fn cached_list(&self, usage: &KindUse, filter: &Filter) -> Vec<Arc<Object>> {
-        self.overlaid(usage, filter, self.job.cached_list(usage, filter))
+        self.overlaid(usage, filter, self.job.program.cached_list(usage, filter))
     }
 
     async fn get(&self, resource: &Resource, id: &Id) -> Result<Option<Arc<Object>>, CallError> {
@@ -146,6 +134,28 @@ impl Backend for DryRunBackend {
             return Err(self.give_up(format!("it needs the {name} of {} {id} after writing it", resource.kind.kind)));
         }
         self.job.get_subresource(resource, id, name).await
+    }
+
+    fn admits_log(&self, level: Level) -> bool {
+        self.job.admits_log(level)
+    }
+
+    fn log(&self, level: Level, line: &str) {
+        at_level!(level, event, "{line}");
+    }
+}
+
+impl Backend for DryRunBackend {
+    fn now(&self) -> Moment {
+        clock::now()
+    }
+
+    fn time_of_day(&self) -> SystemTime {
+        SystemTime::now()
+    }
+
+    fn serves(&self, usage: &KindUse, verb: Verb, subresource: &str) -> bool {
+        self.job.program.serves(usage, verb, subresource)
     }
 
     async fn write(&self, write: &Write, current: Option<&Arc<Object>>, pinned: bool) -> Result<Reply, CallError> {
@@ -202,14 +212,6 @@ impl Backend for DryRunBackend {
 
     fn with_stash<T>(&self, work: impl FnOnce(&mut Stash) -> T) -> T {
         work(&mut self.job.unit.stash.lock())
-    }
-
-    fn admits_log(&self, level: Level) -> bool {
-        self.job.admits_log(level)
-    }
-
-    fn log(&self, level: Level, line: &str) {
-        at_level!(level, event, "{line}");
     }
 
     fn server_warning(&self, line: &str) {

@@ -22,7 +22,7 @@ use oarlock_core::plugin::descriptor::KindUse;
 use oarlock_core::plugin::grants::Verb;
 use oarlock_core::plugin::network::Origin;
 use oarlock_core::plugin::unit_spec::UnitSpec;
-use oarlock_core::reconcile::{Backend, Event, PruneSkipReason, Reply};
+use oarlock_core::reconcile::{Backend, Event, PruneSkipReason, ReadBackend, Reply};
 use oarlock_core::schedule::queue::{Lane, Pending};
 use oarlock_core::schedule::reads::Read;
 use oarlock_core::write::{Request, Write};
@@ -83,7 +83,7 @@ impl LiveBackend {
     }
 }
 
-impl Backend for LiveBackend {
+impl ReadBackend for LiveBackend {
     fn unit_spec(&self) -> &UnitSpec {
         &self.job.program.unit_spec
     }
@@ -96,20 +96,8 @@ impl Backend for LiveBackend {
         self.job.newer_access()
     }
 
-    fn version(&self) -> &str {
-        &self.job.program.version
-    }
-
-    fn now(&self) -> Moment {
-        clock::now()
-    }
-
-    fn time_of_day(&self) -> SystemTime {
-        SystemTime::now()
-    }
-
     fn resource(&self, usage: &KindUse) -> Result<Arc<Resource>, CallError> {
-        let resource = self.job.resource(usage)?;
+        let resource = self.job.program.resource(usage)?;
         // The unit does not wait for an optional kind whose API is down, so its cache may be from before this term.
         if usage.optional && !self.job.program.view(usage).is_some_and(|view| view.catch_up_to(self.gate.term.began)) {
             return Err(Reason::Unavailable.error(format!("the cache of {} has not caught up", usage.kind())));
@@ -117,16 +105,12 @@ impl Backend for LiveBackend {
         Ok(resource)
     }
 
-    fn serves(&self, usage: &KindUse, verb: Verb, subresource: &str) -> bool {
-        self.job.serves(usage, verb, subresource)
-    }
-
     fn cached(&self, usage: &KindUse, id: &Id) -> Option<Arc<Object>> {
-        self.job.cached(usage, id)
+        self.job.program.cached(usage, id)
     }
 
     fn cached_list(&self, usage: &KindUse, filter: &Filter) -> Vec<Arc<Object>> {
-        self.job.cached_list(usage, filter)
+        self.job.program.cached_list(usage, filter)
     }
 
     async fn get(&self, resource: &Resource, id: &Id) -> Result<Option<Arc<Object>>, CallError> {
@@ -144,6 +128,36 @@ impl Backend for LiveBackend {
 
     async fn get_subresource(&self, resource: &Resource, id: &Id, name: &str) -> Result<String, CallError> {
         self.job.get_subresource(resource, id, name).await
+    }
+
+    fn admits_log(&self, level: Level) -> bool {
+        self.job.admits_log(level)
+    }
+
+    fn log(&self, level: Level, line: &str) {
+        at_level!(level, event, "{line}");
+    }
+
+    fn watch(&self, kind: &Kind, read: Read) {
+        self.scheduler.lock().read(&self.job.key, kind, read);
+    }
+}
+
+impl Backend for LiveBackend {
+    fn version(&self) -> &str {
+        &self.job.program.version
+    }
+
+    fn now(&self) -> Moment {
+        clock::now()
+    }
+
+    fn time_of_day(&self) -> SystemTime {
+        SystemTime::now()
+    }
+
+    fn serves(&self, usage: &KindUse, verb: Verb, subresource: &str) -> bool {
+        self.job.program.serves(usage, verb, subresource)
     }
 
     async fn write(&self, write: &Write, current: Option<&Arc<Object>>, pinned: bool) -> Result<Reply, CallError> {
@@ -193,14 +207,6 @@ impl Backend for LiveBackend {
         work(&mut self.job.unit.stash.lock())
     }
 
-    fn admits_log(&self, level: Level) -> bool {
-        self.job.admits_log(level)
-    }
-
-    fn log(&self, level: Level, line: &str) {
-        at_level!(level, event, "{line}");
-    }
-
     fn server_warning(&self, line: &str) {
         if self.job.unit.reporter.admit_warning(line) {
             tracing::warn!("{line}");
@@ -244,10 +250,6 @@ impl Backend for LiveBackend {
 
     fn skipped_write(&self) {
         self.job.unit.stats.writes_skipped.inc();
-    }
-
-    fn watch(&self, kind: &Kind, read: Read) {
-        self.scheduler.lock().read(&self.job.key, kind, read);
     }
 
     fn echo(&self, kind: &Kind, id: &Id, version: &Version) {

@@ -1,6 +1,6 @@
 //! What replacing a CRD would do to the objects that are stored under it.
 //!
-//! The answer follows from the two definitions alone, so it holds for objects that are yet to be written. Where two
+//! The answer follows from the two definitions and the stored versions, so it holds for objects that are yet to be written. Where two
 //! rules can't be compared, such as two patterns, the new one counts as stricter.
 
 mod schema;
@@ -49,6 +49,12 @@ impl fmt::Display for Loss {
 
 /// Empty if `new` keeps and accepts all that `old` does.
 pub fn losses(old: &Value, new: &Value) -> Vec<Loss> {
+    // A version that holds no objects, and that is unserved or was only ever converted to, can go without a loss.
+    let stored_versions = old["status"]["storedVersions"].as_array();
+    let is_spare = |version: &Value| {
+        stored_versions.is_some_and(|stored| !stored.contains(&version["name"]))
+            && (version["served"] != true || old["spec"]["conversion"]["strategy"] == "Webhook")
+    };
     let (old, new, mut losses) = (&old["spec"], &new["spec"], Vec::new());
     let mut add = |version: &Value, found: Vec<(String, Cause)>| {
         for (field, cause) in found {
@@ -64,6 +70,7 @@ pub fn losses(old: &Value, new: &Value) -> Vec<Loss> {
     };
     for before in list(&old["versions"]) {
         match namesake(new, before) {
+            after if is_spare(before) && after.is_none_or(|after| after["served"] != true) => {}
             None => add(before, whole(Cause::Removed)),
             Some(after) if before["served"] == true && after["served"] != true => add(before, whole(Cause::NotServed)),
             Some(after) => add(before, compare(before, after)),
