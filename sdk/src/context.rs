@@ -1,6 +1,6 @@
 //! What a reconcile works with.
 
-use std::time::Duration;
+use std::time::{Duration, SystemTime};
 
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
@@ -70,6 +70,11 @@ impl<C> Context<C> {
     /// The plugin's config, with the class's merged over it.
     pub fn config(&self) -> &C {
         &self.config
+    }
+
+    /// The time of day. Unlike [`SystemTime::now`], it follows the clock that a test sets.
+    pub fn now(&self) -> SystemTime {
+        crate::host::now()
     }
 
     /// The primary as the server has it, with the fields that your type leaves out.

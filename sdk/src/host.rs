@@ -17,9 +17,14 @@ pub use bindings::oarlock::reconcile::cluster::{Deletion, Reason};
 pub use bindings::oarlock::reconcile::{cluster, report, stash};
 
 #[cfg(not(target_arch = "wasm32"))]
-pub(crate) use crate::testing::imports::{cluster, report, send_http, stash};
+pub(crate) use crate::testing::imports::{cluster, now, report, send_http, stash};
 #[cfg(target_arch = "wasm32")]
 pub(crate) use crate::wasi_http::send_http;
+
+#[cfg(target_arch = "wasm32")]
+pub(crate) fn now() -> std::time::SystemTime {
+    std::time::SystemTime::now()
+}
 
 /// Sends the `log` crate's records to the host, which decides what to show.
 pub struct Logger;

@@ -44,6 +44,7 @@ pub struct Shared {
     pub stash: Stash,
     /// The uids of the objects that an orphaning delete has taken.
     pub orphaned: HashMap<Id, Arc<str>>,
+    last_random: u64,
 }
 
 pub struct InMemory {
@@ -124,7 +125,7 @@ impl Backend for InMemory {
     }
 
     fn time_of_day(&self) -> SystemTime {
-        SystemTime::now()
+        self.shared.borrow().server.now()
     }
 
     fn resource(&self, usage: &KindUse) -> Result<Arc<Resource>, CallError> {
@@ -208,7 +209,11 @@ impl Backend for InMemory {
     }
 
     fn with_stash<T>(&self, work: impl FnOnce(&mut Stash) -> T) -> T {
-        work(&mut self.shared.borrow_mut().stash)
+        // `work` may read the clock, which is shared too.
+        let mut stash = std::mem::take(&mut self.shared.borrow_mut().stash);
+        let output = work(&mut stash);
+        self.shared.borrow_mut().stash = stash;
+        output
     }
 
     fn admits_log(&self, _: Level) -> bool {
@@ -238,5 +243,12 @@ impl Backend for InMemory {
 
     fn orphaned(&self) -> Option<Arc<str>> {
         self.shared.borrow().orphaned.get(&self.key.id).cloned()
+    }
+
+    /// A count, so that a test gets the same names each time.
+    fn random(&self) -> u64 {
+        let last = &mut self.shared.borrow_mut().last_random;
+        *last += 1;
+        *last
     }
 }

@@ -2,6 +2,7 @@
 
 use std::cell::RefCell;
 use std::rc::Rc;
+use std::time::SystemTime;
 
 use oarlock_core::call::exchange::{Answer, Call, HttpError};
 use oarlock_core::call::payload::Blob;
@@ -14,9 +15,23 @@ use crate::host::bindings::oarlock::reconcile as generated;
 use crate::http::{DENIED, Request, Response};
 
 type Host = Rc<dyn Fn(Call) -> Answer>;
+type Clock = Box<dyn Fn() -> SystemTime>;
 
 thread_local! {
     static HOST: RefCell<Option<Host>> = const { RefCell::new(None) };
+    static CLOCK: RefCell<Option<Clock>> = const { RefCell::new(None) };
+}
+
+/// Runs `module` with `clock` answering [`now`].
+pub fn with_clock<T>(clock: impl Fn() -> SystemTime + 'static, module: impl FnOnce() -> T) -> T {
+    CLOCK.set(Some(Box::new(clock)));
+    let output = module();
+    CLOCK.set(None);
+    output
+}
+
+pub fn now() -> SystemTime {
+    CLOCK.with_borrow(|clock| clock.as_ref().map_or_else(SystemTime::now, |clock| clock()))
 }
 
 /// Runs `reconcile` with `host` answering its calls.

@@ -44,6 +44,7 @@ use std::cell::RefCell;
 use std::collections::HashMap;
 use std::rc::Rc;
 use std::task::{Context, Poll, Waker};
+use std::time::{Duration, SystemTime};
 
 use oarlock_core::call;
 use oarlock_core::object::Id;
@@ -60,7 +61,7 @@ use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 
 use self::backend::{InMemory, Shared};
-use self::imports::hosted;
+use self::imports::{hosted, with_clock};
 pub use self::replay::{Replay, replay};
 use crate::entry::{self, Description};
 use crate::host::bindings::exports::oarlock::reconcile::controllers as exported;
@@ -232,6 +233,24 @@ impl Cluster {
         self.shared.borrow_mut().http_failures += 1;
     }
 
+    /// Stops the clock at `time`. Until then, it is the machine's. [`Context::now`](crate::Context::now), the stash's
+    /// expiry and the timestamps of objects follow it.
+    pub fn set_time(&self, time: SystemTime) {
+        self.shared.borrow_mut().server.time = Some(time);
+    }
+
+    /// Moves the clock forward, and stops it there. No reconcile runs by itself.
+    pub fn advance(&self, duration: Duration) {
+        let now = self.shared.borrow().server.now();
+        self.set_time(now + duration);
+    }
+
+    /// Runs the module's code on this cluster's clock.
+    fn on_clock<T>(&self, module: impl FnOnce() -> T) -> T {
+        let shared = self.shared.clone();
+        with_clock(move || shared.borrow().server.now(), module)
+    }
+
     /// Runs the controller for `T` once on that object, in the phase that the host would choose.
     #[track_caller]
     pub fn reconcile<T: Resource>(&self, name: &str) -> Run {
@@ -255,7 +274,8 @@ impl Cluster {
         let pass = Rc::new(Pass::new(backend, key.clone(), state).expect("the controller is the unit's"));
         let module = |request: String, object| {
             let host = pass.clone();
-            let outcome = hosted(Rc::new(move |call| at_once(host.answer(call))), || (self.exports)(&request, object));
+            let reconcile = || self.on_clock(|| (self.exports)(&request, object));
+            let outcome = hosted(Rc::new(move |call| at_once(host.answer(call))), reconcile);
             std::future::ready(match outcome {
                 exported::Outcome::Done => call::Outcome::Done,
                 exported::Outcome::Again(after_ms) => call::Outcome::Again { after_ms },

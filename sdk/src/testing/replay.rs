@@ -3,16 +3,16 @@
 use std::cell::RefCell;
 use std::path::Path;
 use std::rc::Rc;
-use std::time::Duration;
+use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 use oarlock_core::call::exchange::Call;
 use oarlock_core::call::{DoneOptions, options};
-use oarlock_core::debug::recording::Recording;
+use oarlock_core::debug::recording::{Clock, Recording};
 use oarlock_core::debug::replay::{Player, Provenance};
 use serde::de::DeserializeOwned;
 
 use super::Failure;
-use super::imports::hosted;
+use super::imports::{hosted, with_clock};
 use crate::Outcome;
 use crate::entry::{self, Description};
 use crate::host::bindings::exports::oarlock::reconcile::controllers as exported;
@@ -33,8 +33,8 @@ pub struct Replay {
 /// Runs the reconcile that `oarlock run --record` or `oarlock diff --record` kept in `file`, on this build of the
 /// module. `describe` is the function given to [`export!`](crate::export).
 ///
-/// A panic of the module is a panic of the test, where a debugger can stop on it. Clocks and random numbers are the
-/// machine's own; `oarlock replay` replays those too.
+/// A panic of the module is a panic of the test, where a debugger can stop on it. [`Context::now`](crate::Context::now)
+/// gives the recorded times. Other clocks and random numbers are the machine's own; `oarlock replay` replays those too.
 ///
 /// ```no_run
 /// # use oarlock_sdk::prelude::*;
@@ -58,8 +58,9 @@ pub fn replay<C: DeserializeOwned, D: Description<C>>(describe: fn(Option<&C>) -
     assert!(recording.withheld.as_ref().is_none_or(|withheld| !withheld.object), "{limit}");
     let player = Rc::new(RefCell::new(Player::new(&recording)));
     let host = player.clone();
+    let clock = recorded_clock(player.clone());
     let run = || entry::reconcile(describe, &recording.request.0, recording.object.map(|object| object.0));
-    let outcome = hosted(Rc::new(move |call| host.borrow_mut().answer(call)), run);
+    let outcome = hosted(Rc::new(move |call| host.borrow_mut().answer(call)), || with_clock(clock, run));
     let played = player.borrow_mut().finish();
     assert!(played.count(Provenance::Withheld) == 0, "{limit}");
     let calls = || played.calls.iter().filter(|(call, _)| !matches!(call, Call::Log { .. }));
@@ -80,5 +81,12 @@ pub fn replay<C: DeserializeOwned, D: Description<C>>(describe: fn(Option<&C>) -
             .map(|(call, _)| call.to_string())
             .collect(),
         divergence: played.divergence.as_ref().map(ToString::to_string),
+    }
+}
+
+fn recorded_clock(player: Rc<RefCell<Player>>) -> impl Fn() -> SystemTime {
+    move || {
+        let real = UNIX_EPOCH.elapsed().unwrap_or_default().as_nanos().try_into().unwrap_or(u64::MAX);
+        UNIX_EPOCH + Duration::from_nanos(player.borrow_mut().clock(Clock::Wall, real))
     }
 }

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
+use std::time::SystemTime;
 
 use oarlock_core::object::error::{CallError, Reason};
 use oarlock_core::object::kind::{Kind, cluster_scoped_kinds};
@@ -22,9 +23,19 @@ pub struct Server {
     pub cluster_scoped: Vec<String>,
     without_status: Vec<String>,
     version: u64,
+    /// Where the test has stopped the clock, if it has.
+    pub time: Option<SystemTime>,
 }
 
 impl Server {
+    pub fn now(&self) -> SystemTime {
+        self.time.unwrap_or_else(SystemTime::now)
+    }
+
+    fn timestamp(&self) -> Value {
+        humantime::format_rfc3339_seconds(self.now()).to_string().into()
+    }
+
     pub fn learn(&mut self, crd: &Value) {
         let has_status = |version: &Value| version["subresources"]["status"].is_object();
         let lacks_status = !crd["spec"]["versions"].as_array().into_iter().flatten().any(has_status);
@@ -63,8 +74,9 @@ impl Server {
     }
 
     pub fn delete(&mut self, kind: &Kind, id: &Id) {
+        let now = self.timestamp();
         if let Some(stored) = self.objects.get_mut(&(kind.clone(), id.clone())) {
-            stored.value["metadata"]["deletionTimestamp"] = json!("2026-01-01T00:00:00Z");
+            stored.value["metadata"]["deletionTimestamp"] = now;
             let stored = stored.clone();
             self.store(kind, id, stored);
         }
@@ -151,6 +163,12 @@ impl Server {
             "resourceVersion": self.version.to_string(), "generation": generation,
         }});
         json_patch::merge(&mut stored.value, &identity);
+        keep(
+            &mut stored.value["metadata"],
+            &json!({"creationTimestamp": self.timestamp()}),
+            "creationTimestamp",
+            false,
+        );
         let object = stored.to_object(kind);
         if !object.terminating || !object.finalizers.is_empty() {
             self.objects.insert(place, stored);
@@ -206,6 +224,8 @@ impl Stored {
         for field in ["name", "namespace", "uid", "resourceVersion", "generation", "deletionTimestamp"] {
             keep(&mut self.value["metadata"], &old["metadata"], field, !old.is_null());
         }
+        // A test may state an object's age.
+        keep(&mut self.value["metadata"], &old["metadata"], "creationTimestamp", false);
     }
 
     fn apply(&mut self, write: &Write, force: bool) -> Result<(), CallError> {

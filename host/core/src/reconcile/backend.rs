@@ -201,4 +201,7 @@ pub trait Backend {
     fn defer(&self, _: Pruning) -> HashSet<ChildId> {
         HashSet::new()
     }
+
+    /// For the name of a child that uses `generateName`. It need not be secret.
+    fn random(&self) -> u64;
 }

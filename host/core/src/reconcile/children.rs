@@ -11,7 +11,7 @@ use super::primary::confirm_primary;
 use super::send::Sender;
 use super::stamped::Stamped;
 use super::wanted::WantedChildren;
-use crate::call::ChildMode;
+use crate::call::{ChildMode, Target};
 use crate::lifecycle::child::{Ownership, StampOwner, add_stamp, stamp_of};
 use crate::lifecycle::phase::Phase;
 use crate::lifecycle::{field_record, inherit};
@@ -22,11 +22,20 @@ use crate::object::stamp::{Extras, Link, Stamp, may_own};
 use crate::plugin::grants::Verb;
 use crate::write::{Operation, Write};
 
+/// What the API server keeps of a `generateName`, so that the name fits in a label.
+const MAX_PREFIX_BYTES: usize = 58;
+const SUFFIX_LENGTH: u32 = 5;
+/// The API server's. With no vowels, it spells no words.
+const SUFFIX_ALPHABET: &[u8] = b"bcdfghjklmnpqrstvwxz2456789";
+const MAX_NAME_ATTEMPTS: usize = 100;
+
 /// How a module applies a child.
 #[derive(Clone, Copy)]
 pub(super) struct ChildOptions {
     pub mode: ChildMode,
     pub once: bool,
+    /// The host chose its name, so an object that has the name is another one.
+    pub is_generated: bool,
 }
 
 /// Stamps, adopts, keeps and frees a key's children.
@@ -38,6 +47,26 @@ pub(super) struct Children<'a, B> {
 }
 
 impl<B: Backend> Children<'_, B> {
+    /// Names a child that has only a `generateName`. The API server can't, because the stamp has the child's name.
+    pub(super) fn generate_name(&self, target: &Target, body: &Value, once: bool) -> Result<Target, CallError> {
+        let Some(prefix) = body["metadata"]["generateName"].as_str().filter(|prefix| !prefix.is_empty()) else {
+            return Err(Reason::Invalid.error(format!("the {} has no name and no generateName", target.kind.kind)));
+        };
+        if once {
+            return Err(Reason::Invalid
+                .error("a child that is applied once needs a name; generateName makes a new one each time"));
+        }
+        for _ in 0..MAX_NAME_ATTEMPTS {
+            let named = Target { name: generated_name(prefix, self.cx.backend.random()), ..target.clone() };
+            let subject = self.auth.subject(&named, Verb::Patch, "")?;
+            if self.cx.backend.cached(subject.usage, &subject.id).is_none() {
+                return Ok(named);
+            }
+        }
+        Err(Reason::AlreadyExists
+            .error(format!("found no free name for a {} with that generateName", target.kind.kind)))
+    }
+
     /// Checks that the key may apply this child at all.
     pub(super) fn admit_child(&self, subject: &Subject, apply: &Write) -> Result<(), CallError> {
         self.wanted.add(subject)?;
@@ -224,6 +253,13 @@ impl<B: Backend> Children<'_, B> {
         let manager = self.cx.bound().names.manager(Role::Child, None);
         self.sender.own_write(subject, subject.write(operation, "", manager, patch)).await
     }
+}
+
+fn generated_name(prefix: &str, random: u64) -> String {
+    let base = SUFFIX_ALPHABET.len() as u64;
+    let letter = |place| char::from(SUFFIX_ALPHABET[usize::try_from(random / base.pow(place) % base).unwrap_or(0)]);
+    let prefix = &prefix[..prefix.floor_char_boundary(MAX_PREFIX_BYTES)];
+    prefix.chars().chain((0..SUFFIX_LENGTH).rev().map(letter)).collect()
 }
 
 /// The merge patch that takes off the owner reference to the primary that the stamp names.

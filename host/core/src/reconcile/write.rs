@@ -39,7 +39,10 @@ impl<B: Backend> Writer<'_, B> {
         body: &str,
         options: &WriteOptions,
     ) -> Result<String, CallError> {
-        let subject = self.auth.subject(target, operation.verb(), &options.subresource)?;
+        let is_generated = operation.is_apply() && options.child.is_some() && target.name.is_empty();
+        let named =
+            is_generated.then(|| self.children.generate_name(target, &parse_body(body)?, options.once)).transpose()?;
+        let subject = self.auth.subject(named.as_ref().unwrap_or(target), operation.verb(), &options.subresource)?;
         let body = parse_body(body)?;
         if target.kind.is_secret() {
             self.cx.secrets.learn(&body);
@@ -49,7 +52,7 @@ impl<B: Backend> Writer<'_, B> {
         let mut write = subject.write(operation, &options.subresource, manager, body);
         let preconditions = Preconditions { unpinned: options.unpinned, ..write.normalize()? };
         write.check_owners(&self.cx.observations())?;
-        let as_child = options.child.map(|mode| ChildOptions { mode, once: options.once });
+        let as_child = options.child.map(|mode| ChildOptions { mode, once: options.once, is_generated });
         self.wanted.note_written(&subject);
         if as_child.is_some() {
             self.children.admit_child(&subject, &write)?;
@@ -108,7 +111,8 @@ impl<B: Backend> Writer<'_, B> {
         preconditions: &Preconditions,
         as_child: Option<ChildOptions>,
     ) -> Result<Arc<Object>, CallError> {
-        let mut current = self.sender.current(subject, Extent::Whole).await?;
+        let must_create = as_child.is_some_and(|as_child| as_child.is_generated);
+        let mut current = if must_create { None } else { self.sender.current(subject, Extent::Whole).await? };
         for _ in 0..MAX_ATTEMPTS {
             let sent = match (self.cx.staleness(subject, preconditions, current.as_deref()), &current) {
                 (Staleness::Wrong, _) => return Err(self.conflicts.wrong_object(self.cx, subject, current.as_deref())),
@@ -131,6 +135,8 @@ impl<B: Backend> Writer<'_, B> {
                     return self.children.stamp_own_uid(subject, stored).await;
                 }
                 Sent::Stored(stored) => return Ok(stored),
+                // No other name is tried: the object may come from this very write, if its request was repeated.
+                Sent::Changed(_) if must_create => break,
                 Sent::Changed(now) => current = now,
             }
         }

@@ -230,4 +230,8 @@ impl Backend for DryRunBackend {
             self.give_up(format!("it records more than {MAX_EVENTS} Events"));
         }
     }
+
+    fn random(&self) -> u64 {
+        fastrand::u64(..)
+    }
 }

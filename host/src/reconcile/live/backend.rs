@@ -273,4 +273,8 @@ impl Backend for LiveBackend {
     fn defer(&self, pruning: Pruning) -> HashSet<ChildId> {
         self.review.lock().defer(&self.job.key, pruning, clock::now())
     }
+
+    fn random(&self) -> u64 {
+        fastrand::u64(..)
+    }
 }

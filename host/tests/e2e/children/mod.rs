@@ -1,6 +1,7 @@
 //! What the host deletes and when, and how it keeps children through restores, renames and class moves.
 
 mod fields;
+mod generated_names;
 mod holds;
 mod other_writers;
 mod ownership;
