@@ -3,7 +3,7 @@
 CARGO := cargo
 WASM := wasm32-wasip2
 DEPLOYED := ingress-to-gateway reloader replicator
-PLUGINS := $(DEPLOYED) ingress-routes lazy-policy registrar sample-controller
+PLUGINS := $(DEPLOYED) cronjob ingress-routes lazy-policy registrar sample-controller
 PYTHON := target/python
 # Prints a Python that mypy and venv can use. Only the example's rules run it: on macOS even python3 may be just an installer.
 FIND_PYTHON := for name in python3 python3.14 python3.13 python3.12 python3.11 python3.10; do \
@@ -31,12 +31,12 @@ dist:
 ## Every test. TEST=word runs only those whose name has that word. Most of them mostly wait, so many run at once.
 THREADS := 8
 test: plugins test-modules python-example-or-skip
-	$(CARGO) test --locked $(addprefix -p ,annotations $(DEPLOYED)) -- $(TEST)
+	$(CARGO) test --locked $(addprefix -p ,annotations cronjob $(DEPLOYED)) -- $(TEST)
 	$(CARGO) test --locked -- --test-threads $(THREADS) $(TEST)
 
 ## The tests that need no control plane and no module: those of the core, the SDK and the plugins.
 quick:
-	$(CARGO) test --locked $(addprefix -p ,oarlock-core oarlock-sdk annotations $(DEPLOYED)) -- $(TEST)
+	$(CARGO) test --locked $(addprefix -p ,oarlock-core oarlock-sdk annotations cronjob $(DEPLOYED)) -- $(TEST)
 
 ## One host with two ingress classes, on a throwaway control plane. KEEP=1 leaves them up until Ctrl-C.
 demo: target/plugins/ingress-routes.wasm target/test-modules/ingress-routes-count.wasm
@@ -64,7 +64,7 @@ lint: wasm-target $(PYTHON)/ready
 	$(CARGO) fmt --all --check
 	$(CARGO) clippy --locked --all-targets $(addprefix -p ,oarlock oarlock-core oarlock-sdk kube-peers) -- -D warnings
 	$(CARGO) clippy --locked --target $(WASM) --all-features $(addprefix -p ,$(PLUGINS) puppet oarlock-sdk) -- -D warnings
-	$(CARGO) clippy --locked --all-targets $(addprefix -p ,oarlock-template annotations $(DEPLOYED)) -- -D warnings
+	$(CARGO) clippy --locked --all-targets $(addprefix -p ,oarlock-template annotations cronjob $(DEPLOYED)) -- -D warnings
 	RUSTDOCFLAGS='-D warnings' $(CARGO) doc --locked --no-deps -p oarlock-sdk
 	$(PYTHON)/bin/ruff format --no-cache --check examples/python
 	$(PYTHON)/bin/ruff check --no-cache examples/python

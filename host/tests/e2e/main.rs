@@ -11,6 +11,7 @@ mod commands;
 mod conformance;
 mod control_plane;
 mod counts;
+mod cronjob_controller;
 mod debugging;
 mod deploy;
 mod event_limits;
