@@ -13,17 +13,22 @@ imagePullSecrets: []
 replicas: 1
 
 # The name of a ConfigMap of manifests. If it is set, the host runs that folder in place of Plugin resources, and the
-# chart makes nothing cluster-scoped.
+# chart makes nothing cluster-scoped unless webhooks are turned on.
 folder: ""
 
-# All guests together, two compilers at once, and 1Gi for caches add up to the limit. Change them together.
+# Serves the plugins' webhooks on port 9443, behind the Service oarlock-webhooks. Unset: on, unless `folder` is set.
+webhooks:
+  enabled:
+
+# All reconciles, all webhooks, two compilers at once, and 1Gi for caches add up to the limit. Change them together.
 guestMemory: 1Gi
+webhookMemory: 1Gi
 compileMemory: 1536Mi
 resources:
   requests: {cpu: 100m, memory: 128Mi}
-  limits: {memory: 5Gi}
+  limits: {memory: 6Gi}
 
-# On a cluster with only IPv6, "[::]".
+# Where the admin and webhook ports listen. On a cluster with only IPv6, "[::]".
 adminHost: 0.0.0.0
 # Further arguments of `oarlock run`, and environment variables such as RUST_LOG or HTTPS_PROXY.
 extraArgs: []

@@ -51,3 +51,21 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: "The new version of {{ $labels.plugin }} would delete many children. Approve that, or roll it back."
+      - alert: OarlockWebhooksFail
+        expr: sum by (plugin, type, resource) (rate(oarlock_webhook_requests_total{result="failed"}[5m])) > 0
+        for: 10m
+        labels: {severity: critical}
+        annotations:
+          summary: "The {{ $labels.type }} webhook of {{ $labels.plugin }} for {{ $labels.resource }} fails, so requests are blocked or pass unchecked."
+      - alert: OarlockWebhooksAreSlow
+        expr: histogram_quantile(0.99, sum by (plugin, type, resource, le) (rate(oarlock_webhook_duration_seconds_bucket[5m]))) > 1
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: "The {{ $labels.type }} webhook of {{ $labels.plugin }} for {{ $labels.resource }} holds requests up for over a second."
+      - alert: OarlockWebhookCertificateExpires
+        expr: min(oarlock_webhook_certificate_expiry_seconds) - time() < 14 * 24 * 3600
+        for: 15m
+        labels: {severity: critical}
+        annotations:
+          summary: The webhooks' certificate expires within two weeks, so its rotation is stuck. See `oarlock status`.

@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 use std::fmt::Display;
 use std::marker::PhantomData;
+use std::time::SystemTime;
 
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
@@ -82,6 +83,11 @@ impl<T: DeserializeOwned, C> Admission<T, C> {
     /// The plugin's config. No class's config is merged over it.
     pub fn config(&self) -> &C {
         &self.config
+    }
+
+    /// The time of day. In the test harness, it is the [harness's clock](crate::testing::Cluster::set_time).
+    pub fn now(&self) -> SystemTime {
+        crate::host::now()
     }
 
     /// The stored object, for an update or a delete.

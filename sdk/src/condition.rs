@@ -1,7 +1,5 @@
 //! Status conditions and `observedGeneration`.
 
-use std::time::SystemTime;
-
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 
@@ -42,7 +40,7 @@ impl<C> Context<C> {
             .find_map(|old| old["lastTransitionTime"].as_str());
         let mut condition = json!({
             "type": name, "status": status, "reason": reason, "message": message,
-            "lastTransitionTime": since.map_or_else(|| humantime::format_rfc3339_seconds(SystemTime::now()).to_string(), Into::into),
+            "lastTransitionTime": since.map_or_else(|| humantime::format_rfc3339_seconds(crate::host::now()).to_string(), Into::into),
         });
         if let Some(generation) = primary["metadata"].get("generation") {
             condition["observedGeneration"] = generation.clone();

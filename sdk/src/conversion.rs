@@ -28,8 +28,8 @@ use crate::review::{ChangedObject, Declaration, Request, Response, Reviewer, Web
 ///     duration: u32,
 /// }
 ///
-/// let to_hub = |new: &V2| Ok(V1 { kind: V1Kind, seconds: new.duration });
-/// let from_hub = |old: &V1| Ok(V2 { kind: V2Kind, duration: old.seconds });
+/// let to_hub = |new: V2| Ok(V1 { kind: V1Kind, seconds: new.duration });
+/// let from_hub = |old: V1| Ok(V2 { kind: V2Kind, duration: old.seconds });
 /// let module: Module = Module::new().conversion(Conversion::new().version(to_hub, from_hub));
 /// ```
 ///
@@ -49,13 +49,13 @@ struct Version<H> {
     kind: Kind,
     /// Also returns the object as its type holds it.
     read: Box<dyn Fn(&str) -> Result<(Box<RawValue>, H)>>,
-    write: Box<dyn Fn(&H) -> Result<Box<RawValue>>>,
+    write: Box<dyn Fn(H) -> Result<Box<RawValue>>>,
 }
 
 impl<H: Resource> Default for Conversion<H> {
     fn default() -> Self {
         let read = |json: &str| decode_object(json).and_then(|hub| Ok((to_raw_value(&hub)?, hub)));
-        let write = |hub: &H| Ok(to_raw_value(hub)?);
+        let write = |hub: H| Ok(to_raw_value(&hub)?);
         Self { versions: vec![Version { kind: Kind::of::<H>(), read: Box::new(read), write: Box::new(write) }] }
     }
 }
@@ -68,12 +68,12 @@ impl<H: Resource> Conversion<H> {
     /// Adds the version `V`.
     pub fn version<V: Resource>(
         mut self,
-        to_hub: impl Fn(&V) -> Result<H> + 'static,
-        from_hub: impl Fn(&H) -> Result<V> + 'static,
+        to_hub: impl Fn(V) -> Result<H> + 'static,
+        from_hub: impl Fn(H) -> Result<V> + 'static,
     ) -> Self {
         let read =
-            move |json: &str| decode_object(json).and_then(|object| Ok((to_raw_value(&object)?, to_hub(&object)?)));
-        let write = move |hub: &H| Ok(to_raw_value(&from_hub(hub)?)?);
+            move |json: &str| decode_object(json).and_then(|object: V| Ok((to_raw_value(&object)?, to_hub(object)?)));
+        let write = move |hub: H| Ok(to_raw_value(&from_hub(hub)?)?);
         self.versions.push(Version { kind: Kind::of::<V>(), read: Box::new(read), write: Box::new(write) });
         self
     }
@@ -85,7 +85,7 @@ impl<H: Resource> Conversion<H> {
 
     fn convert(&self, json: &str, desired: &str) -> Result<ChangedObject> {
         let (before, hub) = (self.find(&serde_json::from_str::<Kind>(json)?.api_version)?.read)(json)?;
-        Ok(ChangedObject { before, after: (self.find(desired)?.write)(&hub)? })
+        Ok(ChangedObject { before, after: (self.find(desired)?.write)(hub)? })
     }
 
     pub(crate) fn into_reviewer<C>(self) -> Reviewer<C> {

@@ -221,6 +221,8 @@ impl<T: DeserializeOwned> Objects<T> {
 
     /// Creates or updates a child of this key. It is repaired when someone edits or deletes it, and pruned after a
     /// finished reconcile that does not write or keep it. Fails with `Reason::NotOwned` on anyone else's object.
+    ///
+    /// With a `generateName` and no name, each call makes a new child.
     pub fn apply_child(self, child: &impl Serialize) -> Result<T> {
         self.with("child", "own").apply(child)
     }

@@ -18,3 +18,9 @@ namespace: {{ .Release.Namespace | quote }}
 namespace: {{ .Release.Namespace | quote }}
 name: {{ .Values.serviceAccount.name | quote }}
 {{- end }}
+
+{{/* Not empty if the host serves webhooks. `helm upgrade --reuse-values` may leave the value out altogether. */}}
+{{- define "oarlock.webhooks" -}}
+{{- $enabled := dig "webhooks" "enabled" nil .Values.AsMap }}
+{{- if or $enabled (and (kindIs "invalid" $enabled) (not .Values.folder)) }}true{{ end }}
+{{- end }}

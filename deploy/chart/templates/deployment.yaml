@@ -38,6 +38,10 @@ spec:
             - --admin-address={{ .Values.adminHost }}:9780
             - --guest-memory={{ .Values.guestMemory }}
             - --compile-memory={{ .Values.compileMemory }}
+            {{- if include "oarlock.webhooks" . }}
+            - --webhook-address={{ .Values.adminHost }}:9443
+            - --webhook-memory={{ .Values.webhookMemory | default "1Gi" }}
+            {{- end }}
             {{- if .Values.folder }}
             - --plugins=/plugins
             {{- end }}
@@ -52,6 +56,9 @@ spec:
             {{- end }}
           ports:
             - {name: admin, containerPort: 9780}
+            {{- if include "oarlock.webhooks" . }}
+            - {name: webhooks, containerPort: 9443}
+            {{- end }}
           livenessProbe:
             httpGet: {path: /healthz, port: admin}
             timeoutSeconds: 5

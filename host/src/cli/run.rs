@@ -122,7 +122,8 @@ impl Run {
         let webhook_port = self.webhooks.listen(&namespace)?;
         tracing::info!(
             cluster = %settings.server(), %namespace, plugins = %self.plugins.clone().unwrap_or("Plugin resources".into()).display(), admin = %listener.local_addr()?,
-            webhooks = webhook_port.as_ref().map(|(_, endpoint)| endpoint.to_string()),
+            webhook_address = webhook_port.as_ref().and_then(|(port, _)| Some(port.local_addr().ok()?.to_string())),
+            webhook_url = webhook_port.as_ref().map(|(_, endpoint)| endpoint.to_string()),
             "oarlock {} is starting", env!("CARGO_PKG_VERSION"),
         );
 

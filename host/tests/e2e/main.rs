@@ -11,6 +11,7 @@ mod commands;
 mod conformance;
 mod control_plane;
 mod counts;
+mod cronjob_controller;
 mod debugging;
 mod deploy;
 mod event_limits;
@@ -25,6 +26,7 @@ mod promises;
 mod released;
 mod server_answers;
 mod shipping;
+mod webhooks;
 
 const HOSTS_SHARE_A_CACHE: bool = true;
 const SERVERS_SAVE_CPU: bool = true;

@@ -168,7 +168,9 @@ impl Cluster {
     ) -> Result<ReviewResponse, String> {
         let backend = InMemory::new(self.unit_spec.clone(), self.shared.clone(), id.clone());
         let pass = ReadOnlyPass::new(backend, webhook.r#type, id.clone());
-        let returned = hosted(Rc::new(move |call| at_once(pass.answer(call))), || (self.review)(request, objects));
+        let returned = hosted(Rc::new(move |call| at_once(pass.answer(call))), || {
+            self.on_clock(|| (self.review)(request, objects))
+        });
         ReviewResponse::read(returned).map_err(|mut failure: Outcome| failure.message().cloned().unwrap_or_default())
     }
 }
@@ -182,4 +184,57 @@ fn comparable(object: &Value) -> Value {
         .into_iter()
         .for_each(|top| top.retain(|name, value| name != "metadata" || !(value.is_null() || *value == json!({}))));
     stated
+}
+
+#[cfg(test)]
+mod tests {
+    use serde::Deserialize;
+
+    use super::*;
+    use crate::{Admission, Conversion, Module, NoConfig, Verdict, Webhook};
+
+    crate::kind!(V1Kind, "example.com/v1", "Timer");
+    crate::kind!(V2Kind, "example.com/v2", "Timer");
+
+    #[derive(Default, Serialize, Deserialize)]
+    struct Timer<K> {
+        #[serde(flatten)]
+        kind: K,
+        length: u32,
+    }
+
+    fn describe(_: Option<&NoConfig>) -> Module {
+        let guard = |_: &Timer<V1Kind>, request: &Admission<Timer<V1Kind>>| {
+            Ok(if request.user().username == "admin" { Verdict::allow() } else { Verdict::forbid("only admin may") })
+        };
+        let to_seconds = |minutes: Timer<V2Kind>| Ok(Timer { kind: V1Kind, length: minutes.length * 60 });
+        let to_minutes = |seconds: Timer<V1Kind>| Ok(Timer { kind: V2Kind, length: seconds.length / 60 });
+        Module::new()
+            .webhook(Webhook::validating(guard).operations([Operation::Delete]))
+            .conversion(Conversion::new().version(to_seconds, to_minutes))
+    }
+
+    fn timer(length: u32) -> Value {
+        json!({"apiVersion": "example.com/v1", "kind": "Timer", "metadata": {"name": "a"}, "length": length, "unknown": 1})
+    }
+
+    #[test]
+    fn a_webhook_is_called_for_its_operations_and_sees_the_user() {
+        let (cluster, mut options) =
+            (Cluster::new(describe), RequestOptions { operation: Some(Operation::Delete), ..Default::default() });
+        assert_eq!(cluster.admit(&timer(60)).errors, [""; 0]);
+        assert_eq!(cluster.admit_with(&timer(60), &options).errors, ["only admin may"]);
+        assert!(cluster.get::<Timer<V1Kind>>("a").is_some());
+        options.user.username = "admin".into();
+        assert_eq!(cluster.admit_with(&timer(60), &options).errors, [""; 0]);
+        assert!(cluster.get::<Timer<V1Kind>>("a").is_none());
+    }
+
+    #[test]
+    #[should_panic(expected = r#"by way of v2, the object changes by [{"op":"replace","path":"/length","value":60}]"#)]
+    fn a_conversion_that_rounds_does_not_round_trip() {
+        let cluster = Cluster::new(describe);
+        cluster.assert_round_trips(&timer(120));
+        cluster.assert_round_trips(&timer(90));
+    }
 }

@@ -60,6 +60,7 @@ fn full_spec() -> serde_json::Value {
         "namespaces": ["shop"],
         "grants": [{"apiGroups": [""], "resources": ["secrets"], "verbs": ["*"], "resourceNames": ["a"], "namespaces": ["*"]}],
         "network": [{"origin": "https://example.com:443", "caFrom": {"secret": {"namespace": "a", "name": "a", "key": "a"}}}],
+        "webhooks": [{"resource": "deployments.apps/scale", "types": ["mutating", "validating"], "failurePolicy": "Fail"}],
         "limits": {"memory": "3Mi", "timeout": "1m30s500ms", "workers": 2},
     })
 }

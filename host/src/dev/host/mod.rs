@@ -132,7 +132,7 @@ impl DevHost {
         };
         let admin_address = fields["admin"].as_str().unwrap_or_default().to_owned();
         self.admin_address.clone_from(&admin_address);
-        self.endpoint = fields["webhooks"].as_str().and_then(|url| url.parse().ok()).map(Endpoint::Url);
+        self.endpoint = fields["webhook_url"].as_str().and_then(|url| url.parse().ok()).map(Endpoint::Url);
         let kubeconfig = self.plane.as_ref().map(ControlPlane::kubeconfig);
         let entry = listing::Entry { admin_address, project: project.into(), kubeconfig };
         match entry.publish() {

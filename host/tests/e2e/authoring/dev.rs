@@ -251,3 +251,30 @@ async fn why_and_status_find_the_dev_that_is_meant_while_the_default_port_is_tak
     interrupt(first_dev).await;
     assert_eq!(ask(&world, &first.folder, "status").await, (true, "The host has no plugins.\n".into()));
 }
+
+#[tokio::test]
+async fn samples_pass_the_modules_webhooks_and_nothing_of_those_is_left() {
+    let world = World::new().await;
+    let project = Project::new(&world, "hooked");
+    let mut spec = crate::webhooks::validating(CONFIG_MAP);
+    spec["webhooks"] = Value::Null;
+    project.save("hooked.yaml", &world.manifest("hooked", &spec));
+    let refused =
+        json!({"data": {"validating": json!([{"do": "deny", "field": "data.v", "text": "is wrong"}]).to_string()}});
+    project.save("samples/a.yaml", &sample(CONFIG_MAP, &world.namespace, "a", refused));
+    let system = world.system().namespace;
+
+    let mut unreachable = project.start(&format!("--namespace {system}"));
+    says(&mut unreachable, "add --webhook-address and --webhook-url").await;
+    interrupt(unreachable).await;
+
+    eventually!(!world.has(NAMESPACE, &system).await);
+    let mut dev = project
+        .dev(&format!("--namespace {system} --webhook-address 127.0.0.1:0 --webhook-url https://127.0.0.1:0"))
+        .await;
+    says(&mut dev, "samples/a.yaml: can't apply ConfigMap a: admission webhook").await;
+    says(&mut dev, "validating create configmaps").await;
+    interrupt(dev).await;
+    assert!(!world.has(VALIDATING, &format!("{system}.oarlock.dev")).await);
+    eventually!(!world.has(NAMESPACE, &system).await);
+}

@@ -6,17 +6,6 @@ use super::{NAMESPACE, *};
 
 const READY: &str = "kubectl wait --for=condition=Ready plugin/ingress-routes --timeout 3m";
 
-async fn start_pod(world: &World, shell: &Shell, name: &str) -> Host {
-    let (mut config, file) = (kubeconfig(world), world.folder.path().join(name));
-    config["users"][0]["user"] = json!({"token": token(shell).await});
-    std::fs::write(&file, config.to_string()).unwrap();
-    let mut command = Command::new(env!("CARGO_BIN_EXE_oarlock"));
-    command.args(pod_arguments(world).await).env("KUBECONFIG", &file);
-    let host = Host::start(&mut command, &file.with_extension("log"), name.into()).await;
-    eventually!(host.ask("/readyz").await.0 == 200);
-    host
-}
-
 async fn holds(shell: &Shell) -> String {
     shell.run("kubectl -n oarlock-system get leases -o jsonpath='{..holderIdentity} {..acquireTime}'").await
 }

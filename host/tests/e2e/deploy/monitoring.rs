@@ -14,7 +14,8 @@ async fn the_alerts_and_the_dashboard_are_valid_and_use_only_metrics_that_exist(
     let Some(shell) = Shell::new(&world, &["promtool"]) else { return };
     world.ingress_routes();
     world.ingress("a", None).await;
-    let host = world.host().await;
+    world.plugin("puppet", "puppet", crate::webhooks::validating(CONFIG_MAP));
+    let host = world.launch().serving().leading().await;
     becomes!(host.reconciles().await, 1);
     let metrics = host.ask("/metrics").await.1;
     let samples: BTreeSet<&str> = metrics.lines().filter_map(|line| Some(line.split_once('{')?.0)).collect();
@@ -38,7 +39,10 @@ async fn the_alerts_and_the_dashboard_are_valid_and_use_only_metrics_that_exist(
             series("reconcile_total{plugin='a', result='fault'}", "0+1x40"), series("unsettled_total{plugin='a'}", "0+1x40"),
             series("queue_wait_seconds_bucket{plugin='a', le='65.536'}", "0+0x40"),
             series("queue_wait_seconds_bucket{plugin='a', le='+Inf'}", "0+1x40"), series("terms_total{plugin='a'}", "0+1x40"),
-            series("deletions_held{plugin='a'}", "10+0x40"),
+            series("deletions_held{plugin='a'}", "10+0x40"), series("webhook_requests_total{plugin='a', result='failed'}", "0+1x40"),
+            series("webhook_duration_seconds_bucket{plugin='a', le='4.096'}", "0+0x40"),
+            series("webhook_duration_seconds_bucket{plugin='a', le='+Inf'}", "0+1x40"),
+            series("webhook_certificate_expiry_seconds", "86400+0x40"),
         ],
         "promql_expr_test": alerts.lines().filter_map(|line| line.split_once("- alert: ")).map(|(_, alert)| fires(alert)).collect::<Vec<_>>(),
     });

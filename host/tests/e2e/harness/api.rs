@@ -34,6 +34,12 @@ pub const CLUSTER_ROLE_BINDING: Kind =
     kind("rbac.authorization.k8s.io/v1", "ClusterRoleBinding", "clusterrolebindings");
 pub const ROLE: Kind = kind("rbac.authorization.k8s.io/v1", "Role", "roles");
 pub const ROLE_BINDING: Kind = kind("rbac.authorization.k8s.io/v1", "RoleBinding", "rolebindings");
+pub const MUTATING: Kind =
+    kind("admissionregistration.k8s.io/v1", "MutatingWebhookConfiguration", "mutatingwebhookconfigurations");
+pub const VALIDATING: Kind =
+    kind("admissionregistration.k8s.io/v1", "ValidatingWebhookConfiguration", "validatingwebhookconfigurations");
+pub const CRONJOB: Kind = kind("examples.oarlock.dev/v1", "CronJob", "cronjobs");
+pub const CRONJOB_V2: Kind = kind("examples.oarlock.dev/v2", "CronJob", "cronjobs");
 pub const PLUGIN: Kind = kind("oarlock.dev/v1alpha1", "Plugin", "plugins");
 pub const GATEWAY: Kind = kind("gateway.networking.k8s.io/v1", "Gateway", "gateways");
 pub const HTTP_ROUTE: Kind = kind("gateway.networking.k8s.io/v1", "HTTPRoute", "httproutes");
@@ -77,6 +83,7 @@ impl Api {
     pub fn path(&self, kind: Kind, name: &str) -> String {
         let root = if kind.group().is_empty() { "api" } else { "apis" };
         let is_global = kind.name.starts_with("Cluster")
+            || kind.name.ends_with("WebhookConfiguration")
             || [NAMESPACE.name, CRD.name, PLUGIN.name, "GatewayClass"].contains(&kind.name);
         let scope = if is_global { String::new() } else { format!("/namespaces/{}", self.namespace) };
         format!("/{root}/{}{scope}/{}/{name}", kind.api_version, kind.plural).trim_end_matches('/').to_owned()

@@ -62,6 +62,11 @@ impl<'a> Launch<'a> {
         self
     }
 
+    /// With a port for webhooks, which the API server reaches by its URL.
+    pub fn serving(self) -> Self {
+        self.with("--webhook-address 127.0.0.1:0 --webhook-url https://127.0.0.1:0 --webhook-drain 0s")
+    }
+
     /// Elections of a few seconds.
     pub fn brisk(self) -> Self {
         self.with("--lease-duration 5s --renew-deadline 4s --retry-period 500ms")
@@ -176,6 +181,11 @@ impl Host {
         let admin = |line: &Value| line["fields"]["admin"].as_str().map(str::to_owned);
         eventually!(host.lines().iter().find_map(admin).map(|admin| host.admin = admin).is_some());
         host
+    }
+
+    /// Where it listens for webhooks.
+    pub fn webhook_address(&self) -> String {
+        self.lines().iter().find_map(|line| line["fields"]["webhook_address"].as_str().map(Into::into)).unwrap()
     }
 
     pub async fn ask(&self, path: &str) -> (u16, String) {

@@ -9,6 +9,7 @@ mod host;
 pub mod hosted_registry;
 mod idle;
 mod json_log;
+mod kube_proxy;
 mod planes;
 mod proxy;
 mod registry;
@@ -22,6 +23,7 @@ use std::time::{Duration, Instant};
 
 pub use api::*;
 pub use host::{CACHE_DIR, Host, Launch, shared_cache};
+pub use kube_proxy::KubeProxy;
 pub use proxy::{Fault, Proxy, Requests, Rule};
 pub use registry::Registry;
 pub use serde_json::{Value, json};

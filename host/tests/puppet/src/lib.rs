@@ -6,6 +6,7 @@
 mod calls;
 mod mischief;
 mod outside;
+mod webhooks;
 
 use std::collections::BTreeMap;
 use std::time::Duration;
@@ -30,6 +31,11 @@ pub struct Config {
     finalizer: bool,
     ignore_status: bool,
     uses: Vec<Usage>,
+    webhooks: Vec<webhooks::Declared>,
+    /// It converts Timers.
+    converts: bool,
+    /// It has webhooks and no controller.
+    no_controller: bool,
     /// Shows in each record which config ran.
     tag: Value,
     apply: Value,
@@ -54,6 +60,11 @@ pub fn describe(config: Option<&Config>) -> Module<Config> {
         std::thread::sleep(Duration::from_hours(1));
     }
     let module = config.uses.iter().map(usage).fold(Module::new().crd(crd), Module::uses);
+    let module = config.webhooks.iter().map(webhooks::webhook).fold(module, Module::webhook);
+    let module = if config.converts { module.conversion(webhooks::conversion()) } else { module };
+    if config.no_controller {
+        return module;
+    }
     let second = |kind| Controller::of_kind("second", kind, |object: &Value, cx| run("apply", Some(object), cx));
     let module = config.second.into_iter().map(second).fold(module, Module::controller);
     let name = config.controller.as_deref().unwrap_or("puppet");

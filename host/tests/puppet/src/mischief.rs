@@ -52,7 +52,7 @@ pub fn run(action: &str, step: &Value, cx: &Context<Config>) -> Option<Result<Va
 }
 
 #[inline(never)]
-fn give_up(message: &str) {
+pub fn give_up(message: &str) {
     assert!(black_box(false), "{message}");
 }
 
