@@ -142,7 +142,7 @@ spec:
                 description: What the plugin's reconciles may use.
                 properties:
                   memory:
-                    description: "Per reconcile. Left out: 64Mi."
+                    description: "Per reconcile, and per call of a webhook. Left out: 64Mi."
                     x-kubernetes-int-or-string: true
                   timeout:
                     description: "Per reconcile. Left out: 30s."
@@ -333,6 +333,41 @@ spec:
                   - message: it has an unknown field, or a blank list; the fields are caFrom, origin
                     rule: "size(dyn(self)) == (has(self.caFrom) ? 1 : 0) + (has(self.origin) ? 1 : 0)"
                 type: array
+              webhooks:
+                description: "Which requests to the API server the plugin may see, refuse and change, within its namespaces. Left out: none."
+                items:
+                  description: An entry of `spec.webhooks`.
+                  properties:
+                    failurePolicy:
+                      description: "What becomes of a request when the webhook fails. Left out: Fail for the plugin's own kinds, and Ignore for others."
+                      enum:
+                      - Fail
+                      - Ignore
+                      - null
+                      type: string
+                    resource:
+                      description: As pods, deployments.apps or deployments.apps/scale.
+                      type: string
+                    types:
+                      items:
+                        enum:
+                        - mutating
+                        - validating
+                        - conversion
+                        type: string
+                      minItems: 1
+                      type: array
+                  required:
+                  - resource
+                  - types
+                  type: object
+                  x-kubernetes-preserve-unknown-fields: true
+                  x-kubernetes-validations:
+                  - message: >-
+                      it has an unknown field, or a blank list; the fields are failurePolicy,
+                      resource, types
+                    rule: "size(dyn(self)) == (has(self.failurePolicy) ? 1 : 0) + (has(self.resource) ? 1 : 0) + (has(self.types) ? 1 : 0)"
+                type: array
             required:
             - module
             type: object
@@ -340,8 +375,8 @@ spec:
             x-kubernetes-validations:
             - message: >-
                 it has an unknown field, or a blank list; the fields are classes, config,
-                grants, limits, module, namespaces, network
-              rule: "size(dyn(self)) == (has(self.classes) ? 1 : 0) + (has(self.config) ? 1 : 0) + (has(self.grants) ? 1 : 0) + (has(self.limits) ? 1 : 0) + (has(self.module) ? 1 : 0) + (has(self.namespaces) ? 1 : 0) + (has(self.network) ? 1 : 0)"
+                grants, limits, module, namespaces, network, webhooks
+              rule: "size(dyn(self)) == (has(self.classes) ? 1 : 0) + (has(self.config) ? 1 : 0) + (has(self.grants) ? 1 : 0) + (has(self.limits) ? 1 : 0) + (has(self.module) ? 1 : 0) + (has(self.namespaces) ? 1 : 0) + (has(self.network) ? 1 : 0) + (has(self.webhooks) ? 1 : 0)"
           status:
             description: What the host has made of the spec.
             properties:

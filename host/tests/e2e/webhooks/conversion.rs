@@ -29,7 +29,7 @@ fn converting() -> Value {
 }
 
 async fn apply(world: &World, kind: Kind, name: &str, manager: &str, mut body: Value) -> Result<Value, CallError> {
-    (body["apiVersion"], body["kind"]) = (json!(kind.api_version), json!(kind.name));
+    (body["apiVersion"], body["kind"], body["metadata"]["name"]) = (json!(kind.api_version), json!(kind.name), json!(name));
     let request =
         Request::json("PATCH", format!("{}?fieldManager={manager}&force=true", world.path(kind, name)), &body);
     world.send(Request { content_type: "application/apply-patch+yaml", ..request }).await
