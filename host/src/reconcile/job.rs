@@ -68,6 +68,18 @@ impl Job {
         self.services.cluster.get(resource.object_path(id, name)).await
     }
 
+    pub fn leases_path(&self) -> String {
+        Resource::regular("coordination.k8s.io/v1", "Lease", true).collection_path(self.services.namespace.as_str())
+    }
+
+    pub async fn lease(&self, name: &str) -> Result<Option<serde_json::Value>, CallError> {
+        let _permit = self.unit.throttle.acquire().await;
+        match self.services.cluster.get(format!("{}/{name}", self.leases_path())).await {
+            Err(error) if error.reason == Reason::NotFound => Ok(None),
+            reply => serde_json::from_str(&reply?).map_err(|error| CallError::malformed(&error)),
+        }
+    }
+
     pub async fn list(
         &self,
         usage: &KindUse,

@@ -7,6 +7,7 @@ pub mod filter;
 pub mod kind;
 pub(crate) mod managed_fields;
 pub mod names;
+pub mod owner_record;
 pub mod primary_filter;
 pub mod projection;
 pub mod redact;

@@ -192,6 +192,19 @@ pub trait Backend {
         None
     }
 
+    /// A Lease in the host's namespace, as the API server has it now.
+    fn lease(&self, _name: &str) -> impl Future<Output = Result<Option<serde_json::Value>, CallError>> + Send {
+        ready(Ok(None))
+    }
+
+    /// Sends the request that `make` builds from the path of the Leases in the host's namespace.
+    fn write_lease(
+        &self,
+        _make: impl FnOnce(String) -> Request + Send,
+    ) -> impl Future<Output = Result<(), CallError>> + Send {
+        ready(Ok(()))
+    }
+
     /// Whether another plugin runs for this class.
     fn is_claimed_elsewhere(&self, _: &Claim) -> bool {
         false

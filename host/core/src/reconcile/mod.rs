@@ -12,6 +12,7 @@ mod conflicts;
 mod context;
 mod delete;
 mod guard;
+mod orphans;
 mod outbound;
 mod pass;
 mod permit;

@@ -6,6 +6,7 @@ use std::time::Duration;
 use super::children::Children;
 use super::conflicts::Conflicts;
 use super::context::Context;
+use super::orphans::Orphans;
 use super::outbound::HttpUsage;
 use super::permit::Authorizer;
 use super::primary::Primary;
@@ -63,15 +64,14 @@ impl<B: Backend> Runner<'_, B> {
         let applied_uid = applied_uid.filter(|_| !self.cx.backend.access().is_deleted(&self.cx.key.id.namespace));
         let work = Work::of(self.cx.bound(), primary.as_deref(), applied_uid.as_deref());
 
+        let records = self.orphans().records();
         let (phase, result) = match work {
             Work::Wait => {
                 // The finalizer is gone, so `finalize` has already run.
                 let applied_uid = applied_uid.or(uid).filter(|_| !self.cx.bound().controller.finalizer);
-                return ReconcileResult {
-                    requeue: Requeue::Done,
-                    state: self.next_state(applied_uid, true),
-                    attempt: None,
-                };
+                let owner_record = self.state.owner_record.clone();
+                let state = KeyState { owner_record, ..self.next_state(applied_uid, true) };
+                return ReconcileResult { requeue: Requeue::Done, state, attempt: None };
             }
             Work::Nothing => (Phase::LetGo, self.prune_only().await),
             Work::Run(phase) => (phase, self.run_phase(phase, uid.as_deref().or(applied_uid.as_deref()), module).await),
@@ -89,6 +89,7 @@ impl<B: Backend> Runner<'_, B> {
             self.cx.backend.requeue();
         }
         let mut state = self.next_state(work.applied_uid_after(is_done, uid, applied_uid), result.is_ok());
+        state.owner_record = self.orphans().update(records, self.state.owner_record.as_deref()).await.map(Box::new);
         if let Some(receipts) = state.receipts.as_ref().filter(|_| phase == Phase::Apply && is_done) {
             pruned.wait(Some(receipts.until.saturating_sub(self.cx.backend.now())));
         }
@@ -149,6 +150,8 @@ impl<B: Backend> Runner<'_, B> {
         }
         self.primary.prepare_primary(phase).await?;
         if phase == Phase::Apply {
+            // Otherwise a primary would take over, or prune, the orphans of an earlier one of its name.
+            self.orphans().free().await?;
             self.children.relink_restored().await?;
         }
         let object = self.cx.primary().map(|primary| primary.json().to_owned());
@@ -163,6 +166,9 @@ impl<B: Backend> Runner<'_, B> {
                 if is_empty { PruneResult::default() } else { self.pruner.skip_pruning(PruneSkipReason::Unfinished) };
             return Ok((Success::Again(delay), pruned));
         }
+        if phase != Phase::Apply {
+            self.orphans().free().await?;
+        }
         let pruned = self.pruner.prune(phase).await?;
         // The finalizer goes last, so that a crash before then loses nothing.
         self.primary.release_primary(phase).await?;
@@ -172,7 +178,12 @@ impl<B: Backend> Runner<'_, B> {
 
     /// Prunes the children of a key for which the module need not be called.
     async fn prune_only(&self) -> Result<(Success, PruneResult), ReconcileError> {
+        self.orphans().free().await?;
         Ok((Success::Done, self.pruner.prune(Phase::LetGo).await?))
+    }
+
+    fn orphans(&self) -> Orphans<'_, B> {
+        Orphans { cx: self.cx, auth: &self.auth, children: &self.children }
     }
 
     /// Returns the delay after which the module wants to go on, if it is not done.

@@ -12,6 +12,7 @@ use crate::base::fingerprint::Fingerprint;
 use crate::base::shared::shared;
 use crate::object::kind::Kind;
 use crate::object::names::{ControllerName, Key};
+use crate::object::owner_record::OwnerRecord;
 use crate::object::store::Change;
 use crate::object::{Id, Version};
 use crate::schedule::queue::{Lane, Pending, Requeue};
@@ -43,6 +44,8 @@ pub struct KeyState {
     pub let_go_at: Option<Moment>,
     /// Its last reconcile left children that it had not asked for, and that has been logged.
     pub has_skipped_pruning: bool,
+    /// Its primary's record, if that is known to be stored.
+    pub owner_record: Option<Box<OwnerRecord>>,
 }
 
 impl KeyState {

@@ -38,6 +38,10 @@ impl Request {
         Self { content_type: "application/json-patch+json", ..Self::json("PATCH", path, patch) }
     }
 
+    pub fn strategic_patch(path: String, patch: &Value) -> Self {
+        Self { content_type: "application/strategic-merge-patch+json", ..Self::json("PATCH", path, patch) }
+    }
+
     pub fn json(method: &'static str, path: String, body: &Value) -> Self {
         Self { method, path, content_type: "application/json", body: body.to_string() }
     }

@@ -120,6 +120,14 @@ impl Backend for DryRunBackend {
         self.overlaid(usage, filter, self.job.cached_list(usage, filter))
     }
 
+    async fn lease(&self, name: &str) -> Result<Option<serde_json::Value>, CallError> {
+        // A dry run has its user's rights, which need not reach the host's namespace.
+        match self.job.lease(name).await {
+            Err(error) if error.reason == Reason::Forbidden => Ok(None),
+            lease => lease,
+        }
+    }
+
     async fn get(&self, resource: &Resource, id: &Id) -> Result<Option<Arc<Object>>, CallError> {
         let live = self.job.get(resource, id).await?;
         Ok(self.overlay().get(&resource.kind, id, live))

@@ -266,6 +266,15 @@ impl Backend for LiveBackend {
         self.scheduler.lock().orphaned(&self.job.key)
     }
 
+    async fn lease(&self, name: &str) -> Result<Option<serde_json::Value>, CallError> {
+        self.job.lease(name).await
+    }
+
+    async fn write_lease(&self, make: impl FnOnce(String) -> Request + Send) -> Result<(), CallError> {
+        let _permit = self.job.unit.throttle.acquire().await;
+        self.gate.send(make(self.job.leases_path())).await.map(drop)
+    }
+
     fn is_claimed_elsewhere(&self, claim: &Claim) -> bool {
         self.review.lease_view.is_claimed_by_another(&self.job.unit.id.plugin, claim)
     }

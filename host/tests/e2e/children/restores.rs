@@ -157,3 +157,57 @@ async fn an_orphaning_delete_frees_children_near_and_far_for_good() {
     settles!(world, (world.names(CONFIG_MAP).await.len(), far.names(CONFIG_MAP).await.len()), (3, 2));
     assert_eq!((owner(&world, CONFIG_MAP, "unseen").await, deletions(&world)), (Value::Null, vec![]));
 }
+
+/// How many labels and owner references the host's Leases have for these primaries.
+async fn recorded(world: &World, uids: &[Value]) -> usize {
+    let request = oarlock_core::write::Request::get("/apis/coordination.k8s.io/v1/leases".into());
+    let leases = world.send(request).await.unwrap();
+    let count = |lease: &Value| {
+        let (labels, owners) = (&lease["metadata"]["labels"], items(&lease["metadata"]["ownerReferences"]));
+        uids.iter().filter(|uid| labels[format!("primary.oarlock.dev/{}", text(uid))].is_string()).count()
+            + owners.iter().filter(|owner| uids.contains(&owner["uid"])).count()
+    };
+    items(&leases["items"]).iter().map(count).sum()
+}
+
+async fn far_children_go_or_stay_as_a_delete_that_no_host_saw_asked(finalizer: bool) {
+    let world = World::new().await;
+    if !has_collector(&world) {
+        return;
+    }
+    let far = world.another("far").await;
+    let config = json!({"uses": [uses(CONFIG_MAP, "children")], "finalizer": finalizer});
+    world.plugin("puppet", "puppet", json!({"config": config, "namespaces": [world.namespace, far.namespace]}));
+    let mut host = world.host().await;
+    let deletes = [("a", "Orphan"), ("b", "Orphan"), ("c", "Background"), ("d", "Foreground")];
+    for (name, _) in deletes {
+        world.script(name, json!([child_in(&far, name)])).await;
+    }
+    let primaries = uids(&world, SCRIPT).await;
+    becomes!(recorded(&world, &primaries).await, 8);
+    host.stop().await;
+
+    for (name, propagation) in deletes {
+        world.delete_with(SCRIPT, name, propagation).await;
+    }
+    let has_only_ours = |script: &Value| items(&script["metadata"]["finalizers"]).len() == 1 && finalizer;
+    eventually!(world.list(SCRIPT).await.iter().all(has_only_ours));
+    if !finalizer {
+        world.script("b", json!([child("new")])).await;
+    }
+    let _host = world.host().await;
+    becomes!(recorded(&world, &primaries).await, 0);
+    settles!(world, far.names(CONFIG_MAP).await, ["a", "b"]);
+    assert!(far.list(CONFIG_MAP).await.iter().all(|child| child["metadata"]["annotations"].is_null()));
+    assert_eq!(world.names(SCRIPT).await.len(), usize::from(!finalizer));
+}
+
+#[tokio::test]
+async fn far_children_outlive_an_orphaning_delete_that_no_host_saw_and_no_other() {
+    far_children_go_or_stay_as_a_delete_that_no_host_saw_asked(false).await;
+}
+
+#[tokio::test]
+async fn far_children_outlive_an_orphaning_delete_that_waited_for_the_finalizer() {
+    far_children_go_or_stay_as_a_delete_that_no_host_saw_asked(true).await;
+}
