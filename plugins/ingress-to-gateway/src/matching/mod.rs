@@ -4,10 +4,13 @@
 //! cases, `/app.php` for `/app`, and encoded slashes.
 
 mod matcher;
+mod plan;
 mod rewrite;
+mod rule;
 mod spelling;
 mod table;
 
 pub use matcher::Matcher;
 pub use rewrite::PathChange;
-pub use table::{Action, Rule, Table};
+pub use rule::{Action, Rule, shields};
+pub use table::Table;

@@ -106,11 +106,8 @@ impl Builder<'_> {
 
     fn check_table(&mut self, place: usize) -> Result<()> {
         let (table, settings) = (&self.site.table, &self.location.owner.settings);
-        let own = |notes: &'_ [(usize, String)]| {
-            notes.iter().filter(|(at, _)| *at == place).map(|(_, note)| note.clone()).collect::<Vec<_>>()
-        };
-        own(&table.obstacles).into_iter().chain(settings.obstacles.clone()).for_each(|why| self.close(why));
-        own(&table.differences).into_iter().chain(settings.differences.clone()).for_each(|how| self.report.change(how));
+        table.obstacles[place].iter().chain(&settings.obstacles).for_each(|why| self.close(why));
+        table.differences[place].iter().chain(&settings.differences).for_each(|how| self.report.change(how));
         let path = &self.location.path;
         if path.len() > 1 && path.ends_with('/') && self.location.pattern.matches(path.trim_end_matches('/')) {
             self.report.remark("a path that ends in a slash is also served without it, where nginx redirects");

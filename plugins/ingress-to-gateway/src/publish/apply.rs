@@ -7,17 +7,16 @@ use serde_json::Value;
 use super::class::Class;
 use super::report::Report;
 use super::routes::{self, Role, Route};
+use super::status::{self, Problem};
 use crate::kinds::{self, if_served, items, text};
 use crate::names;
-
-/// The reasons for which a Gateway does not attach a route that is sound in itself.
-const PARENT_REASONS: [&str; 4] =
-    ["NoMatchingParent", "NotAllowedByListeners", "NoMatchingListenerHostname", "Pending"];
 
 pub fn routes(mut routes: Vec<Route>, class: &Class, report: &mut Report) -> Result<()> {
     let mut refused = Vec::new();
     for route in &routes {
-        refused.push(is_refused(route, class, report)?);
+        let problems = status::problems(route, class)?;
+        refused.push(problems.iter().any(|problem| matches!(problem, Problem::Refused(_))));
+        problems.into_iter().for_each(|problem| problem.report(report));
     }
     // Requests must not fall through to a shorter path. A refused route stays, to show when the Gateway takes it after all.
     if refused.contains(&true) {
@@ -95,61 +94,4 @@ fn closed_copy(route: &Route, class: &Class) -> Option<Route> {
         parents: route.parents.clone(),
         is_optional: true,
     })
-}
-
-/// Reports what the Gateway says of the stored route, and returns whether it refuses rules that must hold.
-fn is_refused(route: &Route, class: &Class, report: &mut Report) -> Result<bool> {
-    let stored = class.cx.objects_of::<Value>(route.kind.clone()).get(name(&route.object))?.unwrap_or_default();
-    // What it said of an earlier spec is no longer of interest.
-    if !has_all(&stored["spec"], &route.object["spec"]) {
-        return Ok(false);
-    }
-    let status = &stored["status"];
-    let conditions = items(&status["parents"])
-        .iter()
-        .chain(items(&status["ancestors"]))
-        .flat_map(|parent| items(&parent["conditions"]));
-    let mut is_refused = false;
-    for condition in conditions.filter(|condition| condition["observedGeneration"] == stored["metadata"]["generation"])
-    {
-        let (kind, reason) = (&route.kind.kind, text(&condition["reason"]));
-        let note = format!(
-            "the Gateway says of the {kind} {}: {reason:.100} {:.300}",
-            name(&stored),
-            text(&condition["message"])
-        );
-        match (text(&condition["type"]), text(&condition["status"])) {
-            ("Accepted", "False") if PARENT_REASONS.contains(&reason) && report.is_waiting => {}
-            // Unless the listener is refused, the Gateway has yet to see it.
-            ("Accepted", "False") if PARENT_REASONS.contains(&reason) => {
-                for parent in &route.parents {
-                    parent.refusal(class.cx)?.into_iter().for_each(|why| report.close(why));
-                }
-            }
-            // Of two equal policies for one Service, the older holds.
-            ("Accepted", "False") if route.role == Role::Policy && reason == "Conflicted" => report.change(note),
-            ("Accepted", "False") | ("PartiallyInvalid", "True") if route.is_optional => report.change(note),
-            ("Accepted", "False") | ("PartiallyInvalid", "True") => {
-                report.close(note);
-                is_refused |= route.role != Role::Policy;
-            }
-            ("ResolvedRefs", "False") if route.role == Role::Closed => {}
-            // nginx answers with an error too until the Service is there.
-            ("ResolvedRefs", "False") if reason == "BackendNotFound" => report.change(note),
-            ("ResolvedRefs", "False") => report.close(note),
-            _ => {}
-        }
-    }
-    Ok(is_refused)
-}
-
-/// Whether `stored` is `wanted`, but for fields that the server has added.
-fn has_all(stored: &Value, wanted: &Value) -> bool {
-    match wanted {
-        Value::Object(fields) => fields.iter().all(|(name, value)| has_all(&stored[name], value)),
-        Value::Array(all) => {
-            all.len() == items(stored).len() && items(stored).iter().zip(all).all(|(a, b)| has_all(a, b))
-        }
-        _ => stored == wanted,
-    }
 }

@@ -4,7 +4,7 @@ use serde_json::{Value, json};
 
 use super::site::Site;
 use crate::ingress::PathType;
-use crate::matching::{Matcher, Rule};
+use crate::matching::Matcher;
 use crate::nginx::globals;
 use crate::nginx::server::Location;
 use crate::nginx::target::NewPath;
@@ -48,7 +48,7 @@ pub fn fits(site: &Site) -> bool {
         || served().filter(|it| it.path != "/").filter_map(|it| split(&it.path)).map(|(_, method)| method.is_empty());
     served().all(fits)
         && !site.server.is_regex
-        && !site.table.shields.iter().any(Rule::may_match_everything)
+        && !site.wider.iter().any(|rule| !rule.matcher().is_root() && rule.may_match_everything())
         && (depths().all(|is_service| is_service) || depths().all(|is_service| !is_service))
         && (served().count() == 1 || !site.server.has_restrictions())
 }

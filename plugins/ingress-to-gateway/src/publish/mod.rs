@@ -9,6 +9,7 @@ mod grpc;
 mod report;
 mod routes;
 mod site;
+mod status;
 
 use std::collections::BTreeSet;
 

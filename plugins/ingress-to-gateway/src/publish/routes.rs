@@ -14,7 +14,7 @@ use super::report::Report;
 use super::site::{Https, Site};
 use crate::gateway::parents::Listener;
 use crate::ingress::is_wide;
-use crate::matching::{Action, Matcher, PathChange, Rule};
+use crate::matching::{Action, Matcher, PathChange, Rule, shields};
 use crate::nginx::canary::HeaderTest;
 use crate::nginx::globals;
 use crate::nginx::server::Location;
@@ -119,10 +119,10 @@ pub fn of(site: &Site, class: &Class, report: &mut Report) -> Result<Vec<Route>>
     }
     // Traefik ranks a GRPCRoute below a wider host's paths.
     if class.features.is_traefik && answers.values().flatten().any(|answer| answer.needs_grpc_route) {
-        for shield in &site.table.shields {
+        for shield in shields(&site.wider) {
             report.change("the paths that a wildcard or a rule with no host has are closed on this gRPC host");
-            let rules = vec![closed(&http_match(shield.matcher()))];
-            groups.entry((Role::Closed, Layer::of(shield.matcher()))).or_default().push(rules);
+            let rules = vec![closed(&http_match(&shield))];
+            groups.entry((Role::Closed, Layer::of(&shield))).or_default().push(rules);
         }
     }
     for ((role, layer), groups) in groups {

@@ -11,7 +11,7 @@ use crate::gateway::features::Feature;
 use crate::gateway::parents::{Gateways, Listener};
 use crate::gateway::{secret_exists, secret_keys};
 use crate::ingress::{is_wide, wider_hosts, wildcard_of};
-use crate::matching::Table;
+use crate::matching::{Rule, Table};
 use crate::names::{self, SecretName};
 use crate::nginx::certificates::{Claim, ClientCheck, claim_for};
 use crate::nginx::server::Server;
@@ -21,6 +21,8 @@ pub struct Site {
     pub host: String,
     pub server: Rc<Server>,
     pub table: Table,
+    /// The rules of wider hosts, which the table outranks.
+    pub wider: Vec<Rule>,
     pub plain: BTreeSet<Listener>,
     /// For HTTPS, or with [`Https::Passthrough`] for TLS.
     pub secure: BTreeSet<Listener>,
@@ -86,9 +88,11 @@ impl Site {
             Some(wildcard) if wildcard != host && !has_tls(&server) => has_tls(&*class.server(&wildcard)?),
             _ => has_tls(&server),
         };
-        let table = Table::new(&server, host, &class.wider_rules(host)?);
+        let wider = class.wider_rules(host)?;
+        let table = Table::new(&server, host, &wider);
         let (plain, secure) = (BTreeSet::new(), BTreeSet::new());
-        let mut site = Self { host: host.into(), server, table, plain, secure, https: Https::None, is_certified };
+        let mut site =
+            Self { host: host.into(), server, table, wider, plain, secure, https: Https::None, is_certified };
 
         let gateways = Gateways::new(None, &class.features, class.cx)?;
         site.https = match site.obstacle(class)? {
