@@ -19,6 +19,8 @@ pub struct OwnerRecord {
     /// 16, which keeps each small.
     pub lease: String,
     pub uid: String,
+    /// A hash of the key, as the label's value. So a stamp with another key's uid can't have that key's entry removed.
+    key: String,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -35,12 +37,13 @@ impl OwnerRecord {
         (!stamp.owned && is_uid).then(|| Self {
             lease: slug_and_hash(&[("owners", 6), (&stamp.unit, 24), (&stamp.controller, 14), (&stamp.uid[..1], 1)]),
             uid: stamp.uid.to_string(),
+            key: slug_and_hash(&[(&stamp.key.to_string(), 0)]),
         })
     }
 
     pub fn state_in(&self, lease: &Value) -> Recorded {
         let mut owners = lease["metadata"]["ownerReferences"].as_array().into_iter().flatten();
-        if lease["metadata"]["labels"][self.label()].is_null() {
+        if lease["metadata"]["labels"][self.label()] != self.key {
             Recorded::No
         } else if owners.any(|owner| owner["uid"] == self.uid) {
             Recorded::Owner
@@ -52,7 +55,7 @@ impl OwnerRecord {
     /// A strategic merge patch that adds the entry, and also the body that creates the Lease with it.
     pub fn addition(&self) -> Value {
         let owner = json!({"apiVersion": "oarlock.dev/v1alpha1", "kind": "Primary", "name": self.uid, "uid": self.uid});
-        json!({"metadata": {"name": self.lease, "labels": {self.label(): ""}, "ownerReferences": [owner]}})
+        json!({"metadata": {"name": self.lease, "labels": {self.label(): self.key}, "ownerReferences": [owner]}})
     }
 
     /// A strategic merge patch that removes the entry.
@@ -62,5 +65,27 @@ impl OwnerRecord {
 
     fn label(&self) -> String {
         format!("{LABEL_PREFIX}{}", self.uid)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::object::Id;
+
+    fn record(name: &str) -> OwnerRecord {
+        let (unit, controller, kind) = ("unit".into(), "main".into(), "Script".into());
+        let uid = "6f1c0a52-8d3e-4b7a-9c11-2e5d7f903b44".into();
+        OwnerRecord::of(&Stamp { unit, controller, kind, key: Id::new("a", name), uid, owned: false, extras: None })
+            .unwrap()
+    }
+
+    #[test]
+    fn an_entry_counts_only_for_the_key_that_added_it() {
+        let mut lease = record("own").addition();
+        let states = |lease: &Value| ["own", "other"].map(|name| record(name).state_in(lease));
+        assert_eq!(states(&lease), [Recorded::Owner, Recorded::No]);
+        lease["metadata"]["ownerReferences"].take();
+        assert_eq!(states(&lease), [Recorded::Orphaned, Recorded::No]);
     }
 }
