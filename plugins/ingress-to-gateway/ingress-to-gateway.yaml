@@ -21,5 +21,6 @@ spec:
     - {apiGroups: [gateway.networking.k8s.io], resources: [tlsroutes], verbs: [get, list, watch, create, patch, delete]}
     - {apiGroups: [gateway.networking.k8s.io], resources: [backendtlspolicies], verbs: [get, list, watch, create, patch, delete]}
     - {apiGroups: [gateway.networking.k8s.io], resources: [referencegrants], verbs: [get, list, watch, create, patch, delete]}
-    - {apiGroups: [networking.k8s.io], resources: [ingresses], verbs: [get, list, watch]}
+    # Every namespace that nginx watches, also the host's, so that no Ingress takes the paths of one that is not served.
+    - {apiGroups: [networking.k8s.io], resources: [ingresses], verbs: [get, list, watch], namespaces: ["*", oarlock-system]}
     - {apiGroups: [networking.k8s.io], resources: [ingresses/status], verbs: [patch]}

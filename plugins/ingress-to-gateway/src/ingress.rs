@@ -7,6 +7,8 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 pub const HOST_INDEX: &str = "spec.rules.host";
+/// What [`Ingress::class`] reads.
+pub const CLASS_FIELDS: [&str; 2] = ["spec.ingressClassName", "metadata.annotations[kubernetes.io/ingress.class]"];
 
 oarlock_sdk::kind!(IngressKind, "networking.k8s.io/v1", "Ingress");
 
@@ -32,6 +34,7 @@ pub struct Metadata {
 #[derive(Clone, Default, Serialize, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 pub struct Spec {
+    ingress_class_name: Option<String>,
     pub default_backend: Option<Backend>,
     pub rules: Vec<Rule>,
     pub tls: Vec<Tls>,
@@ -110,6 +113,12 @@ impl Ingress {
     /// `NAMESPACE/NAME`.
     pub fn id(&self) -> String {
         format!("{}/{}", self.namespace(), self.name())
+    }
+
+    pub fn class(&self) -> Option<&str> {
+        let names =
+            self.spec.ingress_class_name.iter().chain(self.metadata.annotations.get("kubernetes.io/ingress.class"));
+        names.map(String::as_str).find(|name| !name.is_empty())
     }
 
     /// Where two want the same thing, the first in this order has it: the older, or as in nginx the last by name.

@@ -47,8 +47,8 @@ fn describe(config: Option<&Config>) -> Result<Module<Config>> {
         .uses(Use::kind(kinds::gateway_class()).read())
         .uses(Use::kind(kinds::gateway()).children().index(gateway::LISTENER_INDEX))
         .uses(Use::kind(kinds::listener_set()).children().index(gateway::LISTENER_INDEX).optional())
-        .uses(Use::kind(kinds::http_route()).children())
-        .uses(Use::kind(kinds::grpc_route()).children().optional())
+        .uses(Use::kind(kinds::http_route()).children().index(publish::HOSTNAME_INDEX))
+        .uses(Use::kind(kinds::grpc_route()).children().index(publish::HOSTNAME_INDEX).optional())
         .uses(Use::kind(kinds::tls_route()).children().optional())
         .uses(Use::kind(kinds::backend_tls_policy()).children().index(publish::TARGET_INDEX).optional())
         .uses(Use::kind(kinds::reference_grant()).children());

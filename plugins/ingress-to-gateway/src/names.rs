@@ -4,6 +4,8 @@ use sha2::{Digest as _, Sha256};
 
 /// On a class's Gateways, with the name of the first.
 pub const CLASS_LABEL: &str = "ingress-to-gateway.oarlock.dev/class";
+/// On one route for each host of an Ingress: the digests of the wider hosts' rules that its routes outrank.
+pub const OUTRANKS_ANNOTATION: &str = "ingress-to-gateway.oarlock.dev/outranks";
 pub const HTTP_LISTENER: &str = "http";
 /// The backend of a closed path. No Service can have this name, and every Gateway answers 500 for a missing one.
 pub const CLOSED_BACKEND: &str = "closed.ingress-to-gateway.oarlock.dev";
@@ -41,7 +43,7 @@ pub fn is_object(text: &str) -> bool {
 }
 
 /// A readable start of the first part, and a hash of all.
-fn hashed(parts: &[&str]) -> String {
+pub fn hashed(parts: &[&str]) -> String {
     let words = parts[0].split(|c: char| !c.is_ascii_alphanumeric()).filter(|word| !word.is_empty());
     let slug: String = words.collect::<Vec<_>>().join("-").to_ascii_lowercase().chars().take(36).collect();
     let hash = hex::encode(&Sha256::digest(parts.join("\n"))[..5]);

@@ -5,6 +5,8 @@ mod reloader;
 mod replicator;
 mod traffic;
 
+use oarlock_core::object::names::DEFAULT_NAMESPACE;
+
 use crate::harness::*;
 
 fn annotated(prefix: &str, annotations: &[(&str, &str)], mut object: Value) -> Value {
@@ -14,9 +16,15 @@ fn annotated(prefix: &str, annotations: &[(&str, &str)], mut object: Value) -> V
     object
 }
 
+/// ingress-to-gateway's manifest names the host's usual namespace, and a host warns of one that is missing.
+async fn create_usual_namespace(world: &World) {
+    world.create(NAMESPACE, DEFAULT_NAMESPACE, json!({})).await;
+}
+
 #[tokio::test]
 async fn all_three_run_in_one_host_which_reads_few_secrets_and_restarts_without_a_write() {
     let Some(world) = World::with_gateway_api().await else { return };
+    create_usual_namespace(&world).await;
     let other = world.another("other").await;
     for name in ["ingress-to-gateway", "replicator", "reloader"] {
         world.deployed(name, json!({}));
@@ -88,7 +96,7 @@ async fn all_three_run_in_one_host_which_reads_few_secrets_and_restarts_without_
     settles!(
         world,
         world.writes()[writes.len()..].iter().map(|write| write[..14].to_owned()).collect::<Vec<_>>(),
-        ["create events/"; 3]
+        ["create events/"; 4]
     );
 }
 

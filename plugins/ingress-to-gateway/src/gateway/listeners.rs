@@ -15,6 +15,7 @@ use crate::ingress::{self, Ingress, is_wide, wider_hosts, wildcard_of};
 use crate::kinds::{self, GROUP};
 use crate::names::{self, SecretName};
 use crate::nginx::annotations::{self, Annotations};
+use crate::nginx::body_size;
 use crate::nginx::certificates::{self, Claim, ClientCheck, HostSettings};
 
 /// The API server takes long over a full Gateway, and a large class has more than one reconcile has time to write.
@@ -62,7 +63,20 @@ pub fn reconcile(cx: &Context<Config>) -> Result<Outcome> {
     groups
         .map(|(authority, listeners)| placement::apply(listeners, authority, has_sets, deadline, cx))
         .fold(granted, Result::and)?;
+    warn_of_body_size(cx);
     Ok(if Instant::now() < deadline { Outcome::Done } else { Outcome::Again(Duration::ZERO) })
+}
+
+/// On the Gateway, because it holds for nearly every Ingress.
+fn warn_of_body_size(cx: &Context<Config>) {
+    let Some(size) = body_size::unanswered(cx.config()) else { return };
+    let note = format!(
+        "changed: nginx refuses a request whose body is larger than {size}, and no route can; name {} in the \
+         configMapKeys of a stand-in, or of a waiver if your Gateway has a limit or you can do without",
+        body_size::KEY
+    );
+    let gateways = cx.objects_of::<IgnoredAny>(kinds::gateway()).in_namespace(&cx.config().gateway.namespace);
+    gateways.warning(&names::first_gateway(cx.class().unwrap_or_default(), None), crate::CHANGED, &note);
 }
 
 /// Oldest first, with only the fields that bear on listeners, so that no other edit runs this again.

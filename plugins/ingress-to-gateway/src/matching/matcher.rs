@@ -15,7 +15,7 @@ pub const PER_CHARACTER: usize = 100;
 /// The longest path or expression that Gateway API takes.
 const MAX_LENGTH: usize = 1024;
 
-#[derive(Clone)]
+#[derive(Clone, PartialEq)]
 pub enum Matcher {
     Exact(String),
     Prefix(String),

@@ -1,7 +1,8 @@
 //! One path match of a host, what it does, and how Traefik ranks it.
 
-use super::matcher::{Match, Matcher, PER_CHARACTER};
+use super::matcher::{Match, Matcher, PER_CHARACTER, max_length};
 use super::rewrite::PathChange;
+use super::spelling::TRAVERSAL;
 use crate::ingress::is_wide;
 use crate::nginx::pattern::Shape;
 use crate::nginx::server::Server;
@@ -29,6 +30,8 @@ pub struct Rule {
     pub(super) exact: Option<String>,
     /// The highest priority that Traefik may give it.
     pub(super) priority: usize,
+    /// It is a stored expression that is about to go, and is taken to match every path.
+    pub(super) is_opaque: bool,
 }
 
 impl Rule {
@@ -44,7 +47,26 @@ impl Rule {
         };
         let priority = paths.matcher.priority() + host.len() + place;
         let exact = matches!(paths.matcher, Matcher::Exact(_)).then(|| paths.matcher.text().into());
-        Self { paths, location, action, host: host.into(), exact, priority }
+        Self { paths, location, action, host: host.into(), exact, priority, is_opaque: false }
+    }
+
+    /// A wide host's stored rule that no Ingress wants any more. None if narrower hosts need not, or can't, outrank it.
+    pub fn departing(matcher: Matcher, host: &str) -> Option<Self> {
+        if matcher.text().starts_with(TRAVERSAL) || matcher.text().len() > max_length(host) {
+            return None;
+        }
+        let (paths, exact, place) = match matcher {
+            Matcher::Exact(path) => (Match::exact(&path), Some(path), 1),
+            Matcher::Prefix(prefix) => (Match::prefix(&prefix), None, 1),
+            Matcher::Expression(text) => (Match::expression(text, &[Shape::literal("/", true)], &[]), None, MAX_PLACE),
+        };
+        let (priority, is_opaque) = (paths.matcher.priority() + host.len() + place, paths.matcher.is_expression());
+        Some(Self { paths, location: 0, action: Action::Close, host: host.into(), exact, priority, is_opaque })
+    }
+
+    /// All that a narrower host's rules depend on.
+    pub fn summary(&self) -> String {
+        format!("{} {}", self.priority, self.matcher().text())
     }
 
     pub fn matcher(&self) -> &Matcher {
@@ -57,7 +79,7 @@ impl Rule {
     }
 
     pub fn may_match_everything(&self) -> bool {
-        self.paths.shapes.iter().any(Shape::is_everything)
+        !self.is_opaque && self.paths.shapes.iter().any(Shape::is_everything)
     }
 }
 

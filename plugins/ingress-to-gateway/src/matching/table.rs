@@ -61,7 +61,7 @@ impl Table {
 impl Builder<'_> {
     fn add(&mut self, place: usize, plan: &mut Plan, earlier: &[Plan]) {
         let location = &self.server.locations[place];
-        let rival = plan.prefixes.iter().find_map(|(prefix, _)| self.rival(&Match::prefix(prefix)));
+        let rival = plan.prefixes.iter().find_map(|(prefix, _)| self.rival(&Match::prefix(prefix), plan));
         let is_outranked = rival.is_some();
         if let Some(rival) = rival.filter(|_| plan.rest.is_none()) {
             let rival = match rival.host.as_str() {
@@ -143,12 +143,12 @@ impl Builder<'_> {
         rules.filter(|rule| rule.exact.is_none() && rule.paths.overlaps(paths))
     }
 
-    /// A rule that this prefix would not surely beat.
-    fn rival(&self, prefix: &Match) -> Option<Rule> {
+    /// A rule that this prefix would not surely beat. A rewrite, which a rival closes, has none by a mere guess.
+    fn rival(&self, prefix: &Match, plan: &Plan) -> Option<Rule> {
         let wins = |rule: &&Rule| {
             rule.matcher().is_expression() || rule.priority >= lowest_priority(&prefix.matcher, self.host)
         };
-        self.overlapped(prefix).find(wins).cloned()
+        self.overlapped(prefix).filter(|rule| !rule.is_opaque || plan.rest.is_some()).find(wins).cloned()
     }
 
     fn outranking(&self, mut paths: Match) -> Match {

@@ -3,6 +3,7 @@
 use std::cell::RefCell;
 use std::collections::BTreeSet;
 
+use super::body_size;
 use crate::config::{Config, Exemption};
 use crate::ingress::Ingress;
 
@@ -10,7 +11,7 @@ pub const PREFIX: &str = "nginx.ingress.kubernetes.io/";
 /// The keys of the ConfigMap that an annotation of the same name overrides. The other keys hold beside the annotations.
 const DEFAULTS: &str = "whitelist-source-range denylist-source-range enable-modsecurity ssl-ciphers ssl-redirect \
     force-ssl-redirect app-root proxy-read-timeout proxy-send-timeout proxy-cookie-domain proxy-cookie-path \
-    proxy-redirect-from proxy-redirect-to upstream-hash-by";
+    proxy-redirect-from proxy-redirect-to upstream-hash-by proxy-body-size";
 
 pub struct Annotation<'a> {
     /// Without nginx's prefix. Any other annotation keeps its domain.
@@ -70,6 +71,7 @@ impl Annotation<'_> {
         match self.name {
             "enable-modsecurity" | "ssl-redirect" | "force-ssl-redirect" => parse_flag(self.value).is_some(),
             "proxy-read-timeout" | "proxy-send-timeout" => self.value.parse::<i64>().is_ok(),
+            body_size::KEY => body_size::is_size(self.value),
             _ => true,
         }
     }
@@ -88,9 +90,12 @@ pub fn fields(names: &[&str], config: &Config) -> BTreeSet<String> {
     keys.map(|key| format!("metadata.annotations[{}{key}]", if key.contains('/') { "" } else { PREFIX })).collect()
 }
 
+/// The keys of the ConfigMap, and the one restriction that nginx has by default.
 pub fn globals(config: &Config) -> impl Iterator<Item = Annotation<'_>> {
-    let data = config.nginx_config_map.iter().flatten();
-    data.map(|(name, value)| Annotation { name, value: value.0.trim(), is_global: true, exemption: None })
+    let data = config.nginx_config_map.iter().flatten().map(|(name, value)| (name.as_str(), value.0.trim()));
+    let limit = config.global(body_size::KEY).filter(|size| !size.is_empty()).unwrap_or(body_size::DEFAULT);
+    let data = data.filter(|(name, _)| *name != body_size::KEY).chain([(body_size::KEY, limit)]);
+    data.map(|(name, value)| Annotation { name, value, is_global: true, exemption: None })
 }
 
 impl<'a> Annotations<'a> {

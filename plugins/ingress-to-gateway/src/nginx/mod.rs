@@ -1,6 +1,7 @@
 //! What ingress-nginx would do with a host's Ingresses. Nothing here reads the cluster or knows a Gateway.
 
 pub mod annotations;
+pub mod body_size;
 pub mod canary;
 pub mod certificates;
 pub mod cors;

@@ -18,8 +18,16 @@ use crate::ingress::{Ingress, PathType, Service};
 pub struct Member {
     pub ingress: Ingress,
     pub settings: Settings,
-    /// Only its paths and its settings for the whole host were read.
-    pub is_outline: bool,
+    pub standing: Standing,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Standing {
+    Served,
+    /// It is served, but only its paths and its settings for the whole host were read.
+    Outline,
+    /// It is of the class, but outside the plugin's namespaces, so it has no routes of its own.
+    Outside,
 }
 
 pub struct Server {
@@ -47,8 +55,12 @@ pub struct Location {
 }
 
 impl Member {
-    pub fn new(ingress: Ingress, is_outline: bool, config: &Config) -> Rc<Self> {
-        Rc::new(Self { settings: Settings::of(&ingress, config), ingress, is_outline })
+    pub fn new(ingress: Ingress, standing: Standing, config: &Config) -> Rc<Self> {
+        Rc::new(Self { settings: Settings::of(&ingress, config), ingress, standing })
+    }
+
+    pub fn is_outside(&self) -> bool {
+        self.standing == Standing::Outside
     }
 
     pub fn is_canary(&self) -> bool {
@@ -133,6 +145,11 @@ impl Server {
         self.members.iter().filter(|member| !member.is_canary())
     }
 
+    /// The Ingress whose routes have this location's rules. The oldest that is served closes those of one outside.
+    pub fn publisher<'a>(&'a self, location: &'a Location) -> Option<&'a Rc<Member>> {
+        [&location.owner].into_iter().chain(self.primaries()).find(|member| !member.is_outside())
+    }
+
     /// The place of the location that takes this path.
     pub fn winner(&self, path: &str) -> Option<usize> {
         self.locations.iter().position(|location| location.pattern.matches(path))
@@ -162,7 +179,7 @@ impl Server {
             for path in member.ingress.paths(&self.host).filter(|path| path.backend.resource.is_none()) {
                 let is_new = taken.insert((path.text(), path.path_type));
                 self.is_regex |= is_new && member.makes_regex(path.text());
-                if is_new && !member.is_outline {
+                if is_new && member.standing != Standing::Outline {
                     self.locations.push(Location::new(
                         member,
                         path.text(),
@@ -218,7 +235,7 @@ impl Server {
 
     /// Only within a namespace, so that no tenant takes a share of another's traffic.
     fn add_canaries(&mut self) {
-        for canary in self.members.iter().filter(|member| member.is_canary() && !member.is_outline) {
+        for canary in self.members.iter().filter(|member| member.is_canary() && member.standing != Standing::Outline) {
             let default = canary.ingress.spec.default_backend.iter().filter(|_| canary.ingress.spec.rules.is_empty());
             let paths = canary.ingress.paths(&self.host).map(|path| (path.text(), &path.backend));
             for (path, backend) in paths.chain(default.map(|backend| ("/", backend))) {

@@ -1,6 +1,7 @@
 //! What an Ingress's annotations ask of its paths. A value that nginx can't parse means nginx's default.
 
 use super::annotations::{Annotations, is_among, quoted};
+use super::body_size;
 use super::canary::Canary;
 use super::certificates::HostSettings;
 use super::cors::Cors;
@@ -51,6 +52,8 @@ pub struct Settings {
     /// It may have a port and variables.
     pub upstream_host: Option<String>,
     pub timeout_seconds: Option<i64>,
+    /// The limit that nginx puts on the bodies of the whole class, if nothing replaces it here.
+    pub lost_body_size: Option<String>,
     pub protocol: Protocol,
     /// The platform team says that their Gateway finds the backend's protocol by itself.
     pub waives_protocol: bool,
@@ -93,6 +96,7 @@ impl Settings {
             timeout_seconds: seconds("proxy-read-timeout")
                 .max(seconds("proxy-send-timeout"))
                 .map(|it| it.min(MAX_SECONDS)),
+            lost_body_size: body_size::lost_by(&annotations),
             protocol: protocol(&annotations).map_err(&mut keep).unwrap_or_default(),
             waives_protocol: annotations.stated("backend-protocol") != annotations.text("backend-protocol"),
             backend_secret: annotations.parsed("proxy-ssl-secret", |text| SecretName::parse(text, ingress.namespace())),
@@ -116,6 +120,7 @@ impl Settings {
         for annotation in annotations.all.iter().filter(|annotation| !annotation.is_global) {
             let name = annotation.name;
             let is_handled = is_among(HANDLED, name)
+                || body_size::is_unlimited(annotation)
                 || HANDLED_FAMILIES.split_whitespace().any(|start| name.starts_with(start))
                 || self.restrictions.iter().any(|restriction| restriction.title == name);
             match annotation.exemption {

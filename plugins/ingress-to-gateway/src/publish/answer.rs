@@ -72,13 +72,24 @@ pub fn of(place: usize, site: &Site, class: &Class, report: &mut Report) -> Resu
         }
         // A snippet on a host with no paths is usually a redirect.
         let has_paths = site.server.locations.iter().filter(|it| class.is_own(&it.owner)).count() > 1;
-        if let Some((_, restriction)) = location.restrictions.first().filter(|_| !has_paths) {
+        if let Some((_, restriction)) =
+            location.restrictions.first().filter(|_| !has_paths && !location.owner.is_outside())
+        {
             report.close(format!(
                 "{:?} has no path for which a route could do what {} does",
                 site.host, restriction.title
             ));
         }
-        return Ok(Some(Answer::default()));
+        return Ok((!location.owner.is_outside()).then(Answer::default));
+    }
+    if location.owner.is_outside() {
+        report.change(format!(
+            "{}{:.200} answers 500, because its Ingress {} is outside the plugin's namespaces",
+            site.host,
+            location.path,
+            location.owner.ingress.id()
+        ));
+        return Ok(None);
     }
     let mut builder = Builder { site, location, class, report, answer: Answer::default(), is_closed: false };
     builder.check_table(place)?;
@@ -234,6 +245,9 @@ impl Builder<'_> {
             if cors.allow_origins.iter().any(|origin| origin.contains("*.")) {
                 self.report.change("cors-allow-origin: a wildcard also matches names with more labels");
             }
+        }
+        if let Some(size) = &settings.lost_body_size {
+            self.report.remark(format!("a request's body may be larger than nginx's limit of {size}"));
         }
         self.add_upstream_host()?;
         self.add_request_headers();

@@ -1,18 +1,22 @@
 //! The Ingress that is being reconciled, and the others of its class that bear on it. Each is read and parsed once.
 
 use std::cell::RefCell;
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::rc::Rc;
 
 use oarlock_sdk::prelude::*;
+use oarlock_sdk::{Objects, Reason};
+use serde::de::IgnoredAny;
 
+use super::rollout;
 use crate::config::Config;
 use crate::gateway::features::Features;
-use crate::ingress::{HOST_INDEX, Ingress, wider_hosts};
-use crate::matching::{Rule, Table};
+use crate::ingress::{CLASS_FIELDS, HOST_INDEX, Ingress, wider_hosts};
+use crate::matching::{Matcher, Rule, Table};
 use crate::nginx::annotations::PREFIX;
 use crate::nginx::outline;
-use crate::nginx::server::{Member, Server};
+use crate::nginx::server::{Member, Server, Standing};
+use crate::{kinds, names};
 
 pub const ALIAS_INDEX: &str = "metadata.annotations[nginx.ingress.kubernetes.io/server-alias]";
 
@@ -25,12 +29,19 @@ pub struct Class<'a> {
     pub own: Rc<Member>,
     members: RefCell<BTreeMap<String, Rc<Member>>>,
     servers: RefCell<BTreeMap<String, Rc<Server>>>,
-    tables: RefCell<BTreeMap<String, Table>>,
+    wide: RefCell<BTreeMap<String, Rc<Wide>>>,
+}
+
+/// The rules of a wildcard, or of the Ingresses that have no host.
+struct Wide {
+    wanted: Vec<Rule>,
+    departing: Vec<Rule>,
+    own_departing: Vec<Matcher>,
 }
 
 impl<'a> Class<'a> {
     pub fn new(ingress: &Ingress, cx: &'a Context<Config>) -> Result<Self> {
-        let own = Member::new(ingress.clone(), false, cx.config());
+        let own = Member::new(ingress.clone(), Standing::Served, cx.config());
         let members = RefCell::new([(ingress.id(), own.clone())].into());
         Ok(Self {
             cx,
@@ -38,7 +49,7 @@ impl<'a> Class<'a> {
             own,
             members,
             servers: RefCell::default(),
-            tables: RefCell::default(),
+            wide: RefCell::default(),
         })
     }
 
@@ -51,15 +62,22 @@ impl<'a> Class<'a> {
         if let Some(server) = self.servers.borrow().get(host) {
             return Ok(server.clone());
         }
-        self.whole_server(host, &self.others(host, [])?)
+        let others = self.others(host, [])?;
+        self.whole_server(host, &others, &self.outsiders(host, &others)?)
     }
 
-    fn whole_server(&self, host: &str, others: &[Ingress]) -> Result<Rc<Server>> {
+    fn whole_server(&self, host: &str, others: &[Ingress], outsiders: &[Ingress]) -> Result<Rc<Server>> {
         let mut members = vec![self.own.clone()];
         for other in others {
-            members.extend(self.member(other)?);
+            members.extend(self.member(other, Standing::Served)?);
         }
         members.retain(|member| member.ingress.has_host(host));
+        // Without an Ingress that is served, the host has no routes that could take an outsider's requests.
+        if members.iter().any(|member| !member.is_canary()) {
+            for outsider in outsiders {
+                members.extend(self.member(outsider, Standing::Outside)?);
+            }
+        }
         let server = Rc::new(Server::new(host, members, self.cx.config()));
         self.servers.borrow_mut().insert(host.into(), server.clone());
         Ok(server)
@@ -68,38 +86,73 @@ impl<'a> Class<'a> {
     /// One of this Ingress's hosts, with the locations that bear on its own. An edit of another does not run it again.
     pub fn own_server(&self, host: &str) -> Result<Rc<Server>> {
         let (config, others) = (self.cx.config(), self.others(host, [])?);
+        let outsiders = self.outsiders(host, &others)?;
         // To outrank a wider host, `/` needs an expression, which depends on every other path.
-        if others.len() < MIN_OUTLINED || !self.wider_rules(host)?.iter().all(|rule| rule.loses_to(host)) {
-            return self.whole_server(host, &others);
+        if others.len() < MIN_OUTLINED
+            || !outsiders.is_empty()
+            || !self.wider_rules(host)?.iter().all(|rule| rule.loses_to(host))
+        {
+            return self.whole_server(host, &others, &outsiders);
         }
         let fields = outline::fields(config);
-        let outlines =
-            self.others(host, fields.iter().map(String::as_str))?.into_iter().map(|it| Member::new(it, true, config));
+        let outlines = self
+            .others(host, fields.iter().map(String::as_str))?
+            .into_iter()
+            .map(|it| Member::new(it, Standing::Outline, config));
         let outlines: Vec<Rc<Member>> = [self.own.clone()].into_iter().chain(outlines).collect();
         let mut members = Vec::new();
         for (outline, is_needed) in outlines.iter().zip(outline::needed(&outlines, host)) {
-            members.extend(if is_needed { self.member(&outline.ingress)? } else { Some(outline.clone()) });
+            members.extend(if is_needed {
+                self.member(&outline.ingress, Standing::Served)?
+            } else {
+                Some(outline.clone())
+            });
         }
         Ok(Rc::new(Server::new(host, members, config)))
     }
 
     fn others<'f>(&self, host: &str, fields: impl IntoIterator<Item = &'f str>) -> Result<Vec<Ingress>> {
         let class = self.cx.objects::<Ingress>().in_all_namespaces().taken_by(crate::ROUTES).fields(fields);
-        let mut all =
-            if host.is_empty() { class.lacking(HOST_INDEX) } else { class.by_index(HOST_INDEX, host) }.list()?;
+        self.others_among(class, host)
+    }
+
+    /// The class's Ingresses for this host that the manifest lets the plugin read, but not serve.
+    fn outsiders(&self, host: &str, served: &[Ingress]) -> Result<Vec<Ingress>> {
+        let served: BTreeSet<String> = served.iter().map(Ingress::id).collect();
+        let all = self.cx.objects::<Ingress>().in_all_namespaces().fields(CLASS_FIELDS);
+        let mut outsiders = Vec::new();
+        for other in self.others_among(all, host)?.into_iter().filter(|other| !served.contains(&other.id())) {
+            // A module can't tell whether its class is the default, so one outside that names no class counts.
+            if other.class().is_none_or(|class| Some(class) == self.cx.class()) && self.is_outside(&other)? {
+                outsiders.push(other);
+            }
+        }
+        Ok(outsiders)
+    }
+
+    fn is_outside(&self, other: &Ingress) -> Result<bool> {
+        let routes = self.cx.objects_of::<IgnoredAny>(kinds::http_route()).in_namespace(other.namespace());
+        match routes.fields([]).get("any") {
+            Err(error) if error.reason() == Some(Reason::Forbidden) => Ok(true),
+            probed => probed.map(|_| other.class().is_some()),
+        }
+    }
+
+    fn others_among(&self, all: Objects<Ingress>, host: &str) -> Result<Vec<Ingress>> {
+        let mut all = if host.is_empty() { all.lacking(HOST_INDEX) } else { all.by_index(HOST_INDEX, host) }.list()?;
         all.retain(|other| (other.namespace(), other.name()) != (self.cx.namespace(), self.cx.name()));
         Ok(all)
     }
 
     /// Without its status, so that a sibling's address runs nothing again.
-    fn member(&self, named: &Ingress) -> Result<Option<Rc<Member>>> {
+    fn member(&self, named: &Ingress, standing: Standing) -> Result<Option<Rc<Member>>> {
         if let Some(member) = self.members.borrow().get(&named.id()) {
             return Ok(Some(member.clone()));
         }
         let ingresses = self.cx.objects::<Ingress>().in_namespace(named.namespace());
         let whole =
             ingresses.fields(["metadata.creationTimestamp", "metadata.annotations", "spec"]).get(named.name())?;
-        let member = whole.map(|ingress| Member::new(ingress, false, self.cx.config()));
+        let member = whole.map(|ingress| Member::new(ingress, standing, self.cx.config()));
         self.members.borrow_mut().extend(member.clone().map(|member| (named.id(), member)));
         Ok(member)
     }
@@ -130,15 +183,44 @@ impl<'a> Class<'a> {
             .map(Into::into))
     }
 
-    /// The rules of every wider host.
+    /// The rules of every wider host: those that it is to have, and those that it has yet to lose.
     pub fn wider_rules(&self, host: &str) -> Result<Vec<Rule>> {
         let mut rules = Vec::new();
         for wider in wider_hosts(host).into_iter().rev() {
-            let server = self.server(&wider)?;
-            let mut tables = self.tables.borrow_mut();
-            let table = tables.entry(wider).or_insert_with(|| Table::new(&server, &server.host, &rules));
-            rules.extend(table.rules.iter().cloned());
+            let wide = self.wide(&wider)?;
+            rules.extend(wide.wanted.iter().chain(&wide.departing).cloned());
         }
         Ok(rules)
+    }
+
+    /// Of the rules that a wide host is to have. None if it has none.
+    pub fn digest(&self, host: &str) -> Result<Option<String>> {
+        let summaries: Vec<String> = self.wide(host)?.wanted.iter().map(Rule::summary).collect();
+        Ok((!summaries.is_empty()).then(|| names::hashed(&[host, &summaries.join("\n")])))
+    }
+
+    /// This Ingress's own stored matches that its narrower hosts outrank, although they are no longer wanted.
+    pub fn own_departing(&self) -> Vec<(String, Matcher)> {
+        let wide = self.wide.borrow();
+        wide.iter().flat_map(|(host, wide)| wide.own_departing.iter().map(|it| (host.clone(), it.clone()))).collect()
+    }
+
+    fn wide(&self, host: &str) -> Result<Rc<Wide>> {
+        if let Some(wide) = self.wide.borrow().get(host) {
+            return Ok(wide.clone());
+        }
+        let wanted = Table::new(&*self.server(host)?, host, &self.wider_rules(host)?).rules;
+        let mut wide = Wide { wanted, departing: Vec::new(), own_departing: Vec::new() };
+        for route in rollout::stored(&kinds::http_route(), host, self.cx)? {
+            for matcher in route.matchers() {
+                if wide.wanted.iter().all(|rule| *rule.matcher() != matcher)
+                    && let Some(rule) = Rule::departing(matcher, host)
+                {
+                    wide.own_departing.extend(route.is_own.then(|| rule.matcher().clone()));
+                    wide.departing.push(rule);
+                }
+            }
+        }
+        Ok(self.wide.borrow_mut().entry(host.into()).or_insert(wide.into()).clone())
     }
 }

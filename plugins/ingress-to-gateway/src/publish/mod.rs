@@ -7,11 +7,13 @@ mod backend;
 mod class;
 mod grpc;
 mod report;
+mod rollout;
 mod routes;
 mod site;
 mod status;
 
 use std::collections::BTreeSet;
+use std::time::Duration;
 
 use oarlock_sdk::prelude::*;
 use serde::de::IgnoredAny;
@@ -21,6 +23,8 @@ pub use self::backend::TARGET_INDEX;
 pub use self::class::ALIAS_INDEX;
 use self::class::Class;
 use self::report::Report;
+pub use self::rollout::HOSTNAME_INDEX;
+use self::rollout::Wait;
 use self::site::Site;
 use crate::config::Config;
 use crate::gateway::features::Feature;
@@ -30,6 +34,8 @@ use crate::nginx::certificates::ClientCheck;
 use crate::{kinds, names};
 
 const MAX_GRANTED: usize = 16;
+/// A key's own writes do not run it again, so one whose hosts depend on each other comes back after this time.
+const NEXT_STEP: Duration = Duration::from_millis(200);
 
 pub fn reconcile(ingress: &Ingress, cx: &Context<Config>) -> Result<Outcome> {
     let (class, mut report) = (Class::new(ingress, cx)?, Report::default());
@@ -37,28 +43,33 @@ pub fn reconcile(ingress: &Ingress, cx: &Context<Config>) -> Result<Outcome> {
     // The Gateway follows spec.tls whatever becomes of the routes, so the grants must too.
     let granted = grant_secrets(&class);
     let mut gateways: BTreeSet<&str> = sites.iter().flat_map(Site::gateways).collect();
-    let published = if class.own.is_canary() {
-        if !check_canary(&class, &sites, &mut report)? {
-            gateways.clear();
-        }
-        Ok(())
-    } else {
-        let mut routes = Vec::new();
+    let mut batch = apply::Batch::default();
+    if !class.own.is_canary() {
         for site in &sites {
             check_paths(&class, site, &mut report);
-            routes.extend(routes::of(site, &class, &mut report)?);
+            let routes = routes::of(site, &class, &mut report)?;
+            batch.add(site, routes, &class, &mut report)?;
         }
-        apply::routes(routes, &class, &mut report)
-    };
+    } else if !check_canary(&class, &sites, &mut report)? {
+        gateways.clear();
+    }
+    let has_next_step = batch.has_next_step(&class);
+    let published = batch.write(&class, &mut report);
     // An address goes even if a write has failed, but comes only after all have succeeded.
     let written = granted.and(published);
-    if written.is_ok() || report.is_closed() {
+    if report.is_closed() || (written.is_ok() && batch.waits().is_empty()) {
         address::write(ingress, &gateways, &mut report, cx)?;
         report.send(cx);
+    } else if batch.waits().contains(&Wait::Others) {
+        cx.event(
+            "Waiting",
+            "its new paths for a wildcard or for no host would take other hosts' requests, until the Ingresses of \
+             those hosts have updated their routes; if this lasts, mend the Ingress that fails",
+        );
     }
     written?;
-    cx.want_no_children()?;
-    Ok(Outcome::Done)
+    if batch.is_holding() { cx.keep_all_children() } else { cx.want_no_children() }?;
+    Ok(if has_next_step { Outcome::Resync(NEXT_STEP) } else { Outcome::Done })
 }
 
 fn grant_secrets(class: &Class) -> Result<()> {
@@ -86,6 +97,10 @@ fn check_paths(class: &Class, site: &Site, report: &mut Report) {
         match kept.filter(|location| !class.is_own(&location.owner)) {
             _ if path.backend.service.is_none() => report
                 .change(format!("{host}{text:.200} is left out, as in nginx, because its backend is not a Service")),
+            Some(older) if older.owner.is_outside() => report.close(format!(
+                "the older Ingress {} has {host}{text:.200}, and is outside the plugin's namespaces",
+                older.owner.ingress.id()
+            )),
             Some(older) => report
                 .change(format!("the older Ingress {} has {host}{text:.200}, and keeps it", older.owner.ingress.id())),
             None => {}

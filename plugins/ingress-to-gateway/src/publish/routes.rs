@@ -60,7 +60,9 @@ type Groups = BTreeMap<(Role, Layer), Vec<Vec<Value>>>;
 
 pub fn of(site: &Site, class: &Class, report: &mut Report) -> Result<Vec<Route>> {
     let (locations, mut answers, mut routes) = (&site.server.locations, BTreeMap::new(), Vec::new());
-    for place in (0..locations.len()).filter(|place| class.is_own(&locations[*place].owner)) {
+    for place in (0..locations.len())
+        .filter(|place| site.server.publisher(&locations[*place]).is_some_and(|it| class.is_own(it)))
+    {
         answers.insert(place, answer::of(place, site, class, report)?);
     }
     let policies = answers

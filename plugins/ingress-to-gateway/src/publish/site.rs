@@ -54,6 +54,7 @@ pub fn all(class: &Class, report: &mut Report) -> Result<Vec<Site>> {
         }
         // As in nginx, the oldest Ingress's aliases count, and a name that has rules of its own keeps them.
         let aliased = server.primaries().find(|member| !member.settings.host.aliases.is_empty());
+        let aliased = aliased.filter(|member| !member.is_outside());
         for (member, alias) in
             aliased.iter().flat_map(|member| member.settings.host.aliases.iter().map(move |alias| (member, alias)))
         {
@@ -127,6 +128,10 @@ impl Site {
         let server = &self.server;
         let (member, why) = match (server.passthrough(), server.client_check()) {
             (None, None) => return Ok(None),
+            (Some(member), _) | (_, Some((member, _))) if member.is_outside() => (
+                member,
+                Some("it has ssl-passthrough or clients' certificates, and is outside the plugin's namespaces".into()),
+            ),
             (Some(member), _) | (_, Some((member, _))) if self.host != server.host => {
                 (member, Some("server-alias can't go with ssl-passthrough or clients' certificates".into()))
             }
@@ -167,8 +172,8 @@ impl Site {
             self.secure.insert(gateways.find_or_expect(&name)?);
             return Ok(Https::Passthrough);
         }
-        let claims: Vec<Claim> =
-            self.server.primaries().filter_map(|member| claim_for(&member.ingress, host)).collect();
+        let served = || self.server.primaries().filter(|member| !member.is_outside());
+        let claims: Vec<Claim> = served().filter_map(|member| claim_for(&member.ingress, host)).collect();
         let default =
             cx.config().default_certificate().map(|secret| Claim { host: String::new(), secret, is_guess: false });
         let mut existing =

@@ -260,3 +260,34 @@ fn a_host_with_no_paths_still_redirects() {
         "server-snippet",
     );
 }
+
+#[test]
+fn nginxs_limit_on_a_body_is_named_in_one_warning_until_the_config_answers_it() {
+    let waivers = json!([{"configMapKeys": ["proxy-body-size"]}]);
+    for (config, lost) in [
+        (json!({}), Some("1m")),
+        (json!({"nginxConfigMap": {"proxy-body-size": "8m"}}), Some("8m")),
+        (json!({"nginxConfigMap": {"proxy-body-size": 0}}), None),
+        (json!({"waivers": waivers}), None),
+    ] {
+        let cluster = cluster_with(config, "");
+        let (run, warnings) = (publish(&cluster, &simple(&[])), cluster.run("gateways", "").events);
+        assert_eq!((verdict(&run), warnings.len()), ("served", usize::from(lost.is_some())));
+        assert_eq!(run.events[0].split_once("nginx's limit of ").map(|(_, size)| size), lost);
+        assert!(lost.is_none_or(|size| warnings[0].starts_with("Warning") && warnings[0].contains(size)));
+    }
+}
+
+#[test]
+fn a_stand_in_for_the_limit_on_a_body_spares_an_ingress_that_has_its_own() {
+    let stand_ins = json!([{"configMapKeys": ["proxy-body-size"], "filter": middleware("small")}]);
+    let cluster = cluster_with(json!({"standIns": stand_ins}), "");
+    put_middleware(&cluster, "small");
+    for (size, expected, is_limited) in
+        [("", "served", true), ("much", "changed", true), ("1g", "changed", false), ("0", "served", false)]
+    {
+        let run = publish(&cluster, &simple(&[("proxy-body-size", size)]));
+        let filter = &rules(&cluster, "a")[0]["filters"][0]["extensionRef"]["name"];
+        assert_eq!((verdict(&run), filter == "small"), (expected, is_limited), "{size}");
+    }
+}

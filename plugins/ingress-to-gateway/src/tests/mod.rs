@@ -4,6 +4,7 @@ mod annotations;
 mod features;
 mod gateways;
 mod model;
+mod rollout;
 mod routing;
 
 use oarlock_sdk::Kind;

@@ -84,7 +84,9 @@ fn publish_all(entries: &[Entry]) -> (Vec<model::Route>, BTreeMap<&str, Run>) {
         cluster.put(&object);
         put(&cluster, &kinds::service(), &entry.name, json!({"spec": {"ports": [{"port": 80}]}}));
     }
-    let runs = entries.iter().map(|entry| (entry.name.as_str(), cluster.run("routes", &entry.name))).collect();
+    let round = || entries.iter().map(|entry| (entry.name.as_str(), cluster.run("routes", &entry.name))).collect();
+    let is_done = |runs: &BTreeMap<_, Run>| runs.values().all(|run| !run.events.concat().contains("Waiting"));
+    let runs = std::iter::repeat_with(round).take(3).find(is_done).unwrap();
     (model::flatten(&cluster.list_json(&kinds::http_route())), runs)
 }
 

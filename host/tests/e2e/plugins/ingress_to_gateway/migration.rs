@@ -42,6 +42,7 @@ async fn diff_previews_each_ingress_and_nginxs_address_stays_until_the_cut_over(
     for (name, reason) in [("plain", "Served"), ("large", "NotCarriedOver"), ("locked", "NotPublished")] {
         assert!(preview.lines().any(|line| line.contains(reason) && line.contains(name)), "{preview}");
     }
+    assert_eq!(preview.matches("whose body is larger than 1m").count(), 1, "{preview}");
     assert_eq!(world.list(HTTP_ROUTE).await.len(), 0);
 
     let (host, gateways) = (world.host().await, world.within("gateways"));
@@ -49,6 +50,7 @@ async fn diff_previews_each_ingress_and_nginxs_address_stays_until_the_cut_over(
         _ = gateways.patch(GATEWAY, "nginx/status", json!({"status": {"addresses": [{"value": address}]}})).await;
     };
     eventually!(gateways.has(GATEWAY, "nginx").await);
+    expect_event(&gateways, "nginx", "changed", "proxy-body-size").await;
     give(GATEWAY_ADDRESS).await;
     let addresses = async || json!(futures::future::join_all(kinds.map(|(name, _)| world.address(name))).await);
     becomes!(world.list(HTTP_ROUTE).await.len(), 6);

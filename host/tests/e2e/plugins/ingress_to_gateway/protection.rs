@@ -132,3 +132,52 @@ async fn a_filter_that_is_missing_or_broken_closes_its_path() {
     expect(CLOSED).await;
     assert_eq!(api.address("i1").await, Value::Null);
 }
+
+#[tokio::test]
+async fn no_sibling_serves_the_paths_of_an_ingress_outside_the_plugins_namespaces() {
+    let Some((edge, api)) = edge_with(&["web"]).await else { return };
+    edge.confine().await;
+    let (outside, system) = (edge.world.another("outside").await, edge.world.system());
+    let of_class = |class: &str, mut ingress: Value| {
+        ingress["spec"]["ingressClassName"] = json!(class);
+        ingress
+    };
+    create_older(&outside, "older", routing("c.test/", "web", &[])).await;
+    create_all(&api, &[("a.test/", "web", &[]), ("b.test/", "web", &[]), ("c.test/", "web", &[])]).await;
+    outside.create(INGRESS, "admin", of_class("nginx", routing("a.test/admin", "web", &[LOCKED]))).await;
+    system.create(INGRESS, "status", routing("a.test/status", "web", &[])).await;
+    outside.create(INGRESS, "theirs", of_class("another", routing("a.test/theirs", "web", &[LOCKED]))).await;
+    outside.create(INGRESS, "snippet", routing("b.test/x", "web", &[("server-snippet", "deny all;")])).await;
+    expect_event(&api, "i0", "changed", "a.test/status answers 500, because its Ingress").await;
+    expect_event(&api, "i1", "closed", "server-snippet").await;
+    expect_event(&api, "i2", "closed", "outside the plugin's namespaces").await;
+    edge.settle().await;
+    let closed = ["a.test/admin/x", "a.test/admin%2Fx", "a.test/status", "b.test/", "c.test/"];
+    expect_answers(&edge, &closed.map(|url| (url, CLOSED))).await;
+    expect_answers(&edge, &[("a.test/", "web"), ("a.test/theirs", "web")]).await;
+    assert_eq!((outside.list(HTTP_ROUTE).await.len(), system.list(HTTP_ROUTE).await.len()), (0, 0));
+
+    outside.delete(INGRESS, "admin").await;
+    becomes!(ask(&edge, "a.test/admin/x").await, "web /admin/x");
+}
+
+#[tokio::test]
+async fn a_rule_with_no_host_waits_until_every_other_host_outranks_it() {
+    let Some((edge, api)) = edge_with(&["web", "wide"]).await else { return };
+    let full = edge.world.another("full").await;
+    full.create(INGRESS, "locked", routing("a.test/", "web", &[LOCKED])).await;
+    becomes!(full.list(HTTP_ROUTE).await.len(), 1);
+    // The route that would outrank the new rule can't be made while this quota is there.
+    let (quota, name) = (kind("v1", "ResourceQuota", "resourcequotas"), "count/httproutes.gateway.networking.k8s.io");
+    full.create(quota, "routes", json!({"spec": {"hard": {name: "1"}}})).await;
+    full.patch(quota, "routes/status", json!({"status": {"hard": {name: "1"}, "used": {name: "1"}}})).await;
+    api.create(INGRESS, "wide", routing("/api", "wide", &[])).await;
+    expect_event(&api, "wide", "its new paths", "").await;
+    edge.sync().await;
+    expect_answers(&edge, &[("a.test/api", CLOSED), ("b.test/api", "404")]).await;
+    assert_eq!(api.address("wide").await, Value::Null);
+
+    full.delete(quota, "routes").await;
+    becomes!(ask(&edge, "b.test/api").await, "wide /api");
+    expect_answers(&edge, &[("a.test/api", CLOSED)]).await;
+}

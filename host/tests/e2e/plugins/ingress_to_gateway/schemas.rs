@@ -79,6 +79,7 @@ async fn what_a_class_lists_is_carried_over_as_soon_as_the_crds_have_it_too() {
 #[tokio::test]
 async fn the_server_takes_what_a_large_ingress_is_split_into() {
     let Some(world) = World::with_gateway_api().await else { return };
+    create_usual_namespace(&world).await;
     world.deployed("ingress-to-gateway", json!({}));
     let backend = json!({"service": {"name": "web", "port": {"number": 80}}});
     let path = |path: String| json!({"path": path, "pathType": "Prefix", "backend": backend});

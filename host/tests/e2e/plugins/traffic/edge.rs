@@ -34,6 +34,7 @@ impl Edge {
     pub async fn with_config(extra: Value) -> Option<Self> {
         let world = World::with_crds(&Traefik::crds()?).await;
         let traefik = Traefik::run(&world, &[HTTP, HTTPS, INNER_HTTP]).await;
+        crate::plugins::create_usual_namespace(&world).await;
         world.deployed(PLUGIN_NAME, spec(&extra));
         Some(Self { host: world.host().await, traefik, world })
     }
@@ -42,6 +43,16 @@ impl Edge {
     pub async fn configure(&self, extra: Value) {
         let loads = self.host.said("loaded").len();
         self.world.deployed(PLUGIN_NAME, spec(&extra));
+        eventually!(self.host.said("loaded").len() > loads);
+    }
+
+    /// Serves only the test's namespace. The grant that names the host's namespace names this host's.
+    pub async fn confine(&self) {
+        let text =
+            spec(&json!({})).to_string().replace(crate::plugins::DEFAULT_NAMESPACE, &self.world.system().namespace);
+        let (mut spec, loads): (Value, _) = (text.parse().unwrap(), self.host.said("loaded").len());
+        spec["namespaces"] = json!([self.world.namespace]);
+        self.world.deployed(PLUGIN_NAME, spec);
         eventually!(self.host.said("loaded").len() > loads);
     }
 
