@@ -11,7 +11,7 @@ use crate::gateway::features::Feature;
 use crate::gateway::parents::{Gateways, Listener};
 use crate::gateway::{secret_exists, secret_keys};
 use crate::ingress::{is_wide, wider_hosts, wildcard_of};
-use crate::matching::Table;
+use crate::matching::{Rule, Table};
 use crate::names::{self, SecretName};
 use crate::nginx::certificates::{Claim, ClientCheck, claim_for};
 use crate::nginx::server::Server;
@@ -21,6 +21,8 @@ pub struct Site {
     pub host: String,
     pub server: Rc<Server>,
     pub table: Table,
+    /// The rules of wider hosts, which the table outranks.
+    pub wider: Vec<Rule>,
     pub plain: BTreeSet<Listener>,
     /// For HTTPS, or with [`Https::Passthrough`] for TLS.
     pub secure: BTreeSet<Listener>,
@@ -52,6 +54,7 @@ pub fn all(class: &Class, report: &mut Report) -> Result<Vec<Site>> {
         }
         // As in nginx, the oldest Ingress's aliases count, and a name that has rules of its own keeps them.
         let aliased = server.primaries().find(|member| !member.settings.host.aliases.is_empty());
+        let aliased = aliased.filter(|member| !member.is_outside());
         for (member, alias) in
             aliased.iter().flat_map(|member| member.settings.host.aliases.iter().map(move |alias| (member, alias)))
         {
@@ -86,9 +89,11 @@ impl Site {
             Some(wildcard) if wildcard != host && !has_tls(&server) => has_tls(&*class.server(&wildcard)?),
             _ => has_tls(&server),
         };
-        let table = Table::new(&server, host, &class.wider_rules(host)?);
+        let wider = class.wider_rules(host)?;
+        let table = Table::new(&server, host, &wider);
         let (plain, secure) = (BTreeSet::new(), BTreeSet::new());
-        let mut site = Self { host: host.into(), server, table, plain, secure, https: Https::None, is_certified };
+        let mut site =
+            Self { host: host.into(), server, table, wider, plain, secure, https: Https::None, is_certified };
 
         let gateways = Gateways::new(None, &class.features, class.cx)?;
         site.https = match site.obstacle(class)? {
@@ -123,6 +128,10 @@ impl Site {
         let server = &self.server;
         let (member, why) = match (server.passthrough(), server.client_check()) {
             (None, None) => return Ok(None),
+            (Some(member), _) | (_, Some((member, _))) if member.is_outside() => (
+                member,
+                Some("it has ssl-passthrough or clients' certificates, and is outside the plugin's namespaces".into()),
+            ),
             (Some(member), _) | (_, Some((member, _))) if self.host != server.host => {
                 (member, Some("server-alias can't go with ssl-passthrough or clients' certificates".into()))
             }
@@ -163,8 +172,8 @@ impl Site {
             self.secure.insert(gateways.find_or_expect(&name)?);
             return Ok(Https::Passthrough);
         }
-        let claims: Vec<Claim> =
-            self.server.primaries().filter_map(|member| claim_for(&member.ingress, host)).collect();
+        let served = || self.server.primaries().filter(|member| !member.is_outside());
+        let claims: Vec<Claim> = served().filter_map(|member| claim_for(&member.ingress, host)).collect();
         let default =
             cx.config().default_certificate().map(|secret| Claim { host: String::new(), secret, is_guess: false });
         let mut existing =
