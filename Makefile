@@ -4,6 +4,7 @@ CARGO := cargo
 WASM := wasm32-wasip2
 DEPLOYED := ingress-to-gateway reloader replicator
 PLUGINS := $(DEPLOYED) cronjob ingress-routes lazy-policy registrar sample-controller
+GO_PEER := host/benches/peers/go
 PYTHON := target/python
 # Prints a Python that mypy and venv can use. Only the example's rules run it: on macOS even python3 may be just an installer.
 FIND_PYTHON := for name in python3 python3.14 python3.13 python3.12 python3.11 python3.10; do \
@@ -12,7 +13,7 @@ NEEDS_PYTHON := the Python example needs Python 3.10 or later, with venv
 export CARGO_TARGET_DIR := $(CURDIR)/target
 export PATH := $(PATH):$(CURDIR)/target/tools/bin
 
-.PHONY: build dist test quick demo chaos bench soak lint plugins python-example python-example-or-skip test-modules wasm-target
+.PHONY: build dist test quick demo chaos bench soak lint lint-go plugins python-example python-example-or-skip test-modules wasm-target
 .NOTPARALLEL:
 
 ## The host in target/release/oarlock, and every plugin and Rust example in target/plugins/NAME.wasm.
@@ -50,9 +51,11 @@ chaos: plugins test-modules
 	for seed in $(SEEDS); do OARLOCK_CHAOS_SEED=$$seed OARLOCK_CHAOS_SECONDS=$(SECONDS) \
 		$(CARGO) test --locked --release --test e2e -- --nocapture chaos:: || exit 1; done
 
-## The host beside native operators, in RUNS rounds; then failover, a misbehaving neighbour, and the memory of plugins/.
-BENCH := peers scale fleet failover neighbours plugins ingresses
+## The host beside native operators, in RUNS rounds; then failover, a misbehaving neighbour, plugins/, and
+## webhooks beside controller-runtime, which needs Go.
+BENCH := peers scale fleet failover neighbours plugins ingresses webhooks
 bench: plugins test-modules
+	$(if $(filter webhooks,$(BENCH)),go build -C $(GO_PEER) -o $(CURDIR)/target/peers/controller-runtime-webhook .)
 	$(CARGO) build --locked --release -p kube-peers
 	$(CARGO) bench --locked --bench measure -- $(BENCH)
 
@@ -70,6 +73,11 @@ lint: wasm-target $(PYTHON)/ready
 	$(PYTHON)/bin/ruff check --no-cache examples/python
 	rm -rf $(PYTHON)/bindings && $(PYTHON)/bin/componentize-py -d wit -w module bindings $(PYTHON)/bindings
 	MYPYPATH=$(PYTHON)/bindings $(PYTHON)/bin/mypy --config-file examples/python/pyproject.toml --cache-dir $(PYTHON)/mypy examples/python
+
+## The Go code, which only those who change it need to check.
+lint-go:
+	test -z "$$(gofmt -l $(GO_PEER))"
+	go vet -C $(GO_PEER) .
 
 plugins: $(PLUGINS:%=target/plugins/%.wasm)
 

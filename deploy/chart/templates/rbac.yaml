@@ -14,7 +14,8 @@ kind: Role
 metadata:
   {{- include "oarlock.namespaced" . | nindent 2 }}
 rules:
-  - {apiGroups: [coordination.k8s.io], resources: [leases], verbs: [get, list, watch, create, patch]}
+  # Some clusters ask for `delete` of whoever changes a Lease's owner references.
+  - {apiGroups: [coordination.k8s.io], resources: [leases], verbs: [get, list, watch, create, patch, delete]}
   # Modules, and pull secrets.
   - {apiGroups: [""], resources: [configmaps], verbs: [get, list, watch]}
   - {apiGroups: [""], resources: [secrets], verbs: [get]}

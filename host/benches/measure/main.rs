@@ -13,6 +13,7 @@ mod operators;
 mod plugins;
 mod soak;
 mod usage;
+mod webhooks;
 
 use std::time::Duration;
 
@@ -36,6 +37,7 @@ async fn main() {
             "neighbours" => neighbours::run().await,
             "plugins" => plugins::run().await,
             "ingresses" => ingresses::run().await,
+            "webhooks" => webhooks::run().await,
             "soak" => soak::run().await,
             _ => panic!("there is no measurement {name}; the Makefile lists them"),
         }

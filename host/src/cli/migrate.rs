@@ -112,7 +112,7 @@ pub async fn rewrite(cluster: &Cluster, crd: &Value, all: bool) -> anyhow::Resul
             failures += 1;
             if failures <= MAX_SHOWN_FAILURES {
                 bar.suspend(|| {
-                    eprintln!("{}", printable(&format!("can't rewrite {} {id}: {error}", resource.kind.kind)))
+                    eprintln!("{}", printable(&format!("can't rewrite {} {id}: {error}", resource.kind.kind)));
                 });
             }
         }

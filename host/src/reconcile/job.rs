@@ -48,10 +48,7 @@ impl Job {
 
     pub async fn lease(&self, name: &str) -> Result<Option<serde_json::Value>, CallError> {
         let _permit = self.unit.throttle.acquire().await;
-        match self.services.cluster.get(format!("{}/{name}", self.leases_path())).await {
-            Err(error) if error.reason == Reason::NotFound => Ok(None),
-            reply => serde_json::from_str(&reply?).map_err(|error| CallError::malformed(&error)),
-        }
+        self.services.cluster.find(format!("{}/{name}", self.leases_path())).await
     }
 
     pub async fn list(

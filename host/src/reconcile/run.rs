@@ -96,7 +96,7 @@ pub async fn run<B: Backend + Send + Sync + 'static>(
             let is_failure = !outcome.is_success() && !pass.is_conflict(&outcome);
             match recorder.finish(outcome.clone(), is_failure, |text| pass.redact(text)).await {
                 Ok(Some(path)) if job.unit.reporter.admit_failure() => {
-                    tracing::info!("recorded in {}", printable(&path.to_string_lossy()))
+                    tracing::info!("recorded in {}", printable(&path.to_string_lossy()));
                 }
                 Ok(_) => {}
                 Err(error) => unsaved = Some(format!("can't save the recording: {error}")),

@@ -186,7 +186,9 @@ impl Plugin {
         drop(loading);
         if must_wait {
             webhooks::until_registered(served, manifest).await?;
-            programs.iter().for_each(|program| _ = program.catch_up_to(clock::now()));
+            for program in &programs {
+                program.catch_up_to(clock::now());
+            }
         }
         self.until_ready(found, &programs).await?;
         self.start(found, found.origin.generation(), version, programs).await;

@@ -80,7 +80,8 @@ impl Announcer {
     async fn step(&mut self) -> Option<Others> {
         match self.lease.look() {
             Ok(lease) => {
-                self.replicas.observe(lease["metadata"]["annotations"].as_object().unwrap_or(&Map::new()), clock::now())
+                self.replicas
+                    .observe(lease["metadata"]["annotations"].as_object().unwrap_or(&Map::new()), clock::now());
             }
             Err(why) => return why.map(|_| Others::Unknown),
         }

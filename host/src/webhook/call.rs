@@ -143,9 +143,8 @@ impl Caller {
         let response = returned.map_err(Outcome::from).and_then(ReviewResponse::read);
         if let Some(recorder) = recorder.filter(|_| response.is_err() && context.reporter.admit_failure()) {
             match recorder.finish(ReviewResponse::ending(&response), true, |text| pass.redact(text)).await {
-                Ok(path) => {
-                    path.iter().for_each(|path| tracing::info!("recorded in {}", printable(&path.to_string_lossy())))
-                }
+                Ok(Some(path)) => tracing::info!("recorded in {}", printable(&path.to_string_lossy())),
+                Ok(None) => {}
                 Err(error) => tracing::warn!("can't save the recording: {error}"),
             }
         }

@@ -219,7 +219,7 @@ impl Registrar {
             } else if is_stale && target.may_write() {
                 match self.owner.look_up(&self.cluster).await {
                     Ok(owners) => {
-                        target.write(json!({"metadata": {"ownerReferences": owners}, "webhooks": wanted})).await
+                        target.write(json!({"metadata": {"ownerReferences": owners}, "webhooks": wanted})).await;
                     }
                     Err(error) => target.note_attempt(Some(&error)),
                 }

@@ -97,6 +97,7 @@ async fn all_objects(api: &Api) -> BTreeMap<String, Value> {
                 let metadata = &object["metadata"];
                 let lasting = match plural {
                     "leases" if metadata["namespace"] == "kube-system" => continue,
+                    "leases" if text(&metadata["name"]).starts_with("owners-") => continue,
                     "leases" => metadata["uid"].clone(),
                     "plugins" => json!([metadata["uid"], metadata["labels"], metadata["annotations"], object["spec"]]),
                     _ => object.clone(),

@@ -70,7 +70,7 @@ impl Cluster {
         }
         if admitted.errors.is_empty() && !options.dry_run && options.subresource.is_empty() {
             match options.operation {
-                Some(Operation::Delete) => _ = self.shared.borrow_mut().server.delete(&core_kind(&kind), &id),
+                Some(Operation::Delete) => self.shared.borrow_mut().server.delete(&core_kind(&kind), &id),
                 _ => self.put(&admitted.object),
             }
         }

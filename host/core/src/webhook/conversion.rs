@@ -78,12 +78,11 @@ impl ConversionReview {
         for (index, place) in self.foreign.iter().enumerate() {
             let size = self.objects[*place].get().len();
             bytes += size;
-            match batches.last_mut().filter(|_| bytes <= MAX_BATCH) {
-                Some(batch) => batch.end += 1,
-                None => {
-                    batches.push(index..index + 1);
-                    bytes = size;
-                }
+            if let Some(batch) = batches.last_mut().filter(|_| bytes <= MAX_BATCH) {
+                batch.end += 1;
+            } else {
+                batches.push(index..index + 1);
+                bytes = size;
             }
         }
         batches

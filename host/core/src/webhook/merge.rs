@@ -96,7 +96,9 @@ fn sources(before: &[Value], after: &[Value]) -> Vec<Option<usize>> {
     for identity in identities {
         let mut free = HashMap::<String, VecDeque<usize>>::new();
         for place in (0..before.len()).filter(|place| is_free[*place]) {
-            identity(&before[place]).into_iter().for_each(|key| free.entry(key).or_default().push_back(place));
+            if let Some(key) = identity(&before[place]) {
+                free.entry(key).or_default().push_back(place);
+            }
         }
         for (item, source) in after.iter().zip(&mut sources).filter(|(_, source)| source.is_none()) {
             *source = identity(item).and_then(|key| free.get_mut(&key)?.pop_front());

@@ -106,6 +106,8 @@ pub fn managed_fields_at(object: &Value, api_version: &str) -> Option<Vec<Value>
             None => moved.push(entry.clone()),
         }
     }
-    moved.iter_mut().for_each(|entry| entry["apiVersion"] = api_version.into());
+    for entry in &mut moved {
+        entry["apiVersion"] = api_version.into();
+    }
     Some(moved)
 }

@@ -68,7 +68,7 @@ impl Model {
     }
 }
 
-fn entries<'a>(stored: &'a Value, plugin: usize) -> Vec<&'a str> {
+fn entries(stored: &Value, plugin: usize) -> Vec<&str> {
     let names = stored.as_array().unwrap().iter().map(|entry| entry["name"].as_str().unwrap());
     names
         .filter(|name| name.ends_with(&format!(".p{plugin}.oarlock.dev")))

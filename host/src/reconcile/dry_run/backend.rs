@@ -108,14 +108,6 @@ impl ReadBackend for DryRunBackend {
         self.overlaid(usage, filter, self.job.program.cached_list(usage, filter))
     }
 
-    async fn lease(&self, name: &str) -> Result<Option<serde_json::Value>, CallError> {
-        // A dry run has its user's rights, which need not reach the host's namespace.
-        match self.job.lease(name).await {
-            Err(error) if error.reason == Reason::Forbidden => Ok(None),
-            lease => lease,
-        }
-    }
-
     async fn get(&self, resource: &Resource, id: &Id) -> Result<Option<Arc<Object>>, CallError> {
         let live = self.job.get(resource, id).await?;
         Ok(self.overlay().get(&resource.kind, id, live))
@@ -216,6 +208,14 @@ impl Backend for DryRunBackend {
     ) -> Result<impl Future<Output = Result<Response, HttpError>> + Send, HttpError> {
         self.job.destination(origin)?;
         Err::<Ready<_>, _>(HttpError::Failed(self.give_up(format!("it sends HTTP to {origin}")).message))
+    }
+
+    async fn lease(&self, name: &str) -> Result<Option<serde_json::Value>, CallError> {
+        // A dry run has its user's rights, which need not reach the host's namespace.
+        match self.job.lease(name).await {
+            Err(error) if error.reason == Reason::Forbidden => Ok(None),
+            lease => lease,
+        }
     }
 
     fn with_stash<T>(&self, work: impl FnOnce(&mut Stash) -> T) -> T {

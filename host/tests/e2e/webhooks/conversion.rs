@@ -29,7 +29,8 @@ fn converting() -> Value {
 }
 
 async fn apply(world: &World, kind: Kind, name: &str, manager: &str, mut body: Value) -> Result<Value, CallError> {
-    (body["apiVersion"], body["kind"], body["metadata"]["name"]) = (json!(kind.api_version), json!(kind.name), json!(name));
+    (body["apiVersion"], body["kind"], body["metadata"]["name"]) =
+        (json!(kind.api_version), json!(kind.name), json!(name));
     let request =
         Request::json("PATCH", format!("{}?fieldManager={manager}&force=true", world.path(kind, name)), &body);
     world.send(Request { content_type: "application/apply-patch+yaml", ..request }).await
@@ -77,7 +78,8 @@ async fn hosts_that_watch_a_kind_which_they_convert_start_from_cold_and_never_se
     };
     for _ in 0..2 {
         let (mut first, mut second) = tokio::join!(launch().started(), launch().started());
-        [&first, &second].into_iter().for_each(|pod| balancer.add(pod));
+        balancer.add(&first);
+        balancer.add(&second);
         let runs = || [first.runs("a"), second.runs("a")].concat();
         eventually!(!runs().is_empty());
         let seen = &runs()[0]["results"][0];

@@ -107,7 +107,8 @@ async fn a_new_webhook_is_registered_only_when_every_ready_replica_has_it() {
     std::fs::create_dir(&late_folder).unwrap();
     let (early, late) =
         (behind(&world, &balancer).ready().await, behind(&world, &balancer).on(late_folder.clone()).ready().await);
-    [&early, &late].into_iter().for_each(|pod| balancer.add(pod));
+    balancer.add(&early);
+    balancer.add(&late);
     let announced = async || {
         world.system().get(LEASE, "oarlock-webhooks").await.to_string().matches(r#"\"state\":\"ready\""#).count()
     };
@@ -142,7 +143,8 @@ async fn a_replica_that_cant_answer_is_not_ready_and_one_that_has_died_holds_not
     eventually!(broken.ask("/readyz").await.1.contains("but can't answer them here"));
 
     doomed.signal(Signal::KILL);
-    [&good, &broken].into_iter().for_each(|pod| balancer.add(pod));
+    balancer.add(&good);
+    balancer.add(&broken);
     world.configure("puppet", strict(SECRET, &warn("new")));
     becomes!(entry_names(&world).await, ["secrets.v1.puppet.oarlock.dev"]);
     eventually!(try_out(&world, SECRET, json!({})).await.is_ok_and(|warnings| warnings == ["new"]));

@@ -86,7 +86,7 @@ fn run(phase: &str, configured: &[Value], object: &mut Value, request: &Admissio
             ]))),
             "get" => tell(objects()?.get(text(&step["name"])).map(|found| found.unwrap_or_default()["data"].take())),
             "getElsewhere" => {
-                tell(objects()?.in_namespace(words).get(text(&step["name"])).map(|found| json!(found.is_some())))
+                tell(objects()?.in_namespace(words).get(text(&step["name"])).map(|found| json!(found.is_some())));
             }
             "live" => tell(objects()?.live().get(text(&step["name"])).map(|found| json!(found))),
             "list" => tell(objects()?.list().map(|all| all.len().into())),
