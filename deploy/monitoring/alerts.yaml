@@ -57,6 +57,12 @@ groups:
         labels: {severity: critical}
         annotations:
           summary: "The {{ $labels.type }} webhook of {{ $labels.plugin }} for {{ $labels.resource }} fails, so requests are blocked or pass unchecked."
+            - alert: OarlockWebhooksAreUnanswered
+        expr: sum(rate(oarlock_webhook_unanswered_total[5m])) > 0
+        for: 10m
+        labels: {severity: critical}
+        annotations:
+          summary: The API server calls webhooks of a plugin that does not run. See `oarlock status`.
       - alert: OarlockWebhooksAreSlow
         expr: histogram_quantile(0.99, sum by (plugin, type, resource, le) (rate(oarlock_webhook_duration_seconds_bucket[5m]))) > 1
         for: 15m

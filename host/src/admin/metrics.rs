@@ -168,6 +168,8 @@ impl Scrape {
         family(out, "webhook_requests", "Admission and conversion requests, by how they ended.", requests)?;
         let seconds = webhooks.iter().map(|(labels, series)| (labels.clone(), series.seconds.clone()));
         family(out, "webhook_duration_seconds", "How long webhook requests took in the host.", seconds)?;
+        let unanswered = [(Vec::new(), self.0.unanswered.clone())].into_iter();
+        family(out, "webhook_unanswered", "Webhook requests for a plugin that does not run here.", unanswered)?;
         let expiry =
             self.0.certificate_expiry.map(|expiry| (Vec::new(), Gauge(expiry.try_into().unwrap_or(usize::MAX))));
         family(

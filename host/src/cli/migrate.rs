@@ -11,7 +11,10 @@ use oarlock_core::object::error::{CallError, Reason};
 use oarlock_core::object::kind::Resource;
 use oarlock_core::object::names::ObjectName;
 use oarlock_core::object::{Extent, Id, Object};
-use oarlock_core::webhook::storage::{managed_fields_at, preferred_resource, stored_versions, versions};
+use oarlock_core::plugin::webhook::WebhookType;
+use oarlock_core::webhook::storage::{
+    managed_fields_at, preferred_resource, stored_versions, versions, webhook_at_other_version,
+};
 use oarlock_core::write::Request;
 use serde_json::{Value, json};
 
@@ -58,6 +61,14 @@ impl Migrate {
             is_served || !self.drop_conversion,
             "{storage} is the storage version, but is not served; serve it first"
         );
+        for r#type in WebhookType::ADMISSION.into_iter().filter(|_| self.drop_conversion) {
+            let listed = cluster.value(Request::get(r#type.configuration().collection_path(""))).await;
+            if let Some(webhook) =
+                webhook_at_other_version(&before, storage, &listed.context("can't list the webhooks")?)
+            {
+                bail!("the webhook {webhook} needs the conversion; first ship a module whose webhooks use {storage}");
+            }
+        }
         let has_others = stored_versions(&before).any(|version| version != storage);
         if has_others {
             tokio::time::sleep(PROPAGATION).await;

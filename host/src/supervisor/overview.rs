@@ -53,6 +53,7 @@ impl Overview {
         Status {
             plugins: entries.iter().map(|entry| entry.status()).collect(),
             certificate_expiry: self.webhooks.certificate_expiry(),
+            unanswered: self.webhooks.unanswered.clone(),
         }
     }
 
@@ -74,9 +75,10 @@ impl Overview {
             Some(format!("plugin \"{}\" {problem}", printable(&plugin.name)))
         };
         let mut reasons = self.webhooks.obstacles(is_starting);
-        if !self.webhooks.is_only_converter() {
-            reasons.extend(self.status().plugins.iter().filter_map(reason));
-        }
+        // Caches may wait for a conversion, and the API server can reach that only on a ready replica.
+        let is_only_converter = self.webhooks.is_only_converter();
+        let plugins = self.status().plugins;
+        reasons.extend(plugins.iter().filter(|it| !is_only_converter || it.units.is_empty()).filter_map(reason));
         self.was_ready.fetch_or(reasons.is_empty(), Ordering::Relaxed);
         if reasons.is_empty() { Ok(()) } else { Err(reasons) }
     }

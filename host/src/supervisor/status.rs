@@ -18,6 +18,9 @@ pub struct Status {
     /// When the webhooks' certificate expires, in seconds since 1970.
     #[serde(skip)]
     pub certificate_expiry: Option<u64>,
+    /// Webhook requests that no plugin could answer.
+    #[serde(skip)]
+    pub unanswered: prometheus_client::metrics::counter::Counter,
 }
 
 #[derive(Serialize)]

@@ -57,6 +57,7 @@ pub struct Caller {
     pub program: Arc<Program>,
     /// What the plugin's newest manifest allows.
     pub newest: Arc<Access>,
+    pub read_bounds: Option<Arc<Access>>,
 }
 
 type Pass = Arc<ReadOnlyPass<Caller>>;
@@ -73,7 +74,12 @@ impl Caller {
             let arguments = review.call(webhook, &self.program.unit_spec.config);
             let response = self.call(webhook, &pass, &key, arguments, began + CALL_TIMEOUT).await;
             let judge = |response| review.judge(webhook, policy, response, |text| pass.redact(text)).map_err(failure);
+            let undecodable = response.as_ref().ok().and_then(|response| response.undecodable.clone());
             let (result, verdict) = match response.and_then(judge) {
+                Ok(verdict) if verdict.skipped.is_some() => {
+                    self.report(&pass, failure(undecodable.unwrap_or_default()));
+                    (RequestResult::Failed, verdict)
+                }
                 Ok(verdict) if verdict.refusal.is_some() => (RequestResult::Refused, verdict),
                 Ok(verdict) => (RequestResult::Allowed, verdict),
                 Err(failure) => {
@@ -141,7 +147,8 @@ impl Caller {
         let run = async move { module.review(request, objects, imports, &memory, timeout).await };
         let returned = context.cpu_share.run(false, run.in_current_span()).await;
         let response = returned.map_err(Outcome::from).and_then(ReviewResponse::read);
-        if let Some(recorder) = recorder.filter(|_| response.is_err() && context.reporter.admit_failure()) {
+        let has_failed = !response.as_ref().is_ok_and(|response| response.undecodable.is_none());
+        if let Some(recorder) = recorder.filter(|_| has_failed && context.reporter.admit_failure()) {
             match recorder.finish(ReviewResponse::ending(&response), true, |text| pass.redact(text)).await {
                 Ok(Some(path)) => tracing::info!("recorded in {}", printable(&path.to_string_lossy())),
                 Ok(None) => {}
@@ -215,7 +222,7 @@ impl ReadBackend for Caller {
     }
 
     fn newer_access(&self) -> Option<Arc<Access>> {
-        Some(self.newest.clone())
+        self.read_bounds.clone()
     }
 
     fn resource(&self, usage: &KindUse) -> Result<Arc<Resource>, CallError> {

@@ -84,6 +84,9 @@ impl Handler {
                     Choice::Allow
                 }
                 (Some(call), _) => call,
+                (None, _) if served.find(|it| review.is_for_any_version(r#type, it) && is_granted(it)).is_some() => {
+                    Choice::Unavailable("on this replica, its webhook is for another version of the kind".into())
+                }
                 (None, _) if served.is_known() || !served.may_have_webhooks() => Choice::Allow,
                 (None, LoadState::Refused(why)) => Choice::Unavailable(why.clone()),
                 (None, _) => Choice::Wait,
@@ -97,6 +100,7 @@ impl Handler {
             Choice::Wait => "it is loading".into(),
             Choice::Unavailable(why) => why,
         };
+        self.webhooks.unanswered.inc();
         // Of the server errors, this is the one whose body the API server passes on.
         Err(Rejection(
             StatusCode::INTERNAL_SERVER_ERROR,
@@ -122,7 +126,10 @@ impl Handler {
             Choice::Call(caller, place) => {
                 caller.convert(&caller.program.unit_spec.webhooks[place], &mut review, deadline).await
             }
-            _ => Err(format!("no plugin that runs converts {}; see `oarlock status`", review.describe())),
+            _ => {
+                self.webhooks.unanswered.inc();
+                Err(format!("no plugin that runs converts {}; see `oarlock status`", review.describe()))
+            }
         };
         review.reply(converted.err().as_deref())
     }
@@ -130,8 +137,9 @@ impl Handler {
     fn choice(&self, served: &Served, is_wanted: impl Fn(&Webhook) -> bool) -> Option<Choice> {
         let (program, place) = served.find(is_wanted)?;
         let newest = served.newest.clone().unwrap_or_else(|| program.access.clone());
-        let (services, context) = (self.services.clone(), served.context.clone()?);
-        Some(Choice::Call(Caller { services, context, program: program.clone(), newest }, place))
+        let (services, context, read_bounds) =
+            (self.services.clone(), served.context.clone()?, served.read_bounds.clone());
+        Some(Choice::Call(Caller { services, context, program: program.clone(), newest, read_bounds }, place))
     }
 
     /// Holds a request while a version that may answer it is loading, at most until `deadline`.

@@ -12,6 +12,7 @@ use oarlock_core::webhook::endpoint::Endpoint;
 use oarlock_core::webhook::registration::{Progress, Registration};
 use oarlock_core::webhook::replicas::{Replica, ReplicaState};
 use parking_lot::{Mutex, MutexGuard};
+use prometheus_client::metrics::counter::Counter;
 use serde::Serialize;
 use tokio::sync::watch;
 
@@ -29,6 +30,8 @@ pub struct Webhooks {
     endpoint: Option<Endpoint>,
     state: Mutex<State>,
     changes: watch::Sender<()>,
+    /// Requests that no version of any plugin could answer.
+    pub unanswered: Counter,
 }
 
 #[derive(Default)]
@@ -143,9 +146,7 @@ impl Webhooks {
     }
 
     pub fn refused(&self, plugin: &PluginName, reason: &str) {
-        self.edit(|state| {
-            state.plugins.get_mut(plugin).map(|served| served.state = LoadState::Refused(reason.into())).is_some()
-        });
+        self.edit(|state| state.plugins.get_mut(plugin).map(|served| served.refuse(reason)).is_some());
     }
 
     /// Call when a version is loaded. From now on it answers what the running version can't.
@@ -181,6 +182,12 @@ impl Webhooks {
         self.state().plugins.get(plugin).map(|served| served.conversions().collect()).unwrap_or_default()
     }
 
+    /// The names of the CRDs that a plugin converts on other replicas.
+    pub fn conversions_elsewhere(&self, plugin: &PluginName) -> Vec<String> {
+        let state = self.state();
+        state.ready_peers().filter_map(|other| other.offer(plugin)).flat_map(|it| it.conversions.clone()).collect()
+    }
+
     /// Another plugin that converts this CRD.
     pub fn other_converter(&self, plugin: &PluginName, crd: &str) -> Option<PluginName> {
         let converts =
@@ -190,6 +197,11 @@ impl Webhooks {
 
     pub fn last_seen_crd(&self, name: &str) -> Option<Arc<Object>> {
         self.state().crds.get(name).cloned()
+    }
+
+    /// Waits for the first look at the other replicas.
+    pub async fn until_others_are_seen(&self) {
+        _ = self.changes().wait_for(|()| self.endpoint.is_none() || self.state().others != Others::NotYetSeen).await;
     }
 
     pub fn certificate_expiry(&self) -> Option<u64> {
@@ -247,8 +259,7 @@ impl Webhooks {
         state.plugins.iter().filter_map(obstacle).collect()
     }
 
-    /// Whether this replica has loaded all webhooks, and has a conversion that no ready replica has. Its caches may
-    /// wait for that conversion, and the API server can only reach it once it is ready.
+    /// Whether this replica has loaded all webhooks, and has a conversion that no ready replica  has.
     pub fn is_only_converter(&self) -> bool {
         let state = self.state();
         let is_loading =

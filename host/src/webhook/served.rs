@@ -16,18 +16,23 @@ use crate::reconcile::Program;
 /// How long an API server may go on using a registration after the host has seen it change.
 pub const PROPAGATION: Duration = Duration::from_secs(2);
 
+const MAX_PREVIOUS: usize = 4;
+
 #[derive(Default)]
 pub struct Served {
     pub state: LoadState,
     /// What the newest manifest allows, if that could be read.
     pub newest: Option<Arc<Access>>,
+    /// What the last refused manifest allows. A version that is about to be replaced keeps its own reads until then, so
+    /// that a swap to one which reads less fails no request.
+    pub read_bounds: Option<Arc<Access>>,
     /// Whether any version runs, with webhooks or without.
     has_version: bool,
     current: Option<Arc<Program>>,
     /// A version that is loaded, and waits for its caches. Those may need its conversions.
     candidate: Option<Arc<Program>>,
-    /// It answers what is still registered for it, and the current version lacks.
-    previous: Option<Arc<Program>>,
+    /// They answer what is still registered for them, and the current version lacks. The newest is first.
+    previous: Vec<Arc<Program>>,
     pub context: Option<Arc<WebhookContext>>,
     /// Counts the changes to what should be registered.
     pub revision: u64,
@@ -53,7 +58,7 @@ impl Served {
 
     /// The first version that has such a webhook, and that webhook's place in it.
     pub fn find(&self, is_wanted: impl Fn(&Webhook) -> bool) -> Option<(&Arc<Program>, usize)> {
-        let mut versions = [&self.current, &self.candidate, &self.previous].into_iter().flatten();
+        let mut versions = [&self.current, &self.candidate].into_iter().flatten().chain(&self.previous);
         versions.find_map(|program| Some((program, program.unit_spec.webhooks.iter().position(&is_wanted)?)))
     }
 
@@ -89,6 +94,10 @@ impl Served {
         (self.state, self.newest) = (LoadState::Loading, newest.or(self.newest.take()));
     }
 
+    pub fn refuse(&mut self, reason: &str) {
+        (self.state, self.read_bounds) = (LoadState::Refused(reason.into()), self.newest.clone());
+    }
+
     pub fn offer(&mut self, candidate: Option<Arc<Program>>) {
         (self.state, self.candidate) = (LoadState::Loaded, candidate);
     }
@@ -96,7 +105,9 @@ impl Served {
     pub fn swap(&mut self, current: Option<Arc<Program>>) {
         let webhooks = current.as_ref().map_or(&[][..], |program| &program.unit_spec.webhooks);
         self.context.iter().for_each(|context| context.stats.keep(webhooks));
-        self.previous = std::mem::replace(&mut self.current, current).or(self.previous.take());
+        self.previous.splice(..0, std::mem::replace(&mut self.current, current));
+        self.previous.truncate(MAX_PREVIOUS);
+        self.read_bounds.take_if(|_| self.state == LoadState::Loaded);
         (self.has_version, self.candidate) = (true, None);
     }
 
@@ -116,7 +127,7 @@ impl Served {
             self.progress = Some((progress, now));
         }
         if self.has_settled(now) {
-            self.previous = None;
+            self.previous.clear();
         }
         is_news
     }

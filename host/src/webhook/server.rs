@@ -14,6 +14,7 @@ use hyper_util::rt::{TokioIo, TokioTimer};
 use oarlock_core::Moment;
 use oarlock_core::base::size::Size;
 use oarlock_core::webhook::endpoint::Route;
+use oarlock_core::webhook::replicas::ReplicaState;
 use parking_lot::Mutex;
 use tokio::net::{TcpListener, TcpStream};
 use tokio::sync::{Semaphore, SemaphorePermit};
@@ -123,7 +124,7 @@ impl Server {
         *response.status_mut() = status;
         response.headers_mut().insert(header::CONTENT_TYPE, header::HeaderValue::from_static(content_type));
         // The API server would otherwise keep this connection, and so this replica, for as long as it is busy.
-        if self.stopping.is_cancelled() {
+        if self.stopping.is_cancelled() || self.handler.webhooks.state().own.state != ReplicaState::Ready {
             response.headers_mut().insert(header::CONNECTION, header::HeaderValue::from_static("close"));
         }
         response

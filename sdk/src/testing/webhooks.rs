@@ -175,9 +175,9 @@ impl Cluster {
     }
 }
 
-/// Without nulls and empty metadata, which the API server does not store.
+/// Without empty metadata, and without nulls, which is how a type writes an absent field.
 fn comparable(object: &Value) -> Value {
-    let mut stated = without_nulls(object);
+    let mut stated = without_nulls(object, &[].into());
     stated["metadata"].as_object_mut().into_iter().for_each(|metadata| metadata.retain(|_, value| *value != json!({})));
     stated
         .as_object_mut()

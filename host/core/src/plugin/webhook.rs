@@ -10,7 +10,8 @@ use crate::object::names::{Namespace, is_dns_label, is_dns_name};
 use crate::object::selector::Selector;
 
 /// A host that is down must be able to come back, and a plugin to be removed, whatever a webhook does.
-const NEVER_INTERCEPTED: [&str; 2] = ["leases.coordination.k8s.io", "plugins.oarlock.dev"];
+const NEVER_INTERCEPTED: [&str; 3] =
+    ["leases.coordination.k8s.io", "plugins.oarlock.dev", "selfsubjectaccessreviews.authorization.k8s.io"];
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]
 #[cfg_attr(test, derive(schemars::JsonSchema))]

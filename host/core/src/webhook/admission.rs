@@ -90,9 +90,13 @@ impl AdmissionReview {
     }
 
     pub fn is_for(&self, r#type: WebhookType, webhook: &Webhook) -> bool {
-        let VersionedResource { group, version, resource } = &self.resource;
+        self.resource.version == webhook.version() && self.is_for_any_version(r#type, webhook)
+    }
+
+    pub fn is_for_any_version(&self, r#type: WebhookType, webhook: &Webhook) -> bool {
+        let VersionedResource { group, resource, .. } = &self.resource;
         (r#type, resource, &self.sub_resource) == (webhook.r#type, &webhook.plural, &webhook.subresource)
-            && (group.as_str(), version.as_str()) == (webhook.group(), webhook.version())
+            && group == webhook.group()
             && webhook.operations.contains(&self.operation)
     }
 

@@ -3,7 +3,7 @@
 //!
 //! There are three states: the `original` as the API server sent it, `before` as the module's type holds it, and `after`.
 
-use std::collections::{HashMap, VecDeque};
+use std::collections::{HashMap, HashSet, VecDeque};
 
 use serde_json::{Map, Value};
 
@@ -19,14 +19,36 @@ enum Defaults {
     Keep,
 }
 
+struct Rules<'a> {
+    defaults: Defaults,
+    /// The names of the fields that are null in the original. A type writes null for an absent field too, so only these
+    /// nulls mean something in a part that the module has moved.
+    nullable: HashSet<&'a str>,
+}
+
+impl<'a> Rules<'a> {
+    fn new(original: &'a Value, defaults: Defaults) -> Self {
+        let (mut nullable, mut pending) = (HashSet::new(), vec![original]);
+        while let Some(value) = pending.pop() {
+            pending.extend(value.as_array().into_iter().flatten());
+            for (name, field) in value.as_object().into_iter().flatten() {
+                nullable.extend(field.is_null().then_some(name.as_str()));
+                pending.push(field);
+            }
+        }
+        Self { defaults, nullable }
+    }
+}
+
 /// `original` with just what differs between `before` and `after`.
 pub fn mutated(original: &Value, before: &Value, after: &Value) -> Value {
-    merge(Some(original), before, after, Defaults::Omit).unwrap_or_default()
+    merge(Some(original), before, after, &Rules::new(original, Defaults::Omit)).unwrap_or_default()
 }
 
 /// `after`, with the fields of `original` that `before` lacks. Of the metadata, only labels and annotations can change.
 pub fn converted(original: &Value, before: &Value, after: &Value, desired: &Kind) -> Result<Value, &'static str> {
-    let Some(Value::Object(mut object)) = merge(Some(original), before, after, Defaults::Keep) else {
+    let Some(Value::Object(mut object)) = merge(Some(original), before, after, &Rules::new(original, Defaults::Keep))
+    else {
         return Err("the module converted an object to something that is no object");
     };
     let mut metadata = original["metadata"].as_object().cloned().unwrap_or_default();
@@ -44,9 +66,9 @@ pub fn converted(original: &Value, before: &Value, after: &Value, desired: &Kind
 }
 
 /// None for an absent field. A null in `before` or `after` is how a type writes an absent one.
-fn merge(original: Option<&Value>, before: &Value, after: &Value, defaults: Defaults) -> Option<Value> {
+fn merge(original: Option<&Value>, before: &Value, after: &Value, rules: &Rules) -> Option<Value> {
     if before == after
-        && (defaults == Defaults::Omit || (original.is_some() && !after.is_object() && !after.is_array()))
+        && (rules.defaults == Defaults::Omit || (original.is_some() && !after.is_object() && !after.is_array()))
     {
         return original.cloned();
     }
@@ -56,7 +78,7 @@ fn merge(original: Option<&Value>, before: &Value, after: &Value, defaults: Defa
             let mut merged = original.and_then(Value::as_object).cloned().unwrap_or_default();
             for name in before.keys().filter(|name| !after.contains_key(*name)).chain(after.keys()) {
                 let [before, after] = [before, after].map(|fields| fields.get(name).unwrap_or(&Value::Null));
-                match merge(original.and_then(|original| original.get(name)), before, after, defaults) {
+                match merge(original.and_then(|original| original.get(name)), before, after, rules) {
                     Some(value) => merged.insert(name.clone(), value),
                     None => merged.remove(name),
                 };
@@ -64,25 +86,28 @@ fn merge(original: Option<&Value>, before: &Value, after: &Value, defaults: Defa
             Some(merged.into())
         }
         // The type saw nothing here, so whatever the original has is unknown to it.
-        (Some(Value::Object(_)), Value::Null, Value::Object(_)) => merge(original, &Map::new().into(), after, defaults),
+        (Some(Value::Object(_)), Value::Null, Value::Object(_)) => merge(original, &Map::new().into(), after, rules),
         (Some(Value::Array(original)), Value::Array(before), Value::Array(after)) if original.len() == before.len() => {
-            let item = |(item, source): (&Value, Option<usize>)| match source.filter(|_| item.is_object()) {
-                Some(place) => merge(Some(&original[place]), &before[place], item, defaults).unwrap_or_default(),
-                None => without_nulls(item),
+            let item = |(item, source): (&Value, Option<usize>)| match source
+                .filter(|_| item.is_object() || item.is_array())
+            {
+                Some(place) => merge(Some(&original[place]), &before[place], item, rules).unwrap_or_default(),
+                None => without_nulls(item, &rules.nullable),
             };
             Some(after.iter().zip(sources(before, after)).map(item).collect())
         }
-        _ => Some(without_nulls(after)),
+        _ => Some(without_nulls(after, &rules.nullable)),
     }
 }
 
-pub fn without_nulls(value: &Value) -> Value {
+/// Leaves out the fields that are null, unless their names are in `kept`.
+pub fn without_nulls(value: &Value, kept: &HashSet<&str>) -> Value {
     match value {
         Value::Object(fields) => {
-            let stated = fields.iter().filter(|(_, value)| !value.is_null());
-            stated.map(|(name, value)| (name.clone(), without_nulls(value))).collect()
+            let stated = fields.iter().filter(|(name, value)| !value.is_null() || kept.contains(name.as_str()));
+            stated.map(|(name, value)| (name.clone(), without_nulls(value, kept))).collect()
         }
-        Value::Array(items) => items.iter().map(without_nulls).collect(),
+        Value::Array(items) => items.iter().map(|item| without_nulls(item, kept)).collect(),
         _ => value.clone(),
     }
 }

@@ -20,6 +20,8 @@ use crate::plugin::webhook::{Webhook, WebhookType};
 /// How long the API server waits for an admission webhook.
 pub const ADMISSION_TIMEOUT: Duration = Duration::from_secs(10);
 const NAMESPACE_LABEL: &str = "kubernetes.io/metadata.name";
+/// AKS adds requirements on these to every webhook, and adds them again if they are removed.
+const PLATFORM_LABELS: [&str; 2] = ["control-plane", "kubernetes.azure.com/managedby"];
 
 /// One plugin's webhooks, as one replica would register them.
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -164,9 +166,7 @@ impl Planner<'_> {
             let old = by_plugin.get(plugin).map_or(&[][..], Vec::as_slice);
             let wants = |replica: &Replica| replica.plugins.contains_key(plugin);
             let (entries, state) = match self.registrations.get(plugin).map(|own| &own.entries[r#type as usize]) {
-                Some(own) if own.iter().map(without_bundle).eq(old.iter().map(without_bundle)) => {
-                    (old, Progress::Registered)
-                }
+                Some(own) if own.iter().map(comparable).eq(old.iter().map(comparable)) => (old, Progress::Registered),
                 Some(own) => {
                     let hash = |replica: &Replica| replica.offer(plugin).map(|offer| offer.admission.clone());
                     let stored = old.first().map(|entry| &entry["clientConfig"]);
@@ -188,7 +188,7 @@ impl Planner<'_> {
     pub fn conversion(&self, name: &str, stored: &Value) -> Plan {
         let client_config = Some(&stored["webhook"]["clientConfig"]).filter(|config| config.is_object());
         let mut wanted = self.endpoint.conversion();
-        let is_ours = without_bundle(&wanted["webhook"]) == without_bundle(&stored["webhook"]);
+        let is_ours = comparable(&wanted["webhook"]) == comparable(&stored["webhook"]);
         let converts = |other: &Replica| other.converts(name);
         let obstacle = self.obstacle(client_config, converts, converts).filter(|_| !is_ours);
         wanted["webhook"]["clientConfig"]["caBundle"] =
@@ -218,9 +218,13 @@ impl Planner<'_> {
     }
 }
 
-fn without_bundle(webhook: &Value) -> Value {
+/// Without what the host does not decide: the `caBundle`, and the requirements that a platform adds.
+fn comparable(webhook: &Value) -> Value {
     let mut webhook = webhook.clone();
     webhook.get_mut("clientConfig").and_then(Value::as_object_mut).map(|config| config.remove("caBundle"));
+    if let Some(Value::Array(requirements)) = webhook.pointer_mut("/namespaceSelector/matchExpressions") {
+        requirements.retain(|requirement| !PLATFORM_LABELS.iter().any(|label| requirement["key"] == *label));
+    }
     webhook
 }
 

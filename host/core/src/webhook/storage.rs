@@ -90,6 +90,20 @@ pub fn check_conversion(crd: &Value, webhooks: &[Webhook], is_swap: bool) -> Res
     }
 }
 
+/// The name of a webhook in a list of `configurations` that takes the CRD's objects only at a version other than `kept`.
+/// Without a conversion, the API server would send it objects of `kept` under the other version's name.
+pub fn webhook_at_other_version<'a>(crd: &Value, kept: &str, configurations: &'a Value) -> Option<&'a str> {
+    let names = |list_of: &Value, name: &Value| list(list_of).iter().any(|it| it == name);
+    let is_at_other_version = |rule: &Value| {
+        let mut resources = list(&rule["resources"]).iter().filter_map(|it| it.as_str()?.split('/').next());
+        names(&rule["apiGroups"], &crd["spec"]["group"])
+            && resources.any(|plural| crd["spec"]["names"]["plural"] == plural)
+            && ![kept, "*"].iter().any(|version| names(&rule["apiVersions"], &(*version).into()))
+    };
+    let mut webhooks = list(&configurations["items"]).iter().flat_map(|configuration| list(&configuration["webhooks"]));
+    webhooks.find(|webhook| list(&webhook["rules"]).iter().any(is_at_other_version))?["name"].as_str()
+}
+
 /// An object's `managedFields` with every entry at `api_version`, unless they all are already.
 ///
 /// The API server converts an object to the version of each entry whenever it is applied, and fails if that version is

@@ -84,3 +84,12 @@ fn a_long_list_is_converted_in_batches_that_leave_out_what_is_at_the_desired_ver
     let body = json!({"request": {"uid": "1", "desiredAPIVersion": "a.b/v0", "objects": (0..10).map(object).collect::<Value>()}});
     assert_eq!(ConversionReview::parse(body.to_string().as_bytes()).unwrap().batches(), [0..2, 2..4, 4..5]);
 }
+
+#[test]
+fn a_conversion_keeps_the_nulls_of_a_part_that_it_moves_and_unknown_fields_in_lists_of_lists() {
+    let original = json!({"values": {"limits": null}, "rows": [[{"a": 1, "unknown": 2}]]});
+    let before = json!({"values": {"limits": null}, "rows": [[{"a": 1}]]});
+    let after = json!({"helm": {"values": {"limits": null}, "unset": null}, "rows": [[{"a": 1}]]});
+    let object = converted(&original, &before, &after, &Kind::new("a.b/v2", "K")).unwrap();
+    assert_eq!(json!([object["helm"], object["rows"]]), json!([{"values": {"limits": null}}, original["rows"]]));
+}

@@ -90,7 +90,11 @@ impl Diff {
         for program in programs.into_iter().filter(|program| !program.unit_spec.webhooks.is_empty()) {
             let (context, newest) = (WebhookContext::new(&services), program.access.clone());
             summary.refused = Some(
-                admission::refusals(&Caller { services: services.clone(), context, program, newest }, &bar).await?,
+                admission::refusals(
+                    &Caller { services: services.clone(), context, program, newest, read_bounds: None },
+                    &bar,
+                )
+                .await?,
             );
         }
         bar.finish_and_clear();

@@ -254,7 +254,7 @@ async fn why_and_status_find_the_dev_that_is_meant_while_the_default_port_is_tak
 
 #[tokio::test]
 async fn samples_pass_the_modules_webhooks_and_nothing_of_those_is_left() {
-    let world = World::new().await;
+    let world = World::alone().await;
     let project = Project::new(&world, "hooked");
     let mut spec = crate::webhooks::validating(CONFIG_MAP);
     spec["webhooks"] = Value::Null;

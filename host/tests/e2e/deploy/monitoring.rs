@@ -18,11 +18,11 @@ async fn the_alerts_and_the_dashboard_are_valid_and_use_only_metrics_that_exist(
     let host = world.launch().serving().leading().await;
     becomes!(host.reconciles().await, 1);
     let metrics = host.ask("/metrics").await.1;
-    let samples: BTreeSet<&str> = metrics.lines().filter_map(|line| Some(line.split_once('{')?.0)).collect();
+    let samples: BTreeSet<&str> = metrics.lines().filter_map(|line| Some(line.split_once(['{', ' '])?.0)).collect();
     let [alerts, dashboard] = ["alerts.yaml", "dashboard.json"]
         .map(|file| std::fs::read_to_string(in_checkout(&format!("deploy/monitoring/{file}"))).unwrap());
     for used in [metric_names(&alerts), metric_names(&dashboard)] {
-        assert!(used.len() > 5 && used.is_subset(&samples), "{:?}", used.difference(&samples));
+        assert!(used.len() > 5 && used.is_subset(&samples), "{:?}", &used - &samples);
     }
 
     let dashboard: Value = serde_json::from_str(&dashboard.replace("$__rate_interval", "5m")).unwrap();

@@ -33,7 +33,10 @@ async fn oras_reads_what_push_writes_and_the_host_reads_what_oras_writes() {
         json!([config["architecture"], config["os"], config["layerDigests"]]),
         json!(["wasm", "wasip2", [digest(&first)]])
     );
-    assert_eq!(config["component"]["exports"], json!(["oarlock:reconcile/controllers@0.1.0"]));
+    assert_eq!(
+        config["component"]["exports"],
+        json!(["webhooks", "controllers"].map(|it| format!("oarlock:reconcile/{it}@0.1.0")))
+    );
 
     shell.run(&format!("oras push --plain-http {name}:typed second.wasm:application/wasm; oras push --plain-http {name}:bare first.wasm")).await;
     shell.run(&format!("echo text > a.txt; oras push --plain-http {name}:text a.txt")).await;

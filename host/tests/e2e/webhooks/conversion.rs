@@ -134,6 +134,10 @@ async fn a_conversion_can_go_only_after_a_migration_and_applies_then_keep_workin
     );
     eventually!(world.send(Request::get(world.path(TIMER_V2, "t20"))).await.is_ok_and(|timer| timer["duration"] == 20));
 
+    let mut newcomer = world.launch().serving().started().await;
+    eventually!(newcomer.error("puppet").await.contains("the module does not convert"));
+    newcomer.stop().await;
+
     let migrate = |more: &[&str]| {
         oarlock("/".as_ref(), Some(&world.plane().kubeconfig()), &[&["migrate", TIMERS], more].concat())
     };
@@ -180,5 +184,9 @@ async fn a_migration_that_cant_rewrite_an_object_names_it_and_keeps_the_stored_v
     let (succeeded, said) = migrate(TIMERS);
     assert!(!succeeded && said.contains("/stuck: admission webhook") && said.contains("1 of 2 objects"), "{said}");
     assert_eq!(world.get(CRD, TIMERS).await["status"]["storedVersions"], json!(["v1", "v2"]));
+    world
+        .patch(CRD, TIMERS, json!({"spec": {"versions": [timer_version("v1", true), timer_version("v2", false)]}}))
+        .await;
+    assert!(migrate(TIMERS).1.contains("first ship a module whose webhooks use v1"));
     assert!(migrate("timers").1.contains("there is no CRD timers"));
 }

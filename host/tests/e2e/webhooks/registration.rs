@@ -185,3 +185,45 @@ async fn the_authority_is_replaced_before_it_expires_and_no_request_fails() {
     assert_eq!(under_load(&world, rotation).await, [["seen"]]);
     assert_ne!(bundle(&world).await, first);
 }
+
+#[tokio::test]
+async fn a_swap_to_a_version_that_reads_less_fails_no_request_and_a_refused_one_ends_the_reads() {
+    let world = World::new().await;
+    world.set("known", "1").await;
+    let mut reading = strict(CONFIG_MAP, &json!([step("get", CONFIG_MAP, "known", json!({}))]));
+    reading["config"]["uses"] = json!([uses(CONFIG_MAP, "read")]);
+    world.plugin("puppet", "puppet", reading.clone());
+    let host = world.launch().serving().leading().await;
+    let read = [r#"{"v":"1"}"#];
+    assert_eq!(warnings(&world).await, read);
+    let swap = async {
+        let mut blind = strict(CONFIG_MAP, &warn("blind"));
+        blind["grants"] = json!([]);
+        world.configure("puppet", blind);
+        becomes!(warnings(&world).await, ["blind"]);
+    };
+    let seen = under_load(&world, swap).await;
+    assert!(seen.iter().all(|warnings| *warnings == read || *warnings == ["blind"]), "{seen:?}");
+
+    world.plugin("puppet", "puppet", reading.clone());
+    becomes!(warnings(&world).await, read);
+    reading["grants"] = json!([]);
+    world.configure("puppet", reading);
+    eventually!(host.error("puppet").await.contains("does not grant"));
+    assert!(warnings(&world).await[0].contains("grant"));
+}
+
+#[tokio::test]
+async fn the_namespaces_that_aks_exempts_stay_exempt() {
+    let world = World::new().await;
+    world.plugin("puppet", "puppet", validating(CONFIG_MAP));
+    let _host = world.launch().serving().leading().await;
+    let name = configuration_name(&world);
+    let mut webhooks = world.get(VALIDATING, &name).await["webhooks"].take();
+    let exemption = json!({"key": "control-plane", "operator": "NotIn", "values": ["true"]});
+    webhooks[0]["namespaceSelector"]["matchExpressions"].as_array_mut().unwrap().push(exemption);
+    let mut edited = webhooks.clone();
+    edited[0]["clientConfig"]["caBundle"] = "".into();
+    world.patch(VALIDATING, &name, json!({"webhooks": edited})).await;
+    becomes!(world.get(VALIDATING, &name).await["webhooks"].take(), webhooks);
+}
