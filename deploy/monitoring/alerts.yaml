@@ -57,7 +57,7 @@ groups:
         labels: {severity: critical}
         annotations:
           summary: "The {{ $labels.type }} webhook of {{ $labels.plugin }} for {{ $labels.resource }} fails, so requests are blocked or pass unchecked."
-            - alert: OarlockWebhooksAreUnanswered
+      - alert: OarlockWebhooksAreUnanswered
         expr: sum(rate(oarlock_webhook_unanswered_total[5m])) > 0
         for: 10m
         labels: {severity: critical}

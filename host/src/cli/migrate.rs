@@ -73,7 +73,12 @@ impl Migrate {
         if has_others {
             tokio::time::sleep(PROPAGATION).await;
         }
-        let count = rewrite(&cluster, &before, has_others).await.context("storedVersions is left as it is")?;
+        let mut wanted = before.clone();
+        for version in wanted["spec"]["versions"].as_array_mut().into_iter().flatten().filter(|_| self.drop_conversion)
+        {
+            version["served"] = version["storage"].clone();
+        }
+        let count = rewrite(&cluster, &wanted, has_others).await.context("storedVersions is left as it is")?;
 
         let mut after = read().await?;
         ensure!(
@@ -89,9 +94,8 @@ impl Migrate {
             .context("the objects are rewritten, but storedVersions can't be set; run this again")?;
         show(&format!("rewrote {count} objects; all of {name} is stored at {storage}"));
         if self.drop_conversion {
-            let mut all = after["spec"]["versions"].clone();
-            all.as_array_mut().into_iter().flatten().for_each(|version| version["served"] = version["storage"].clone());
-            let spec = json!({"versions": all, "conversion": {"strategy": "None", "webhook": null}});
+            let spec =
+                json!({"versions": wanted["spec"]["versions"], "conversion": {"strategy": "None", "webhook": null}});
             cluster
                 .send(Request::merge_patch(path(""), &pinned(&after, "spec", spec)))
                 .await
@@ -102,20 +106,22 @@ impl Migrate {
     }
 }
 
-/// Rewrites the objects whose `managedFields` name another version than the stored one, or with `all`, every object.
+/// Rewrites the objects whose `managedFields` name a version that `crd` does not serve, or with `all`, every object.
 /// Returns how many there were.
 pub async fn rewrite(cluster: &Cluster, crd: &Value, all: bool) -> anyhow::Result<usize> {
     let resource = &preferred_resource(crd).context("the CRD serves no version")?;
+    let served: &Vec<String> = &versions(crd, "served").map(|it| format!("{}/{it}", resource.kind.group())).collect();
     let bar = ProgressBar::new_spinner().with_message("listing the objects").with_finish(ProgressFinish::AndClear);
     bar.enable_steady_tick(Duration::from_millis(120));
     let query = Query { extent: Extent::Metadata, ..Query::all(resource, "") };
-    let is_wanted = |object: &Arc<Object>| all || moved_fields(resource, object).is_some();
+    let is_wanted = |object: &Arc<Object>| all || moved_fields(resource, served, object).is_some();
     let (_, objects) =
         cluster.list(&query, |object| Ok(Some(object).filter(is_wanted))).await.context("can't list the objects")?;
     bar.set_length(objects.len() as u64);
     bar.set_style(ProgressStyle::with_template("{bar:40} {pos}/{len} objects, {eta} left")?);
 
-    let writes = objects.iter().map(async |object| (&object.id, rewrite_one(cluster, resource, object.clone()).await));
+    let writes =
+        objects.iter().map(async |object| (&object.id, rewrite_one(cluster, resource, served, object.clone()).await));
     let (mut results, mut failures) = (futures::stream::iter(writes).buffer_unordered(MAX_CONCURRENT), 0);
     while let Some((id, result)) = results.next().await {
         bar.inc(1);
@@ -137,15 +143,24 @@ pub async fn rewrite(cluster: &Cluster, crd: &Value, all: bool) -> anyhow::Resul
     Ok(objects.len())
 }
 
-fn moved_fields(resource: &Resource, object: &Object) -> Option<Vec<Value>> {
-    managed_fields_at(&serde_json::from_str(&object.json_with_managed_fields()).ok()?, &resource.kind.api_version)
+fn moved_fields(resource: &Resource, served: &[String], object: &Object) -> Option<Vec<Value>> {
+    managed_fields_at(
+        &serde_json::from_str(&object.json_with_managed_fields()).ok()?,
+        &resource.kind.api_version,
+        served,
+    )
 }
 
 /// The server stores an object again if its encoding would differ, even for a patch that changes nothing.
-async fn rewrite_one(cluster: &Cluster, resource: &Resource, mut object: Arc<Object>) -> Result<(), CallError> {
+async fn rewrite_one(
+    cluster: &Cluster,
+    resource: &Resource,
+    served: &[String],
+    mut object: Arc<Object>,
+) -> Result<(), CallError> {
     let mut retries = Retries::default();
     for _ in 0..MAX_ATTEMPTS {
-        let patch = match moved_fields(resource, &object) {
+        let patch = match moved_fields(resource, served, &object) {
             Some(entries) => {
                 json!({"metadata": {"resourceVersion": object.version.as_str(), "managedFields": entries}})
             }

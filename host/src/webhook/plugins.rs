@@ -185,7 +185,8 @@ impl Webhooks {
     /// The names of the CRDs that a plugin converts on other replicas.
     pub fn conversions_elsewhere(&self, plugin: &PluginName) -> Vec<String> {
         let state = self.state();
-        state.ready_peers().filter_map(|other| other.offer(plugin)).flat_map(|it| it.conversions.clone()).collect()
+        let others = state.others.known().into_iter().flatten();
+        others.filter_map(|other| other.offer(plugin)).flat_map(|it| it.conversions.clone()).collect()
     }
 
     /// Another plugin that converts this CRD.
@@ -218,7 +219,16 @@ impl Webhooks {
                 Some(format!("the webhooks are not registered yet, because the replica {replica} has other ones")),
                 clock::now() > *since + MAX_WAIT_FOR_REPLICA,
             ),
-            _ => (None, false),
+            _ => (
+                served.withdrawn().map(|it| {
+                    format!(
+                        "the {} webhook for {} is off, because the manifest no longer grants it",
+                        it.r#type,
+                        it.resource()
+                    )
+                }),
+                false,
+            ),
         };
         let registered = matches!(served.progress, Some((Progress::Registered, _)));
         Some(WebhookStatus {

@@ -73,6 +73,12 @@ impl Served {
         self.current.is_some() || self.candidate.is_some() || (!self.is_known() && may_be_granted)
     }
 
+    /// An admission webhook of the running version that the newest manifest does not grant.
+    pub fn withdrawn(&self) -> Option<&Webhook> {
+        let (webhooks, newest) = (&self.current.as_ref()?.unit_spec.webhooks, self.newest.as_ref()?);
+        webhooks.iter().find(|it| it.r#type != WebhookType::Conversion && newest.webhook_grant(it).is_none())
+    }
+
     /// The names of the CRDs that it converts.
     pub fn conversions(&self) -> impl Iterator<Item = String> {
         let webhooks = [&self.current, &self.candidate].into_iter().flatten().flat_map(|it| &it.unit_spec.webhooks);

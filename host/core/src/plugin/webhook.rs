@@ -197,6 +197,9 @@ pub(super) fn check_grants(grants: &[WebhookGrant]) -> Result<(), String> {
     let mut granted = BTreeSet::new();
     for (place, WebhookGrant { resource, types, .. }) in grants.iter().enumerate() {
         check_resource(resource).map_err(|problem| format!("spec.webhooks[{place}].resource: {problem}"))?;
+        if types.contains(&WebhookType::Conversion) && (resource.matches('.').count() < 2 || resource.contains('/')) {
+            return Err(format!("spec.webhooks[{place}]: only a custom resource is converted, and {resource} is none"));
+        }
         if types.is_empty() {
             return Err(format!(
                 "spec.webhooks[{place}].types: the list is empty; use mutating, validating or conversion"

@@ -159,7 +159,7 @@ impl AdmissionReview {
         let original = self.object.as_ref().filter(|_| webhook.r#type == WebhookType::Mutating);
         let original = original.ok_or("the module changed an object that it may only check")?;
         let original: Value = serde_json::from_str(original.get()).map_err(|error| error.to_string())?;
-        let object = mutated(&original, &changed.before, &changed.after);
+        let object = mutated(&original, &changed.before, &changed.after)?;
         let patch = json_patch::diff(&original, &object);
         Ok(Verdict { warnings, mutation: (!patch.is_empty()).then_some((object, patch)), ..Verdict::default() })
     }

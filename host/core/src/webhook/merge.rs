@@ -3,14 +3,15 @@
 //!
 //! There are three states: the `original` as the API server sent it, `before` as the module's type holds it, and `after`.
 
-use std::collections::{HashMap, HashSet, VecDeque};
+use std::collections::HashSet;
 
 use serde_json::{Map, Value};
 
+use super::pairing::{Ambiguous, Lists};
 use crate::object::kind::Kind;
 
-/// How many of a list's unpaired items a changed one is compared with. It keeps the work linear.
-const MAX_CANDIDATES: usize = 16;
+const AMBIGUOUS: &str = "it changed a list so that the host can't tell which item is which, and the items have fields \
+                         that the module's type lacks; give that type a field `#[serde(flatten)] rest: serde_json::Map<String, Value>`";
 
 /// What becomes of a value that the module's type filled in by itself, and that the module did not change.
 #[derive(Clone, Copy, PartialEq)]
@@ -41,14 +42,15 @@ impl<'a> Rules<'a> {
 }
 
 /// `original` with just what differs between `before` and `after`.
-pub fn mutated(original: &Value, before: &Value, after: &Value) -> Value {
-    merge(Some(original), before, after, &Rules::new(original, Defaults::Omit)).unwrap_or_default()
+pub fn mutated(original: &Value, before: &Value, after: &Value) -> Result<Value, &'static str> {
+    let merged = merge(Some(original), before, after, &Rules::new(original, Defaults::Omit));
+    merged.map(Option::unwrap_or_default).map_err(|Ambiguous| AMBIGUOUS)
 }
 
 /// `after`, with the fields of `original` that `before` lacks. Of the metadata, only labels and annotations can change.
 pub fn converted(original: &Value, before: &Value, after: &Value, desired: &Kind) -> Result<Value, &'static str> {
-    let Some(Value::Object(mut object)) = merge(Some(original), before, after, &Rules::new(original, Defaults::Keep))
-    else {
+    let merged = merge(Some(original), before, after, &Rules::new(original, Defaults::Keep));
+    let Some(Value::Object(mut object)) = merged.map_err(|Ambiguous| AMBIGUOUS)? else {
         return Err("the module converted an object to something that is no object");
     };
     let mut metadata = original["metadata"].as_object().cloned().unwrap_or_default();
@@ -66,19 +68,19 @@ pub fn converted(original: &Value, before: &Value, after: &Value, desired: &Kind
 }
 
 /// None for an absent field. A null in `before` or `after` is how a type writes an absent one.
-fn merge(original: Option<&Value>, before: &Value, after: &Value, rules: &Rules) -> Option<Value> {
+fn merge(original: Option<&Value>, before: &Value, after: &Value, rules: &Rules) -> Result<Option<Value>, Ambiguous> {
     if before == after
         && (rules.defaults == Defaults::Omit || (original.is_some() && !after.is_object() && !after.is_array()))
     {
-        return original.cloned();
+        return Ok(original.cloned());
     }
-    match (original, before, after) {
+    Ok(match (original, before, after) {
         (_, _, Value::Null) => None,
         (None | Some(Value::Object(_) | Value::Null), Value::Object(before), Value::Object(after)) => {
             let mut merged = original.and_then(Value::as_object).cloned().unwrap_or_default();
             for name in before.keys().filter(|name| !after.contains_key(*name)).chain(after.keys()) {
                 let [before, after] = [before, after].map(|fields| fields.get(name).unwrap_or(&Value::Null));
-                match merge(original.and_then(|original| original.get(name)), before, after, rules) {
+                match merge(original.and_then(|original| original.get(name)), before, after, rules)? {
                     Some(value) => merged.insert(name.clone(), value),
                     None => merged.remove(name),
                 };
@@ -86,18 +88,21 @@ fn merge(original: Option<&Value>, before: &Value, after: &Value, rules: &Rules)
             Some(merged.into())
         }
         // The type saw nothing here, so whatever the original has is unknown to it.
-        (Some(Value::Object(_)), Value::Null, Value::Object(_)) => merge(original, &Map::new().into(), after, rules),
+        (Some(Value::Object(_)), Value::Null, Value::Object(_)) => merge(original, &Map::new().into(), after, rules)?,
         (Some(Value::Array(original)), Value::Array(before), Value::Array(after)) if original.len() == before.len() => {
             let item = |(item, source): (&Value, Option<usize>)| match source
                 .filter(|_| item.is_object() || item.is_array())
             {
-                Some(place) => merge(Some(&original[place]), &before[place], item, rules).unwrap_or_default(),
-                None => without_nulls(item, &rules.nullable),
+                Some(place) => {
+                    merge(Some(&original[place]), &before[place], item, rules).map(Option::unwrap_or_default)
+                }
+                None => Ok(without_nulls(item, &rules.nullable)),
             };
-            Some(after.iter().zip(sources(before, after)).map(item).collect())
+            let sources = Lists { original, before, after }.sources(rules.defaults == Defaults::Keep)?;
+            Some(after.iter().zip(sources).map(item).collect::<Result<_, _>>()?)
         }
         _ => Some(without_nulls(after, &rules.nullable)),
-    }
+    })
 }
 
 /// Leaves out the fields that are null, unless their names are in `kept`.
@@ -109,45 +114,5 @@ pub fn without_nulls(value: &Value, kept: &HashSet<&str>) -> Value {
         }
         Value::Array(items) => items.iter().map(|item| without_nulls(item, kept)).collect(),
         _ => value.clone(),
-    }
-}
-
-/// For each item of `after`, the place in `before` of the item that it was: an equal one, else one of the same name,
-/// else one that it resembles.
-fn sources(before: &[Value], after: &[Value]) -> Vec<Option<usize>> {
-    let (mut sources, mut is_free) = (vec![None; after.len()], vec![true; before.len()]);
-    let identities: [fn(&Value) -> Option<String>; 2] =
-        [|item| Some(item.to_string()), |item| item["name"].as_str().map(Into::into)];
-    for identity in identities {
-        let mut free = HashMap::<String, VecDeque<usize>>::new();
-        for place in (0..before.len()).filter(|place| is_free[*place]) {
-            if let Some(key) = identity(&before[place]) {
-                free.entry(key).or_default().push_back(place);
-            }
-        }
-        for (item, source) in after.iter().zip(&mut sources).filter(|(_, source)| source.is_none()) {
-            *source = identity(item).and_then(|key| free.get_mut(&key)?.pop_front());
-            source.inspect(|place| is_free[*place] = false);
-        }
-    }
-    let mut free: VecDeque<usize> = (0..before.len()).filter(|place| is_free[*place]).collect();
-    for (index, (item, source)) in after.iter().zip(&mut sources).enumerate().filter(|(_, (_, it))| it.is_none()) {
-        let is_in_place = |place: usize| place == index && before.len() == after.len();
-        let found =
-            free.iter().take(MAX_CANDIDATES).position(|place| resembles(&before[*place], item, is_in_place(*place)));
-        *source = found.and_then(|found| free.remove(found));
-    }
-    sources
-}
-
-/// An item with another name is a new one, unless only its name differs. An item without a name is the old one if it
-/// stands in its place, or has kept half of its fields.
-fn resembles(old: &Value, new: &Value, is_in_place: bool) -> bool {
-    let stated = || old.as_object().into_iter().flatten().filter(|(_, value)| !value.is_null());
-    let (all, kept) = (stated().count(), stated().filter(|(name, value)| new[name.as_str()] == **value).count());
-    if old["name"].is_string() {
-        kept + 1 == all && (kept > 0 || is_in_place)
-    } else {
-        is_in_place || (kept > 0 && 2 * kept >= all)
     }
 }

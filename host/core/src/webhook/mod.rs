@@ -4,6 +4,7 @@ pub mod admission;
 pub mod conversion;
 pub mod endpoint;
 pub mod merge;
+mod pairing;
 pub mod registration;
 pub mod replicas;
 pub mod review;

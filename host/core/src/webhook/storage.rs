@@ -104,24 +104,27 @@ pub fn webhook_at_other_version<'a>(crd: &Value, kept: &str, configurations: &'a
     webhooks.find(|webhook| list(&webhook["rules"]).iter().any(is_at_other_version))?["name"].as_str()
 }
 
-/// An object's `managedFields` with every entry at `api_version`, unless they all are already.
+/// An object's `managedFields` with each entry that is not at one of the `kept` versions moved to `api_version`. None
+/// if there is no such entry.
 ///
 /// The API server converts an object to the version of each entry whenever it is applied, and fails if that version is
 /// gone. Each manager keeps the fields whose paths are the same in both versions.
-pub fn managed_fields_at(object: &Value, api_version: &str) -> Option<Vec<Value>> {
+pub fn managed_fields_at(object: &Value, api_version: &str, kept: &[String]) -> Option<Vec<Value>> {
     let entries = list(&object["metadata"]["managedFields"]);
-    entries.iter().find(|entry| entry["apiVersion"] != api_version)?;
+    let must_move = |entry: &Value| !kept.iter().any(|version| entry["apiVersion"] == **version);
+    entries.iter().find(|entry| must_move(entry))?;
     let mut moved = Vec::<Value>::new();
-    for entry in entries {
-        let is_same =
-            |other: &&mut Value| ["manager", "operation", "subresource"].iter().all(|it| other[it] == entry[it]);
+    for mut entry in entries.iter().cloned() {
+        if must_move(&entry) {
+            entry["apiVersion"] = api_version.into();
+        }
+        let is_same = |other: &&mut Value| {
+            ["manager", "operation", "subresource", "apiVersion"].iter().all(|it| other[it] == entry[it])
+        };
         match moved.iter_mut().find(is_same) {
             Some(same) => json_patch::merge(&mut same["fieldsV1"], &entry["fieldsV1"]),
-            None => moved.push(entry.clone()),
+            None => moved.push(entry),
         }
-    }
-    for entry in &mut moved {
-        entry["apiVersion"] = api_version.into();
     }
     Some(moved)
 }

@@ -147,7 +147,8 @@ fn one_managers_entries_at_two_versions_become_one() {
     let entry = |version: &str, fields: Value| json!({"manager": "m", "operation": "Update", "apiVersion": version, "fieldsV1": fields});
     let object =
         json!({"metadata": {"managedFields": [entry("a/v1", json!({"f:a": {}})), entry("a/v2", json!({"f:b": {}}))]}});
-    let moved = managed_fields_at(&object, "a/v2").unwrap();
+    let moved = managed_fields_at(&object, "a/v2", &["a/v2".into()]).unwrap();
     assert_eq!(moved, [entry("a/v2", json!({"f:a": {}, "f:b": {}}))]);
-    assert_eq!(managed_fields_at(&json!({"metadata": {"managedFields": moved}}), "a/v2"), None);
+    assert_eq!(managed_fields_at(&json!({"metadata": {"managedFields": moved}}), "a/v2", &["a/v2".into()]), None);
+    assert_eq!(managed_fields_at(&object, "a/v2", &["a/v1".into(), "a/v2".into()]), None);
 }

@@ -144,7 +144,7 @@ async fn a_conversion_can_go_only_after_a_migration_and_applies_then_keep_workin
     assert_eq!(migrate(&[]), (true, format!("rewrote 40 objects; all of {TIMERS} is stored at v2\n")));
     assert_eq!(world.get(CRD, TIMERS).await["status"]["storedVersions"], json!(["v2"]));
     let (succeeded, said) = migrate(&["--drop-conversion"]);
-    assert!(succeeded && said.starts_with("rewrote 0 objects") && said.contains("only v2 is served"), "{said}");
+    assert!(succeeded && said.starts_with("rewrote 40 objects") && said.contains("only v2 is served"), "{said}");
     becomes!(
         (host.error("puppet").await, host.plugin("puppet").await["webhooks"].take()),
         (String::new(), Value::Null)
