@@ -3,8 +3,9 @@
 CARGO := cargo
 WASM := wasm32-wasip2
 DEPLOYED := ingress-to-gateway reloader replicator
-PLUGINS := $(DEPLOYED) cronjob ingress-routes lazy-policy registrar sample-controller
+PLUGINS := $(DEPLOYED) cronjob ingress-routes lazy-policy registrar sample-controller valkey
 GO_PEER := host/benches/peers/go
+KUBELET := host/tests/kubelet
 PYTHON := target/python
 # Prints a Python that mypy and venv can use. Only the example's rules run it: on macOS even python3 may be just an installer.
 FIND_PYTHON := for name in python3 python3.14 python3.13 python3.12 python3.11 python3.10; do \
@@ -13,7 +14,7 @@ NEEDS_PYTHON := the Python example needs Python 3.10 or later, with venv
 export CARGO_TARGET_DIR := $(CURDIR)/target
 export PATH := $(PATH):$(CURDIR)/target/tools/bin
 
-.PHONY: build dist test quick demo chaos bench soak lint lint-go plugins python-example python-example-or-skip test-modules wasm-target
+.PHONY: build dist test quick demo chaos bench soak lint lint-go kubelet-or-skip plugins python-example python-example-or-skip test-modules wasm-target
 .NOTPARALLEL:
 
 ## The host in target/release/oarlock, and every plugin and Rust example in target/plugins/NAME.wasm.
@@ -31,13 +32,13 @@ dist:
 
 ## Every test. TEST=word runs only those whose name has that word. Most of them mostly wait, so many run at once.
 THREADS := 8
-test: plugins test-modules python-example-or-skip
-	$(CARGO) test --locked $(addprefix -p ,annotations cronjob $(DEPLOYED)) -- $(TEST)
+test: plugins test-modules python-example-or-skip kubelet-or-skip
+	$(CARGO) test --locked $(addprefix -p ,annotations cronjob valkey $(DEPLOYED)) -- $(TEST)
 	$(CARGO) test --locked -- --test-threads $(THREADS) $(TEST)
 
 ## The tests that need no control plane and no module: those of the core, the SDK and the plugins.
 quick:
-	$(CARGO) test --locked $(addprefix -p ,oarlock-core oarlock-sdk annotations cronjob $(DEPLOYED)) -- $(TEST)
+	$(CARGO) test --locked $(addprefix -p ,oarlock-core oarlock-sdk annotations cronjob valkey $(DEPLOYED)) -- $(TEST)
 
 ## One host with two ingress classes, on a throwaway control plane. KEEP=1 leaves them up until Ctrl-C.
 demo: target/plugins/ingress-routes.wasm target/test-modules/ingress-routes-count.wasm
@@ -67,7 +68,7 @@ lint: wasm-target $(PYTHON)/ready
 	$(CARGO) fmt --all --check
 	$(CARGO) clippy --locked --all-targets $(addprefix -p ,oarlock oarlock-core oarlock-sdk kube-peers) -- -D warnings
 	$(CARGO) clippy --locked --target $(WASM) --all-features $(addprefix -p ,$(PLUGINS) puppet oarlock-sdk) -- -D warnings
-	$(CARGO) clippy --locked --all-targets $(addprefix -p ,oarlock-template annotations cronjob $(DEPLOYED)) -- -D warnings
+	$(CARGO) clippy --locked --all-targets $(addprefix -p ,oarlock-template annotations cronjob valkey $(DEPLOYED)) -- -D warnings
 	RUSTDOCFLAGS='-D warnings' $(CARGO) doc --locked --no-deps -p oarlock-sdk
 	$(PYTHON)/bin/ruff format --no-cache --check examples/python
 	$(PYTHON)/bin/ruff check --no-cache examples/python
@@ -76,8 +77,13 @@ lint: wasm-target $(PYTHON)/ready
 
 ## The Go code, which only those who change it need to check.
 lint-go:
-	test -z "$$(gofmt -l $(GO_PEER))"
+	test -z "$$(gofmt -l $(GO_PEER) $(KUBELET))"
 	go vet -C $(GO_PEER) .
+	go vet -C $(KUBELET) .
+
+kubelet-or-skip:
+	@if [ -n "$$CI$$(command -v go)" ]; then go build -C $(KUBELET) -o $(CURDIR)/target/test-modules/kubelet .; \
+		else echo "SKIPPED: the tests of pods/exec and pods/log need Go." >&2; fi
 
 plugins: $(PLUGINS:%=target/plugins/%.wasm)
 

@@ -274,12 +274,20 @@ spec:
                 nullable: true
                 type: array
               network:
-                description: "Where the plugin may send HTTP. Left out: nowhere."
+                description: "The origins, pods and Services that the plugin may reach. Left out: nowhere."
                 items:
-                  description: An entry of `spec.network`.
+                  description: An entry of `spec.network`. It has one of `origin`, `pods` and `services`.
                   properties:
+                    addresses:
+                      description: >-
+                        The ranges that an origin with a wildcard may reach besides public addresses,
+                        as 10.0.0.0/8.
+                      items:
+                        description: A range of addresses, as `10.0.0.0/8`.
+                        type: string
+                      type: array
                     caFrom:
-                      description: Trusted for this origin in place of the system's authorities.
+                      description: Trusted in place of the system's authorities.
                       maxProperties: 1
                       minProperties: 1
                       properties:
@@ -322,16 +330,40 @@ spec:
                       x-kubernetes-validations:
                       - message: it has an unknown field, or a blank list; the fields are configMap, secret
                         rule: "size(dyn(self)) == (has(self.configMap) ? 1 : 0) + (has(self.secret) ? 1 : 0)"
+                    namespaces:
+                      description: "Where those pods or Services may be. Left out: in the primary's namespace."
+                      items:
+                        type: string
+                      nullable: true
+                      type: array
                     origin:
-                      description: A scheme, host and port.
+                      description: >-
+                        Allows HTTP to this scheme, host and port. The host may be * or *.DOMAIN, and
+                        the port may be *.
                       type: string
-                  required:
-                  - origin
+                    pods:
+                      description: Allows HTTP and TCP to the pods that match this label selector.
+                      type: string
+                    ports:
+                      description: The ports of those pods or Services.
+                      items:
+                        maximum: 65535
+                        minimum: 1
+                        type: integer
+                      type: array
+                    proxy:
+                      description: An HTTP proxy through which the origin is reached, as http://HOST:PORT.
+                      type: string
+                    services:
+                      description: Allows HTTP and TCP to the Services that match this label selector.
+                      type: string
                   type: object
                   x-kubernetes-preserve-unknown-fields: true
                   x-kubernetes-validations:
-                  - message: it has an unknown field, or a blank list; the fields are caFrom, origin
-                    rule: "size(dyn(self)) == (has(self.caFrom) ? 1 : 0) + (has(self.origin) ? 1 : 0)"
+                  - message: >-
+                      it has an unknown field, or a blank list; the fields are addresses, caFrom,
+                      namespaces, origin, pods, ports, proxy, services
+                    rule: "size(dyn(self)) == (has(self.addresses) ? 1 : 0) + (has(self.caFrom) ? 1 : 0) + (has(self.namespaces) ? 1 : 0) + (has(self.origin) ? 1 : 0) + (has(self.pods) ? 1 : 0) + (has(self.ports) ? 1 : 0) + (has(self.proxy) ? 1 : 0) + (has(self.services) ? 1 : 0)"
                 type: array
               webhooks:
                 description: "Which requests to the API server the plugin may see, refuse and change, within its namespaces. Left out: none."

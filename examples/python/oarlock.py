@@ -7,13 +7,13 @@ from typing import Any
 
 from componentize_py_types import Err
 from wit_world.exports import controllers
-from wit_world.imports import cluster, report
+from wit_world.imports import cluster, network, report
 
 type Object = dict[str, Any]
 
 
 class CallError(Exception):
-    """A call to the cluster failed. Let it pass, and the host retries the key."""
+    """A call to the host failed. Let it pass, and the host retries the key."""
 
     def __init__(self, error: cluster.Error) -> None:
         super().__init__(error.message)
@@ -53,6 +53,12 @@ def get(kind: Kind, name: str) -> Object | None:
 def apply_child(kind: Kind, name: str, body: Object) -> Object:
     """Creates or updates a child, which the host repairs and prunes."""
     return _decode(_call(lambda: cluster.apply(kind.target(name), json.dumps(body), '{"child": "own"}')))
+
+
+def send_http(method: str, url: str, headers: dict[str, str] | None = None, body: bytes = b"") -> network.Response:
+    """One request to an origin, a pod or a Service in the manifest's `network`. Any status is a response."""
+    fields = [(name, value.encode()) for name, value in (headers or {}).items()]
+    return _call(lambda: network.send_http(method, url, fields, body, "{}"))
 
 
 def log(message: str) -> None:

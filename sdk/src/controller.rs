@@ -34,6 +34,8 @@ pub(crate) struct Declaration {
     ignore_status: bool,
     /// Always false: each run says so itself.
     allow_empty: bool,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    failure_condition: Option<String>,
     #[serde(skip)]
     pub writes_status: bool,
 }
@@ -105,6 +107,14 @@ impl<T: DeserializeOwned + 'static, C: 'static> Controller<T, C> {
     /// Allow [`Context::apply_status`].
     pub fn with_status(mut self) -> Self {
         self.declaration.writes_status = true;
+        self
+    }
+
+    /// When a reconcile fails or panics, the host sets this condition in the primary's `status.conditions` to False, with
+    /// the reason `ReconcileFailed` and the message. After a success it takes that away, unless you have set the
+    /// condition yourself.
+    pub fn failure_condition(mut self, name: &str) -> Self {
+        self.declaration.failure_condition = Some(name.into());
         self
     }
 

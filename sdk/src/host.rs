@@ -14,12 +14,10 @@ pub mod bindings {
 
 pub use bindings::oarlock::reconcile::cluster::{Deletion, Reason};
 #[cfg(target_arch = "wasm32")]
-pub use bindings::oarlock::reconcile::{cluster, report, stash};
+pub use bindings::oarlock::reconcile::{cluster, metrics, network, pods, report, stash};
 
 #[cfg(not(target_arch = "wasm32"))]
-pub(crate) use crate::testing::imports::{cluster, now, report, send_http, stash};
-#[cfg(target_arch = "wasm32")]
-pub(crate) use crate::wasi_http::send_http;
+pub(crate) use crate::testing::imports::{cluster, metrics, network, now, pods, report, stash};
 
 #[cfg(target_arch = "wasm32")]
 pub(crate) fn now() -> std::time::SystemTime {

@@ -1,4 +1,4 @@
-//! A small HTTP client, for the origins in the manifest's `spec.network`.
+//! A small HTTP client, for the origins, pods and Services in the manifest's `spec.network`.
 //!
 //! ```no_run
 //! # use oarlock_sdk::prelude::*;
@@ -13,10 +13,14 @@
 //! A request counts against the reconcile's timeout, and is sent only while this host leads. A redirect is returned
 //! like any other response. Nothing outside the cluster is watched: return [`Outcome::Resync`](crate::Outcome) to poll.
 
+use std::time::Duration;
+
 use serde::Serialize;
 use serde::de::DeserializeOwned;
+use serde_json::{Map, Value, json};
 
 use crate::error::{Error, Result};
+use crate::host::network;
 use crate::kind::decode;
 
 /// It has no `Debug`, so that its credentials aren't printed by accident.
@@ -28,6 +32,7 @@ pub struct Request {
     pub url: String,
     pub headers: Vec<(String, String)>,
     pub body: Vec<u8>,
+    pub(crate) options: Map<String, Value>,
 }
 
 #[derive(Clone, Default)]
@@ -48,7 +53,7 @@ pub fn escape(text: &str) -> String {
 
 impl Request {
     pub fn new(method: &str, url: &str) -> Self {
-        Self { method: method.into(), url: url.into(), headers: Vec::new(), body: Vec::new() }
+        Self { method: method.into(), url: url.into(), headers: Vec::new(), body: Vec::new(), options: Map::new() }
     }
 
     pub fn header(mut self, name: &str, value: &str) -> Self {
@@ -68,13 +73,52 @@ impl Request {
         Ok(self.header("content-type", "application/json").body(serde_json::to_vec(body)?))
     }
 
+    /// For the whole exchange. The reconcile's own timeout ends it in any case.
+    pub fn timeout(self, timeout: Duration) -> Self {
+        self.with("timeoutMs", u64::try_from(timeout.as_millis()).unwrap_or(u64::MAX).into())
+    }
+
+    /// Trust only the authorities under this key of a Secret, usually `ca.crt`. The Secret is named `NAME` in the
+    /// primary's namespace, or `NAMESPACE/NAME`. The module must be allowed to get it, and a change to it runs the key again.
+    pub fn authority(self, secret: &str, key: &str) -> Self {
+        self.with("authority", reference(secret, Some(key)))
+    }
+
+    /// Show the certificate under `tls.crt` and `tls.key` of a Secret, named as for [`authority`](Self::authority).
+    pub fn client_certificate(self, secret: &str) -> Self {
+        self.with("clientCertificate", reference(secret, None))
+    }
+
+    /// The name that the server's certificate must have, as when the URL holds a pod's address.
+    pub fn server_name(self, name: &str) -> Self {
+        self.with("serverName", name.into())
+    }
+
+    fn with(mut self, option: &str, value: Value) -> Self {
+        self.options.insert(option.into(), value);
+        self
+    }
+
     /// Fails if the request is not allowed or gets no whole response. Any status is a response.
     pub fn send(self) -> Result<Response> {
         // The rest of the URL may hold a credential, and errors become Events.
         let host = self.url.split_once("://").and_then(|(_, rest)| rest.split(['/', '?', '#']).next());
         let host = host.filter(|host| host.len() < 100 && !self.url.contains('@')).unwrap_or("a service");
-        crate::host::send_http(&self).map_err(|why| Error::retry(format!("{} to {host} failed: {why}", self.method)))
+        let headers: Vec<_> =
+            self.headers.iter().map(|(name, value)| (name.clone(), value.clone().into_bytes())).collect();
+        let reply = network::send_http(&self.method, &self.url, &headers, &self.body, &json!(self.options).to_string());
+        let network::Response { status, headers, body } = reply.map_err(|error| {
+            let message = format!("{} to {host} failed: {}", self.method, error.message);
+            Error::from_host(network::Error { message, ..error })
+        })?;
+        let headers = headers.into_iter().map(|(name, value)| (name, String::from_utf8_lossy(&value).into_owned()));
+        Ok(Response { status, headers: headers.collect(), body })
     }
+}
+
+fn reference(secret: &str, key: Option<&str>) -> Value {
+    let (namespace, name) = secret.split_once('/').map_or((None, secret), |(namespace, name)| (Some(namespace), name));
+    json!({"namespace": namespace, "name": name, "key": key})
 }
 
 impl Response {
@@ -101,5 +145,3 @@ impl Response {
             .map_err(|problem| Error::retry(format!("can't decode the response: {problem}")))
     }
 }
-
-pub(crate) const DENIED: &str = "its origin is not in the manifest's spec.network";

@@ -40,16 +40,17 @@ mod error;
 mod host;
 pub mod http;
 mod kind;
+mod metric;
 mod module;
 mod objects;
 mod place;
+mod pod;
 mod review;
 mod stash;
 #[cfg(not(target_arch = "wasm32"))]
 pub mod testing;
 mod usage;
-#[cfg(target_arch = "wasm32")]
-mod wasi_http;
+
 mod webhook;
 
 pub use admission::{Admission, Operation, User, Verdict};
@@ -61,8 +62,10 @@ pub use error::{Error, Result};
 pub use host::{Deletion, Reason};
 pub use kind::{Kind, Resource};
 pub use log;
+pub use metric::Metric;
 pub use module::{Module, NoConfig};
 pub use objects::{Objects, Patch, Propagation};
+pub use pod::{Output, PodStreams};
 pub use stash::Stash;
 pub use usage::{Use, Verb};
 pub use webhook::Webhook;
@@ -70,8 +73,8 @@ pub use webhook::Webhook;
 /// What nearly every module imports.
 pub mod prelude {
     pub use crate::{
-        Admission, Context, Controller, Conversion, Error, Module, NoConfig, Outcome, Result, Use, Verb, Verdict,
-        Webhook,
+        Admission, Context, Controller, Conversion, Error, Metric, Module, NoConfig, Outcome, Result, Use, Verb,
+        Verdict, Webhook,
     };
 }
 

@@ -7,6 +7,8 @@ use serde_json::{Value, json};
 use crate::controller::{Controller, Reconciler};
 use crate::conversion::Conversion;
 use crate::kind::Resource;
+use crate::metric::{self, Metric};
+use crate::pod::pod_kind;
 use crate::review::Reviewer;
 use crate::usage::{Use, Verb};
 use crate::webhook::Webhook;
@@ -22,12 +24,13 @@ pub struct Module<C = NoConfig> {
     pub(crate) controllers: Vec<Box<dyn Reconciler<C>>>,
     pub(crate) webhooks: Vec<Reviewer<C>>,
     kinds: Vec<Use>,
+    metrics: Vec<metric::Declaration>,
     crds: Vec<Box<dyn Fn() -> Value>>,
 }
 
 impl<C> Default for Module<C> {
     fn default() -> Self {
-        Self { controllers: Vec::new(), webhooks: Vec::new(), kinds: Vec::new(), crds: Vec::new() }
+        Self { controllers: Vec::new(), webhooks: Vec::new(), kinds: Vec::new(), metrics: Vec::new(), crds: Vec::new() }
     }
 }
 
@@ -68,6 +71,22 @@ impl<C: 'static> Module<C> {
         self.uses(Use::of::<T>().children())
     }
 
+    /// The module runs commands in pods, through [`Context::pod`](crate::Context::pod).
+    pub fn execs_in_pods(self) -> Self {
+        self.uses(Use::kind(pod_kind()).subresource("exec", [Verb::Create]))
+    }
+
+    /// The module reads the logs of pods, through [`Context::pod`](crate::Context::pod).
+    pub fn reads_pod_logs(self) -> Self {
+        self.uses(Use::kind(pod_kind()).subresource("log", [Verb::Get]))
+    }
+
+    /// The module's reconciles record this metric.
+    pub fn metric<const N: usize>(mut self, metric: &Metric<N>) -> Self {
+        self.metrics.push(metric.declaration());
+        self
+    }
+
     /// Any other use of a kind. Declarations of one kind add up.
     pub fn uses(mut self, usage: Use) -> Self {
         match self.kinds.iter_mut().find(|known| known.kind == usage.kind) {
@@ -88,9 +107,12 @@ impl<C: 'static> Module<C> {
         let controllers: Vec<_> = self.controllers.iter().map(|controller| controller.declaration()).collect();
         let crds: Vec<_> = self.crds.iter().filter(|_| with_crds).map(|make| make()).collect();
         let mut descriptor = json!({"controllers": controllers, "kinds": self.kinds, "crds": crds});
-        // A host that has no webhooks refuses the field.
+        // An older host refuses these fields.
         if !self.webhooks.is_empty() {
             descriptor["webhooks"] = self.webhooks.iter().map(|webhook| json!(webhook.declaration)).collect();
+        }
+        if !self.metrics.is_empty() {
+            descriptor["metrics"] = json!(self.metrics);
         }
         descriptor.to_string()
     }

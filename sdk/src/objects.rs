@@ -170,6 +170,14 @@ impl<T: DeserializeOwned> Objects<T> {
         self.with("once", true)
     }
 
+    /// If the API server refuses to change a child, as for an immutable field, delete the child and make it again.
+    ///
+    /// That happens only if the server would take the new one. A child that holds data is never remade, except for a
+    /// StatefulSet with [`Propagation::Orphan`], which keeps its pods and claims.
+    pub fn remake(self, propagation: Propagation) -> Self {
+        self.with("remake", json!(propagation))
+    }
+
     /// Delete only the object with this uid.
     pub fn only_uid(self, uid: &str) -> Self {
         self.with("uid", uid)

@@ -7,6 +7,8 @@ pub mod call;
 pub mod debug;
 pub mod election;
 pub mod lifecycle;
+pub mod metrics;
+pub mod network;
 pub mod object;
 pub mod plugin;
 pub mod reconcile;

@@ -2,7 +2,8 @@
 
 use std::path::{Path, PathBuf};
 
-const CORE: &str = "base object election schedule plugin write call lifecycle reconcile webhook debug generated";
+const CORE: &str =
+    "base object network metrics election schedule plugin write call lifecycle reconcile webhook debug generated";
 const HOST: &str =
     "base cluster wasm network cache source loader leader reconcile unit webhook supervisor admin dev cli";
 

@@ -11,6 +11,7 @@ use prometheus_client::metrics::histogram::Histogram;
 use prometheus_client::metrics::info::Info;
 use prometheus_client::registry::Registry;
 
+use super::plugin_metrics::PluginMetrics;
 use crate::reconcile::Stats;
 use crate::supervisor::{Status, UnitStatus};
 
@@ -19,12 +20,15 @@ pub const CONTENT_TYPE: &str = "application/openmetrics-text; version=1.0.0; cha
 type Labels = Vec<(&'static str, String)>;
 
 pub fn render(status: Status) -> String {
-    let mut registry = Registry::with_prefix("oarlock");
+    let mut root = Registry::default();
+    let registry = root.sub_registry_with_prefix("oarlock");
+    let own = PluginMetrics::of(&status);
     registry.register_collector(Box::new(Scrape(status)));
     registry.register("build", "The host's version", Info::new([("version", env!("CARGO_PKG_VERSION"))]));
+    root.register_collector(Box::new(own));
     let mut text = String::new();
     // Writing to a string can't fail.
-    _ = prometheus_client::encoding::text::encode(&mut text, &registry);
+    _ = prometheus_client::encoding::text::encode(&mut text, &root);
     text
 }
 
@@ -128,8 +132,18 @@ impl Collector for Scrape {
             .chain(counters(&[("result", "skipped")], |stats| &stats.writes_skipped));
         family(out, "writes", "Writes that were sent, or skipped because they would change nothing.", writes)?;
         let dropped = counters(&[("what", "log")], |stats| &stats.logs_dropped)
-            .chain(counters(&[("what", "event")], |stats| &stats.events_dropped));
-        family(out, "dropped", "Log lines and Events that were dropped as floods or repeats, or failed.", dropped)?;
+            .chain(counters(&[("what", "event")], |stats| &stats.events_dropped))
+            .chain(units().map(|unit| {
+                let samples = Counter::default();
+                samples.inc_by(unit.handle.context.series.lock().dropped);
+                (labels(unit, &[("what", "sample")]), samples)
+            }));
+        family(
+            out,
+            "dropped",
+            "Log lines, Events and samples that were dropped as floods or repeats, or failed.",
+            dropped,
+        )?;
         family(
             out,
             "unsettled",

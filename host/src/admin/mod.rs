@@ -2,6 +2,7 @@
 
 pub mod activity;
 mod metrics;
+mod plugin_metrics;
 pub mod why;
 
 use std::sync::Arc;

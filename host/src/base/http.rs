@@ -1,7 +1,7 @@
 //! Headers and bodies, in the form in which they cross between the host and a module.
 
 use bytes::Bytes;
-use oarlock_core::call::exchange::{Headers, HttpError};
+use oarlock_core::call::exchange::{Headers, NetworkError};
 use oarlock_core::call::payload::Blob;
 
 pub fn plain_headers(headers: &http::HeaderMap) -> Headers {
@@ -9,7 +9,7 @@ pub fn plain_headers(headers: &http::HeaderMap) -> Headers {
 }
 
 /// Fails past `max` bytes. Each frame is copied, because keeping many tiny frames would keep all their buffers.
-pub async fn read_body<B>(mut body: B, max: usize) -> Result<Vec<u8>, HttpError>
+pub async fn read_body<B>(mut body: B, max: usize) -> Result<Vec<u8>, NetworkError>
 where
     B: http_body_util::BodyExt<Data = Bytes, Error: std::error::Error> + Unpin,
 {
@@ -17,7 +17,7 @@ where
     while let Some(frame) = body.frame().await {
         bytes.extend_from_slice(&frame.map_err(|error| failed(&error))?.into_data().unwrap_or_default());
         if bytes.len() > max {
-            return Err(HttpError::TooLarge);
+            return Err(NetworkError::TooLarge);
         }
     }
     Ok(bytes)
@@ -28,6 +28,6 @@ pub fn root_cause(error: &dyn std::error::Error) -> &dyn std::error::Error {
     std::iter::successors(Some(error), |error| error.source()).last().unwrap_or(error)
 }
 
-pub fn failed(error: &dyn std::error::Error) -> HttpError {
-    HttpError::Failed(root_cause(error).to_string())
+pub fn failed(error: &dyn std::error::Error) -> NetworkError {
+    NetworkError::Failed(root_cause(error).to_string())
 }

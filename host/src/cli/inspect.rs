@@ -3,10 +3,10 @@
 use std::fmt::Write as _;
 use std::path::PathBuf;
 
+use oarlock_core::network::origin::Origin;
 use oarlock_core::object::names::{DEFAULT_NAMESPACE, Namespace};
 use oarlock_core::plugin::descriptor::{Controller, Descriptor, KindUse};
 use oarlock_core::plugin::grants::rules_for;
-use oarlock_core::plugin::network::Origin;
 use oarlock_core::plugin::webhook::{FailurePolicy, Webhook, WebhookGrant, WebhookType, regrant_webhooks};
 use oarlock_core::webhook::endpoint::Endpoint;
 use oarlock_core::webhook::storage::add_conversion;

@@ -11,6 +11,7 @@ use futures::future::OptionFuture;
 use humantime::parse_duration;
 use oarlock_core::base::size::Size;
 use oarlock_core::election::Timings;
+use oarlock_core::network::address::HostPlace;
 use oarlock_core::object::names::Namespace;
 use tokio::signal::unix::{SignalKind, signal};
 use tokio_util::sync::CancellationToken;
@@ -135,6 +136,11 @@ impl Run {
         };
         let elections =
             Elections::new(&election_cluster, tasks.clone(), namespace.clone(), timings, self.watch_timeout);
+        let listeners = webhook_port
+            .iter()
+            .map(|(port, _)| port.local_addr())
+            .chain([listener.local_addr()])
+            .collect::<Result<_, _>>()?;
         let services = Arc::new(Services {
             caches: Caches::new(cluster.clone(), tasks.clone(), self.watch_timeout),
             engine,
@@ -142,6 +148,7 @@ impl Run {
             history: parking_lot::Mutex::default(),
             identity: elections.identity.clone(),
             runs_folder: folder.is_some(),
+            place: Arc::new(HostPlace { listeners, has_local_cluster: settings.is_on_loopback() }),
             recordings,
             namespace,
             cluster,

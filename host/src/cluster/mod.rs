@@ -8,6 +8,7 @@ mod headers;
 mod login;
 mod multiplex;
 mod parse_cache;
+mod pods;
 mod proxy;
 mod queue;
 mod read;
@@ -157,16 +158,20 @@ impl Cluster {
         accept: &'static str,
         transport: Transport,
     ) -> Result<http::Response<Body>, CallError> {
-        let request = (http::Request::builder().method(request.method).uri(request.path))
+        let head = (http::Request::builder().method(request.method).uri(request.path))
             .header(CONTENT_TYPE, request.content_type)
             .header(ACCEPT, accept)
-            .header(USER_AGENT, concat!("oarlock/", env!("CARGO_PKG_VERSION")))
-            .extension(transport)
-            .body(Body::from(request.body.into_bytes()))
+            .extension(transport);
+        self.open_with(head, request.body).await
+    }
+
+    async fn open_with(&self, head: http::request::Builder, body: String) -> Result<http::Response<Body>, CallError> {
+        let request = (head.header(USER_AGENT, concat!("oarlock/", env!("CARGO_PKG_VERSION"))))
+            .body(Body::from(body.into_bytes()))
             .map_err(|error| Reason::Invalid.error(format!("can't make the request: {error}")))?;
         let session = self.login.session().await;
         let reply = session.client.send(request).await.map_err(|error| unreachable(&error))?;
-        if reply.status().is_success() {
+        if reply.status().is_success() || reply.status() == http::StatusCode::SWITCHING_PROTOCOLS {
             return Ok(reply);
         }
         let (head, body) = reply.into_parts();

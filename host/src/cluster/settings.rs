@@ -79,6 +79,11 @@ impl Settings {
         self.config.cluster_url.to_string()
     }
 
+    pub fn is_on_loopback(&self) -> bool {
+        let host = self.config.cluster_url.host().unwrap_or_default().trim_matches(['[', ']']);
+        host == "localhost" || host.parse().is_ok_and(|address: std::net::IpAddr| address.is_loopback())
+    }
+
     /// A client with its own connections, which run on the current runtime whoever uses it.
     pub fn connect(&self) -> Result<Cluster, Error> {
         crate::base::tls::install_provider();

@@ -4,17 +4,18 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
 
 use oarlock_core::call::stash::Stash;
+use oarlock_core::metrics::series::SeriesStore;
 use oarlock_core::object::names::UnitId;
 use oarlock_core::plugin::access::Access;
 use parking_lot::Mutex;
-use tokio::sync::{Notify, watch};
+use tokio::sync::{Notify, Semaphore, watch};
 use tokio_util::task::TaskTracker;
 
 use super::Services;
 use super::Stats;
 use super::reporter::Reporter;
 use super::throttle::Throttle;
-use crate::network::Outbound;
+use crate::network::{MAX_UNIT_CONNECTIONS, Outbound};
 use crate::wasm::CpuShare;
 
 /// What all of a unit's reconciles share. It outlasts the unit's programs and terms.
@@ -30,7 +31,9 @@ pub struct UnitContext {
     pub stash: Mutex<Stash>,
     pub waiting_for_memory: TaskTracker,
     pub cpu_share: CpuShare,
+    pub series: Mutex<SeriesStore>,
     pub(super) outbound: Outbound,
+    pub(super) connections: Arc<Semaphore>,
     pub(super) throttle: Throttle,
     /// How many deletions wait for an approval, while this host leads.
     held_deletions: AtomicUsize,
@@ -52,6 +55,8 @@ impl UnitContext {
             held_deletions: AtomicUsize::new(0),
             reporter: Reporter::default(),
             outbound: Outbound::default(),
+            series: Mutex::default(),
+            connections: Arc::new(Semaphore::new(MAX_UNIT_CONNECTIONS)),
             stash: Mutex::default(),
             waiting_for_memory: TaskTracker::new(),
             cpu_share: services.engine.cpu_share(),

@@ -2,7 +2,8 @@
 
 use std::sync::Arc;
 
-use oarlock_core::call::exchange::{HttpError, Level};
+use oarlock_core::call::exchange::{Level, NetworkError};
+use oarlock_core::network::origin::Origin;
 use oarlock_core::object::error::CallError;
 use oarlock_core::object::filter::Filter;
 use oarlock_core::object::kind::Resource;
@@ -10,12 +11,14 @@ use oarlock_core::object::names::Key;
 use oarlock_core::object::{Extent, Id, Object};
 use oarlock_core::plugin::access::Access;
 use oarlock_core::plugin::descriptor::KindUse;
-use oarlock_core::plugin::network::{Destination, Origin};
+use oarlock_core::plugin::network::Destination;
+use oarlock_core::plugin::peers::{Peer, Peers};
 
 use super::reporter::at_level;
 use super::{Program, Services, UnitContext};
 use crate::base::clock;
 use crate::cluster::Query;
+use crate::network::Route;
 
 /// One reconcile of one key. It keeps its program to the end, even if a new version is swapped in meanwhile.
 #[derive(Clone)]
@@ -76,13 +79,38 @@ impl Job {
         Ok(found)
     }
 
-    /// The entry of `spec.network` that allows HTTP to `origin`.
-    pub fn destination(&self, origin: &Origin) -> Result<&Destination, HttpError> {
-        let is_still_allowed = self.newer_access().is_none_or(|newer| newer.destination(origin).is_some());
-        self.program.access.destination(origin).filter(|_| is_still_allowed).ok_or_else(|| {
-            HttpError::Denied(format!(
-                "the manifest does not allow HTTP to {origin}; add to spec.network: {{origin: \"{origin}\"}}"
+    /// See [`Peers::find`].
+    pub fn peers(&self, host: &str, port: Option<u16>) -> Vec<Peer<'_>> {
+        let (access, namespace) = (&self.program.access, &self.key.id.namespace);
+        let cached = Box::new(|kind, filter: &Filter| self.program.cached_peers(kind, filter));
+        Peers { access, newer_access: self.newer_access(), host: &self.services.place, namespace, cached }
+            .find(host, port)
+    }
+
+    /// An entry that names the origin comes first, then a pod or Service, and then a wildcard.
+    pub fn route(&self, origin: &Origin) -> Result<Route, NetworkError> {
+        let is_kept = |own: &&Destination| {
+            let is_as_wide = |newer: &Destination| {
+                !newer.has_wildcard() || own.addresses.iter().all(|it| newer.addresses.contains(it))
+            };
+            self.newer_access().is_none_or(|newer| newer.destination(origin).is_some_and(is_as_wide))
+        };
+        let named = self.program.access.destination(origin).filter(is_kept);
+        let peers = if named.is_none_or(Destination::has_wildcard) {
+            self.peers(origin.host(), Some(origin.port()))
+        } else {
+            Vec::new()
+        };
+        let destination = peers.first().map(|peer| peer.destination).or(named).ok_or_else(|| {
+            NetworkError::Denied(format!(
+                "the manifest does not allow HTTP to {origin}, and grants no pod or Service there; add to spec.network: \
+                 {{origin: \"{origin}\"}}"
             ))
+        })?;
+        Ok(Route {
+            origin: origin.clone(),
+            destination: destination.clone(),
+            peers: peers.iter().map(|peer| peer.address).collect(),
         })
     }
 

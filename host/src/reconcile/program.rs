@@ -10,12 +10,14 @@ use oarlock_core::object::error::{CallError, Reason};
 use oarlock_core::object::filter::Filter;
 use oarlock_core::object::kind::{Kind, Resource};
 use oarlock_core::object::names::{ControllerName, Key};
-use oarlock_core::object::{Id, Object};
+use oarlock_core::object::{Extent, Id, Object};
 use oarlock_core::plugin::access::{Access, Loss};
 use oarlock_core::plugin::bound_controller::BoundController;
 use oarlock_core::plugin::descriptor::KindUse;
 use oarlock_core::plugin::grants::{Verb, check_covered};
 use oarlock_core::plugin::manifest::Manifest;
+use oarlock_core::plugin::network::Destination;
+use oarlock_core::plugin::peers::PeerKind;
 use oarlock_core::plugin::status::NotReadyReason;
 use oarlock_core::plugin::unit_spec::UnitSpec;
 
@@ -34,6 +36,8 @@ pub struct Program {
     pub peers: Vec<String>,
     /// One for each of the unit spec's kinds.
     views: Vec<Arc<View>>,
+    /// One for each entry of `spec.network` that grants pods or Services.
+    peer_views: Vec<(PeerKind, Arc<View>)>,
 }
 
 /// A declared kind, and its cache.
@@ -117,6 +121,11 @@ impl Program {
                 extent: usage.extent(),
             })
         };
+        let peer_view = |destination: &Destination| {
+            let ((kind, selector), scope) = (destination.peers()?, Some(access.peer_scope(destination)));
+            let (plural, selector) = (kind.plural().into(), selector.clone());
+            Some((kind, caches.view(&ViewSpec { kind: kind.kind(), plural, scope, selector, extent: Extent::Whole })))
+        };
         let program = |(unit_spec, name): (&UnitSpec, &String)| Self {
             module: module.clone(),
             unit_spec: unit_spec.clone(),
@@ -125,6 +134,7 @@ impl Program {
             version: version.clone(),
             peers: names.iter().filter(|other| *other != name).cloned().collect(),
             views: unit_spec.kinds.iter().map(view).collect(),
+            peer_views: access.destinations().iter().filter_map(peer_view).collect(),
         };
         units.iter().zip(&names).map(program).map(Arc::new).collect()
     }
@@ -169,6 +179,16 @@ impl Program {
         self.view(usage).map(|view| view.list(filter)).unwrap_or_default()
     }
 
+    /// The pods or Services that may be granted. A cache that is falling behind may show an address that has since gone
+    /// to another pod, so it shows none.
+    pub fn cached_peers(&self, kind: PeerKind, filter: &Filter) -> Vec<Arc<Object>> {
+        let views = self.peer_views.iter().filter(|(own, view)| *own == kind && view.condition() == Condition::Synced);
+        let mut found: Vec<_> = views.flat_map(|(_, view)| view.list(filter)).collect();
+        found.sort_by(|a, b| a.id.cmp(&b.id));
+        found.dedup_by(|a, b| a.id == b.id);
+        found
+    }
+
     /// The kinds of children that the cluster serves.
     pub fn child_kinds(&self) -> impl Iterator<Item = Declared<'_>> {
         self.kinds().filter(|declared| declared.usage.children && declared.view.condition() != Condition::Missing)
@@ -202,36 +222,35 @@ impl Program {
                 "spec.grants: the module asks to {need}, which is cluster-scoped; grant it by a rule without namespaces"
             )));
         }
-        let blocker = |Declared { usage, view }| match view.condition() {
-            Condition::Synced | Condition::Lagging(_) => None,
-            Condition::Missing | Condition::Failing(_) if usage.optional => None,
-            Condition::Starting => Some(Blocker::Syncing),
-            Condition::Missing => Some(Blocker::Waiting(UnavailableKind {
-                name: usage.kind().kind,
-                kind: usage.kind(),
-                watch_error: None,
-            })),
-            Condition::Failing(why) => Some(Blocker::Waiting(UnavailableKind {
-                name: usage.kind().kind,
-                kind: usage.kind(),
-                watch_error: Some(why),
-            })),
+        let blocker = |(kind, is_optional, view): (Kind, bool, &View)| {
+            let watch_error = match view.condition() {
+                Condition::Synced | Condition::Lagging(_) => return None,
+                Condition::Missing | Condition::Failing(_) if is_optional => return None,
+                Condition::Starting => return Some(Blocker::Syncing),
+                Condition::Missing => None,
+                Condition::Failing(why) => Some(why),
+            };
+            Some(Blocker::Waiting(UnavailableKind { name: kind.kind.clone(), kind, watch_error }))
         };
-        self.kinds().filter_map(blocker).max()
+        self.all_views().filter_map(blocker).max()
+    }
+
+    /// Each cache with its kind, and whether that is optional.
+    fn all_views(&self) -> impl Iterator<Item = (Kind, bool, &View)> {
+        let declared = self.kinds().map(|Declared { usage, view }| (usage.kind(), usage.optional, view));
+        declared.chain(self.peer_views.iter().map(|(kind, view)| (kind.kind(), false, &**view)))
     }
 
     /// Why a cache is falling behind, if one is.
     pub fn lag(&self) -> Option<String> {
-        self.kinds().find_map(|Declared { usage, view }| match view.condition() {
-            Condition::Lagging(why) | Condition::Failing(why) => {
-                Some(format!("the watch of {} is failing: {why}", usage.kind()))
-            }
+        self.all_views().find_map(|(kind, _, view)| match view.condition() {
+            Condition::Lagging(why) | Condition::Failing(why) => Some(format!("the watch of {kind} is failing: {why}")),
             _ => None,
         })
     }
 
     pub fn needed_kind_lags(&self) -> bool {
-        self.kinds().any(|it| !it.usage.optional && matches!(it.view.condition(), Condition::Lagging(_)))
+        self.all_views().any(|(_, is_optional, view)| !is_optional && matches!(view.condition(), Condition::Lagging(_)))
     }
 
     /// For each optional kind, whether a term that began at `moment` can read it.
@@ -243,10 +262,11 @@ impl Program {
     /// Whether every cache holds all that was written before `moment`. Those that don't start to catch up. Nothing
     /// waits for an optional kind whose API is down.
     pub fn catch_up_to(&self, moment: Moment) -> bool {
-        let is_down = |it: &Declared| {
-            it.usage.optional && matches!(it.view.condition(), Condition::Lagging(_) | Condition::Failing(_))
-        };
-        self.kinds().filter(|declared| !declared.view.catch_up_to(moment) && !is_down(declared)).count() == 0
+        let is_down = |view: &View| matches!(view.condition(), Condition::Lagging(_) | Condition::Failing(_));
+        self.all_views()
+            .filter(|(_, is_optional, view)| !(view.catch_up_to(moment) || (*is_optional && is_down(view))))
+            .count()
+            == 0
     }
 
     /// Every key that has a primary to apply or something to let go of.

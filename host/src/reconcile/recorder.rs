@@ -84,9 +84,9 @@ impl Recorder {
 #[async_trait::async_trait]
 impl Imports for Recorder {
     async fn answer(&self, call: Call) -> Answer {
-        self.note(|builder| builder.expect(&call));
+        let number = self.builder.lock().as_mut().map_or(0, |builder| builder.expect(&call));
         let answer = self.imports.answer(call.clone()).await;
-        self.note(|builder| builder.exchange(call, &answer));
+        self.note(|builder| builder.exchange(number, call, &answer));
         answer
     }
 

@@ -7,6 +7,7 @@ use crate::cluster::Cluster;
 use crate::loader::obtain::Loader;
 use crate::wasm::Engine;
 use oarlock_core::debug::history::History;
+use oarlock_core::network::address::HostPlace;
 use oarlock_core::object::names::Namespace;
 use oarlock_core::schedule::demand::Demand;
 use parking_lot::Mutex;
@@ -23,6 +24,7 @@ pub struct Services {
     /// The host's own namespace.
     pub namespace: Namespace,
     pub identity: String,
+    pub place: Arc<HostPlace>,
     /// Whether plugins come from a folder instead of Plugin resources.
     pub runs_folder: bool,
 }

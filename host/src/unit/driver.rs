@@ -15,6 +15,7 @@ use tracing::Instrument as _;
 use super::waker::Waker;
 use crate::base::clock;
 use crate::leader::{Candidate, Elections, Installed, LeaseView, StopReason};
+use crate::network::Connections;
 use crate::reconcile::job::Job;
 use crate::reconcile::live::backend::LiveBackend;
 use crate::reconcile::live::gate::Gate;
@@ -89,6 +90,7 @@ pub async fn run(
         if leading.as_ref().map(|leading| &leading.gate.term) != election.term.as_ref() {
             state.context.stats.terms.inc_by(election.term.is_some().into());
             state.context.set_held_deletions(0);
+            state.context.series.lock().forget_all_keys();
             state.context.reporter.events.lock().cancel_all();
             leading = election.term.map(|term| LeaderState::new(Gate::new(term, state.services.cluster.clone())));
         }
@@ -139,6 +141,7 @@ impl LeaderState {
         {
             let finalizers = program.finalizing().map(|bound| bound.names.finalizer().to_owned()).collect();
             self.gate.term.set_installed(Installed { finalizers, in_folder: state.services.runs_folder });
+            state.context.series.lock().declare(&program.unit_spec.metrics);
             // Subscribe before listing the keys, so that no change in between is missed.
             let waker = Waker::subscribe(&program, &self.scheduler);
             let keys = program.keys();
@@ -189,6 +192,7 @@ async fn dispatch(state: &Arc<UnitState>, leading: Option<&mut LeaderState>) {
                 scheduler: scheduler.clone(),
                 review: review.clone(),
                 writes: 0.into(),
+                connections: Connections::default(),
             };
             reconciles.spawn(reconcile(backend, charged_to, key_state, cause).instrument(span));
         };

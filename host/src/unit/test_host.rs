@@ -41,6 +41,7 @@ impl TestHost {
             history: parking_lot::Mutex::default(),
             identity: elections.identity.clone(),
             runs_folder: true,
+            place: Arc::default(),
             recordings: None,
             engine,
             namespace,

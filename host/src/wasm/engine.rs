@@ -127,6 +127,7 @@ impl Engine {
         // Language runtimes import all of WASI whether they use it or not. The sandbox grants none of it.
         wasmtime_wasi::p2::add_to_linker_async(&mut linker)?;
         super::http::link(&mut linker)?;
+        super::sockets::link(&mut linker)?;
         bindings::Module::add_to_linker::<_, HasSelf<_>>(&mut linker, |sandbox| sandbox)?;
         Ok(Self {
             cache: DiskCache::open(&options.cache, &runtime)?,

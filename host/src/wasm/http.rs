@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use http_body_util::{BodyExt as _, Full};
-use oarlock_core::call::exchange::{Call, HttpError};
+use oarlock_core::call::exchange::{Answer, Call, NetworkError};
 use oarlock_core::call::payload::Blob;
 use tokio::sync::Semaphore;
 use wasmtime::component::{Linker, Resource};
@@ -64,18 +64,24 @@ impl WasiHttpHooks for Http {
             let _permit = permits.acquire().await;
             let (head, body) = request.into_parts();
             let body = read_body(body, MAX_CALL.as_usize()).await.map_err(|error| match error {
-                HttpError::TooLarge => Error::HttpRequestBodySize(None),
+                NetworkError::TooLarge => Error::HttpRequestBodySize(None),
                 _ => Error::HttpProtocolError,
             })?;
             let (method, url, headers) = (head.method.to_string(), head.uri.to_string(), plain_headers(&head.headers));
-            let sent =
-                tokio::time::timeout(timeout, imports.answer(Call::Http { method, url, headers, body: Blob(body) }));
-            let response =
-                sent.await.map_err(|_| Error::HttpResponseTimeout)?.response().map_err(|error| match error {
-                    HttpError::Denied(_) => Error::HttpRequestDenied,
-                    HttpError::TooLarge => Error::HttpResponseBodySize(None),
-                    HttpError::Failed(why) => Error::InternalError(Some(why)),
-                })?;
+            let sent = tokio::time::timeout(
+                timeout,
+                imports.answer(Call::Http { method, url, headers, body: Blob(body), options: None }),
+            );
+            let response = match sent.await.map_err(|_| Error::HttpResponseTimeout)? {
+                Answer::Response(response) => response,
+                other => {
+                    return Err(match other.network_failure() {
+                        NetworkError::Denied(_) => Error::HttpRequestDenied,
+                        NetworkError::TooLarge => Error::HttpResponseBodySize(None),
+                        NetworkError::Failed(why) => Error::InternalError(Some(why)),
+                    });
+                }
+            };
             let body = Full::from(response.body.0).map_err(|never| match never {}).boxed_unsync();
             let head = http::Response::builder().status(response.status);
             let head = response.headers.into_iter().fold(head, |head, (name, value)| head.header(name, value.0));

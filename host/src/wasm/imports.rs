@@ -2,14 +2,14 @@
 
 use oarlock_core::base::text::{printable, shorten};
 use oarlock_core::call::Target;
-use oarlock_core::call::exchange::{Answer, Call, Level, WriteMethod};
+use oarlock_core::call::exchange::{Answer, Call, Level, Output, Response, WriteMethod};
 use oarlock_core::call::payload::{Blob, Json};
 use oarlock_core::debug::recording::{Clock, Random};
 use oarlock_core::object::error::{CallError, Reason};
 use oarlock_core::object::kind::Kind;
 use oarlock_core::write::deletion::Deletion;
 
-use super::bindings::oarlock::reconcile::{cluster, report, stash};
+use super::bindings::oarlock::reconcile::{cluster, metrics, network, pods, report, stash};
 use super::sandbox::Sandbox;
 
 /// The host's side of `wit/reconcile.wit`.
@@ -145,6 +145,54 @@ impl cluster::Host for Sandbox {
 
     async fn on_done(&mut self, options: String) -> Reply<()> {
         Ok(self.imports.answer(Call::OnDone { options: Json(options) }).await.done()?)
+    }
+}
+
+impl network::Host for Sandbox {
+    async fn send_http(
+        &mut self,
+        method: String,
+        url: String,
+        headers: Vec<(String, Vec<u8>)>,
+        body: Vec<u8>,
+        options: String,
+    ) -> Reply<network::Response> {
+        let headers = headers.into_iter().map(|(name, value)| (name, Blob(value))).collect();
+        let call = Call::Http { method, url, headers, body: Blob(body), options: Some(Json(options)) };
+        let Response { status, headers, body } = self.imports.answer(call).await.response()?;
+        let headers = headers.into_iter().map(|(name, value)| (name, value.0)).collect();
+        Ok(network::Response { status, headers, body: body.0 })
+    }
+}
+
+impl pods::Host for Sandbox {
+    async fn exec(
+        &mut self,
+        pod: cluster::Target,
+        command: Vec<String>,
+        stdin: Vec<u8>,
+        options: String,
+    ) -> Reply<pods::Output> {
+        let call = Call::Exec { target: pod.into(), command, stdin: Blob(stdin), options: Json(options) };
+        let Output { exit_code, stdout, stderr } = self.imports.answer(call).await.output()?;
+        Ok(pods::Output { exit_code, stdout: stdout.0, stderr: stderr.0 })
+    }
+
+    async fn log(&mut self, pod: cluster::Target, options: String) -> Reply<Vec<u8>> {
+        Ok(self.imports.answer(Call::PodLog { target: pod.into(), options: Json(options) }).await.bytes()?)
+    }
+}
+
+impl metrics::Host for Sandbox {
+    async fn add_sample(
+        &mut self,
+        metric: String,
+        value: f64,
+        labels: Vec<(String, String)>,
+        options: String,
+    ) -> Reply<()> {
+        let call = Call::Sample { metric, value: value.to_string(), labels, options: Json(options) };
+        Ok(self.imports.answer(call).await.done()?)
     }
 }
 

@@ -13,6 +13,8 @@ mod memory;
 mod module;
 mod output;
 mod sandbox;
+mod socket_streams;
+mod sockets;
 
 pub use compile::{CompileError, CompileLimits, compile_in_this_process};
 pub use cpu::CpuShare;

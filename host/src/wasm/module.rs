@@ -188,15 +188,21 @@ mod tests {
             "on-done",
             "gained",
         ];
-        for (interface, functions) in
-            [("cluster", &cluster[..]), ("report", &["log", "event"]), ("stash", &["get", "set", "delete"])]
-        {
+        for (interface, functions) in [
+            ("cluster", &cluster[..]),
+            ("report", &["log", "event"]),
+            ("stash", &["get", "set", "delete"]),
+            ("network", &["send-http"]),
+            ("pods", &["exec", "log"]),
+            ("metrics", &["add-sample"]),
+        ] {
             let mut instance = linker.instance(&format!("oarlock:reconcile/{interface}@0.1.1")).unwrap();
             for &function in functions {
                 let called = called.clone();
                 instance.func_new(function, move |_, _, _, _| Ok(called.send(function)?)).unwrap();
             }
         }
+
         assert!(component.get_export_index(None, "oarlock:reconcile/controllers@0.1.1").is_some());
 
         let epochs = Epochs::start(&runtime, &Tasks::default()).unwrap();

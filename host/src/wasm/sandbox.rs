@@ -28,7 +28,7 @@ pub struct Sandbox {
     pub memory: MemoryLimit,
     wasi: WasiCtx,
     http: (WasiHttpCtx, Http),
-    handles: ResourceTable,
+    pub handles: ResourceTable,
 }
 
 /// Limits the sum of an instance's memories.

@@ -215,7 +215,8 @@ async fn a_module_written_in_python_runs_on_the_same_host() {
     }
     let world = World::new().await;
     let grants = json!([{"apiGroups": [""], "resources": ["configmaps"], "verbs": ["get", "list", "watch", "create", "patch", "delete"]}]);
-    world.plugin("templates", "python-templates", json!({"grants": grants}));
+    let service = Service::start("http", |_| answer(200, r#"{"greeting": "Hi"}"#)).await;
+    world.plugin("templates", "python-templates", json!({"grants": grants, "network": [{"origin": service.origin}]}));
     // Compiling 18 MB takes minutes while other tests run, so this wait has only the host's own limit.
     let host = world.launch().with("--compile-timeout 20m").started().await;
     while host.ask("/readyz").await.0 != 200 {
@@ -233,6 +234,11 @@ async fn a_module_written_in_python_runs_on_the_same_host() {
     world.set("values", "wörld").await;
     becomes!(world.value("page-rendered").await, "Hello, wörld!");
     becomes!(host.said("rendered 1 keys").len(), 1);
+    let annotations = json!({"examples.oarlock.dev/defaults": service.origin});
+    world
+        .patch(CONFIG_MAP, "page", json!({"metadata": {"annotations": annotations}, "data": {"v": "$greeting, $v!"}}))
+        .await;
+    becomes!(world.value("page-rendered").await, "Hi, wörld!");
     world.patch(CONFIG_MAP, "page", json!({"metadata": {"labels": null}})).await;
     becomes!(world.value("page-rendered").await, Value::Null);
 }

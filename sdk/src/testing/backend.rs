@@ -5,21 +5,20 @@ use std::collections::HashMap;
 use std::future::ready;
 use std::rc::Rc;
 use std::sync::Arc;
-use std::time::{Duration, SystemTime, UNIX_EPOCH};
+use std::time::{SystemTime, UNIX_EPOCH};
 
 use oarlock_core::Moment;
-use oarlock_core::call::exchange::{self, HttpError, Level};
-use oarlock_core::call::payload::Blob;
+use oarlock_core::call::exchange::Level;
 use oarlock_core::call::stash::Stash;
 use oarlock_core::object::error::CallError;
 use oarlock_core::object::filter::Filter;
 use oarlock_core::object::kind::{Kind, Resource};
 
+use oarlock_core::metrics::series::SeriesStore;
 use oarlock_core::object::{Id, Object, error};
 use oarlock_core::plugin::access::Access;
 use oarlock_core::plugin::descriptor::KindUse;
 use oarlock_core::plugin::grants::Verb;
-use oarlock_core::plugin::network::Origin;
 use oarlock_core::plugin::unit_spec::UnitSpec;
 use oarlock_core::reconcile::{Backend, Event, PruneSkipReason, ReadBackend, Reply};
 use oarlock_core::write::{self, Write};
@@ -27,11 +26,10 @@ use serde_json::Value;
 
 use super::Run;
 use super::imports::from_sdk;
+use super::outside::Outside;
 use super::server::{Server, no_subresource};
-use crate::http::{Request, Response};
-use crate::{Outcome, Reason};
 
-type Service = Box<dyn FnMut(&Request) -> Response>;
+use crate::{Outcome, Reason};
 
 /// What lasts from one reconcile to the next.
 #[derive(Default)]
@@ -39,8 +37,8 @@ pub struct Shared {
     pub server: Server,
     /// The kind, the verb and the error.
     pub failures: Vec<(String, Value, Reason)>,
-    pub http: Option<Service>,
-    pub http_failures: u32,
+    pub outside: Outside,
+    pub series: SeriesStore,
     pub stash: Stash,
     /// The uids of the objects that an orphaning delete has taken.
     pub orphaned: HashMap<Id, Arc<str>>,
@@ -50,7 +48,7 @@ pub struct Shared {
 pub struct InMemory {
     unit_spec: UnitSpec,
     access: Access,
-    shared: Rc<RefCell<Shared>>,
+    pub shared: Rc<RefCell<Shared>>,
     /// The primary's.
     id: Id,
     /// All but its phase and outcome.
@@ -87,23 +85,6 @@ impl InMemory {
         self.run.borrow_mut().writes.extend(changed.is_some().then(|| line.trim_end().into()));
         let stored = changed.or_else(|| server.get(kind, id)).ok_or_else(|| CallError::not_found(kind, id))?;
         Ok(stored.json_with_managed_fields())
-    }
-
-    fn exchange(&self, request: http::Request<Vec<u8>>) -> Result<exchange::Response, HttpError> {
-        let (head, body) = request.into_parts();
-        let text = |value: &http::HeaderValue| String::from_utf8_lossy(value.as_bytes()).into_owned();
-        let headers = head.headers.iter().map(|(name, value)| (name.to_string(), text(value))).collect();
-        let request = Request { method: head.method.to_string(), url: head.uri.to_string(), headers, body };
-        self.run.borrow_mut().requests.push(format!("{} {}", request.method, request.url));
-        let shared = &mut *self.shared.borrow_mut();
-        if let Some(left) = shared.http_failures.checked_sub(1) {
-            shared.http_failures = left;
-            return Err(HttpError::Failed("the test broke the connection".into()));
-        }
-        let answer = shared.http.as_mut().ok_or_else(|| HttpError::Denied("the test answers no HTTP".into()))?;
-        let Response { status, headers, body } = answer(&request);
-        let headers = headers.into_iter().map(|(name, value)| (name, Blob(value.into()))).collect();
-        Ok(exchange::Response { status, headers, body: Blob(body) })
     }
 }
 
@@ -210,13 +191,8 @@ impl Backend for InMemory {
         ready(Ok(()))
     }
 
-    fn http(
-        &self,
-        _: &Origin,
-        request: http::Request<Vec<u8>>,
-        _: Duration,
-    ) -> Result<impl Future<Output = Result<exchange::Response, HttpError>> + Send, HttpError> {
-        Ok(ready(self.exchange(request)))
+    fn with_series(&self, work: impl FnOnce(&mut SeriesStore)) {
+        work(&mut self.shared.borrow_mut().series);
     }
 
     fn with_stash<T>(&self, work: impl FnOnce(&mut Stash) -> T) -> T {

@@ -4,7 +4,7 @@ use std::cell::RefCell;
 use std::rc::Rc;
 use std::time::SystemTime;
 
-use oarlock_core::call::exchange::{Answer, Call, HttpError};
+use oarlock_core::call::exchange::{Answer, Call};
 use oarlock_core::call::payload::Blob;
 use oarlock_core::call::{self};
 use oarlock_core::object::error;
@@ -12,7 +12,6 @@ use oarlock_core::object::error::CallError;
 
 use crate::Reason;
 use crate::host::bindings::oarlock::reconcile as generated;
-use crate::http::{DENIED, Request, Response};
 
 type Host = Rc<dyn Fn(Call) -> Answer>;
 type Clock = Box<dyn Fn() -> SystemTime>;
@@ -71,22 +70,6 @@ fn to_sdk(error: CallError) -> generated::cluster::Error {
     let reason = REASONS.into_iter().find(|(_, core)| *core == error.reason).map_or(Reason::Other, |(own, _)| own);
     let details = error.details.map_or("null".into(), Into::into);
     generated::cluster::Error { reason, code: error.code, message: error.message, details }
-}
-
-pub fn send_http(request: &Request) -> Result<Response, String> {
-    let Request { method, url, headers, body } = request.clone();
-    let headers = headers.into_iter().map(|(name, value)| (name, Blob(value.into()))).collect();
-    match ask(Call::Http { method, url, headers, body: Blob(body) }).response() {
-        Ok(response) => {
-            Ok(Response { status: response.status, headers: text_headers(response.headers), body: response.body.0 })
-        }
-        Err(HttpError::Denied(_)) => Err(DENIED.into()),
-        Err(error) => Err(error.to_string()),
-    }
-}
-
-pub fn text_headers(headers: oarlock_core::call::exchange::Headers) -> Vec<(String, String)> {
-    headers.into_iter().map(|(name, value)| (name, String::from_utf8_lossy(&value.0).into_owned())).collect()
 }
 
 fn core_kind(kind: &cluster::Kind) -> oarlock_core::object::kind::Kind {
@@ -195,5 +178,70 @@ pub mod stash {
 
     pub fn delete(key: &str) {
         ask(Call::StashDelete { key: key.into() });
+    }
+}
+
+pub mod network {
+    pub use super::generated::network::{Error, Response};
+    use super::{Blob, Call, ask, to_sdk};
+
+    pub fn send_http(
+        method: &str,
+        url: &str,
+        headers: &[(String, Vec<u8>)],
+        body: &[u8],
+        json: &str,
+    ) -> Result<Response, Error> {
+        let headers = headers.iter().map(|(name, value)| (name.clone(), Blob(value.clone()))).collect();
+        let call = Call::Http {
+            method: method.into(),
+            url: url.into(),
+            headers,
+            body: Blob(body.into()),
+            options: Some(json.into()),
+        };
+        let response = ask(call).response().map_err(to_sdk)?;
+        let headers = response.headers.into_iter().map(|(name, value)| (name, value.0)).collect();
+        Ok(Response { status: response.status, headers, body: response.body.0 })
+    }
+}
+
+pub mod pods {
+    use super::cluster::{Error, Target};
+    pub use super::generated::pods::Output;
+    use super::{Blob, Call, ask, core_target, to_sdk};
+
+    pub fn exec(pod: &Target, command: &[String], stdin: &[u8], json: &str) -> Result<Output, Error> {
+        let call = Call::Exec {
+            target: core_target(pod),
+            command: command.into(),
+            stdin: Blob(stdin.into()),
+            options: json.into(),
+        };
+        let output = ask(call).output().map_err(to_sdk)?;
+        Ok(Output { exit_code: output.exit_code, stdout: output.stdout.0, stderr: output.stderr.0 })
+    }
+
+    pub fn log(pod: &Target, json: &str) -> Result<Vec<u8>, Error> {
+        ask(Call::PodLog { target: core_target(pod), options: json.into() }).bytes().map_err(to_sdk)
+    }
+}
+
+pub mod metrics {
+    use super::{Call, ask, to_sdk};
+
+    pub fn add_sample(
+        metric: &str,
+        value: f64,
+        labels: &[(String, String)],
+        json: &str,
+    ) -> Result<(), super::cluster::Error> {
+        let call = Call::Sample {
+            metric: metric.into(),
+            value: value.to_string(),
+            labels: labels.into(),
+            options: json.into(),
+        };
+        ask(call).done().map_err(to_sdk)
     }
 }

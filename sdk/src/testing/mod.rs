@@ -30,14 +30,15 @@
 //!
 //! The harness runs the host's own code for every step of a reconcile. It is not an API server:
 //! it validates and defaults nothing, an apply or a strategic patch replaces a list whole, `status` is the only
-//! subresource, every kind has a `generation`, HTTP headers are not checked, and nothing is garbage-collected.
-//! It has no manifest, so all that is declared is granted.
+//! subresource, every kind has a `generation`, and nothing is garbage-collected.
+//! It has no manifest, so all that is declared is granted. A `TcpStream` is a real one, so point it at a server of your own.
 //!
 //! [`Cluster::admit`] and [`Cluster::assert_round_trips`] run its webhooks. [`replay`] runs a reconcile or a call of a
 //! webhook that a host has recorded.
 
 mod backend;
 pub(crate) mod imports;
+mod outside;
 mod replay;
 mod server;
 mod webhooks;
@@ -64,11 +65,12 @@ use serde_json::{Value, json};
 
 use self::backend::{InMemory, Shared};
 use self::imports::{hosted, with_clock};
+pub use self::outside::Exec;
 pub use self::replay::{Replay, replay};
 pub use self::webhooks::{Admitted, RequestOptions};
 use crate::entry::{self, Description};
 use crate::host::bindings::exports::oarlock::reconcile::controllers as exported;
-use crate::http::{Request, Response};
+
 use crate::{Kind, Outcome, Reason, Resource, Verb};
 
 /// Makes a `T` from JSON that may leave out its `apiVersion` and `kind`.
@@ -93,7 +95,7 @@ pub struct Run {
     pub events: Vec<String>,
     /// What it logged through the `log` macros, unless the test has installed a logger of its own.
     pub logs: Vec<String>,
-    /// Its HTTP requests, as `PUT https://example.com/a`.
+    /// Its HTTP requests and commands, as `PUT https://example.com/a` or `exec default/db-0 ls /data`.
     pub requests: Vec<String>,
     /// What the host would warn of in its log: that children stay because the run applied and kept none.
     pub warnings: Vec<String>,
@@ -154,6 +156,7 @@ impl Cluster {
         let unit = unit.ok_or("the module has no such unit")?;
         let descriptor = ask(DescribeRequest::new(Some(&unit.config), unit.id.class.as_ref()))?;
         let mut shared = Shared::default();
+        shared.series.declare(&descriptor.metrics);
         bare.crds.iter().for_each(|crd| shared.server.learn(crd));
         let exports = Box::new(move |request: &str, object| entry::reconcile(describe, request, object));
         Ok(Self {
@@ -226,14 +229,11 @@ impl Cluster {
         self.shared.borrow_mut().failures.push((Kind::of::<T>().kind, json!(verb), reason));
     }
 
-    /// Answers the module's HTTP requests. Without this, they are denied. `answer` must not use this `Cluster`.
-    pub fn on_http(&self, answer: impl FnMut(&Request) -> Response + 'static) {
-        self.shared.borrow_mut().http = Some(Box::new(answer));
-    }
-
-    /// Makes the next HTTP request get no response, as when a connection breaks. `on_http` does not see it.
-    pub fn fail_next_http(&self) {
-        self.shared.borrow_mut().http_failures += 1;
+    /// The value of a counter or a gauge, or the sum of a histogram, if it has a series with these label values.
+    pub fn metric(&self, name: &str, labels: &[&str]) -> Option<f64> {
+        let shared = self.shared.borrow();
+        let family = shared.series.families().find(|family| family.metric.name == name)?;
+        family.series.iter().find(|(own, _)| own[..] == *labels).map(|(_, series)| series.value)
     }
 
     /// Stops the clock at `time`. Until then, it is the machine's. [`Context::now`](crate::Context::now), the stash's

@@ -58,6 +58,12 @@ pub fn replay<C: DeserializeOwned, D: Description<C>>(describe: fn(Option<&C>) -
     let limit =
         recording.withheld.as_ref().map(|withheld| format!("{}: {withheld}", file.display())).unwrap_or_default();
     assert!(recording.withheld.as_ref().is_none_or(|withheld| !withheld.object), "{limit}");
+    let uses_tcp = recording.calls.iter().any(|it| matches!(it.call, Call::Resolve { .. } | Call::Connect { .. }));
+    assert!(
+        !uses_tcp,
+        "{}: the reconcile used TCP, which would be real in a native run; use `oarlock replay`",
+        file.display()
+    );
     let player = Rc::new(RefCell::new(Player::new(&recording)));
     let host = player.clone();
     let (request, object) = (&recording.request.0, recording.object.map(|object| object.0));

@@ -3,33 +3,116 @@
 //! Recordings store these, so a name here may not change.
 
 use std::fmt;
+use std::net::{IpAddr, SocketAddr};
 
 use serde::{Deserialize, Serialize};
 
 use crate::call::payload::{Blob, Json};
 use crate::call::{GetOptions, Target, WriteOptions, options};
+use crate::network::origin::Origin;
 use crate::object::error::{CallError, Reason};
 use crate::object::kind::Kind;
-use crate::plugin::network::Origin;
 use crate::write::Operation;
 use crate::write::deletion::Deletion;
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(tag = "call", rename_all = "camelCase", rename_all_fields = "camelCase")]
 pub enum Call {
-    Get { target: Target, options: Json },
-    List { kind: Kind, options: Json },
-    Write { how: WriteMethod, target: Target, body: Json, options: Json },
-    Delete { target: Target, options: Json },
-    KeepChild { target: Target, options: Json },
-    FreeChild { target: Target, options: Json },
-    OnDone { options: Json },
-    Http { method: String, url: String, headers: Headers, body: Blob },
-    StashGet { key: String },
-    StashSet { key: String, value: Blob, lifetime_ms: u64, options: Json },
-    StashDelete { key: String },
-    Log { level: Level, message: String },
-    Event { warning: bool, reason: String, note: String, regarding: Option<Target>, options: Json },
+    Get {
+        target: Target,
+        options: Json,
+    },
+    List {
+        kind: Kind,
+        options: Json,
+    },
+    Write {
+        how: WriteMethod,
+        target: Target,
+        body: Json,
+        options: Json,
+    },
+    Delete {
+        target: Target,
+        options: Json,
+    },
+    KeepChild {
+        target: Target,
+        options: Json,
+    },
+    FreeChild {
+        target: Target,
+        options: Json,
+    },
+    OnDone {
+        options: Json,
+    },
+    Http {
+        method: String,
+        url: String,
+        headers: Headers,
+        body: Blob,
+        /// None for a request through `wasi:http`.
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        options: Option<Json>,
+    },
+    Resolve {
+        name: String,
+    },
+    Connect {
+        address: SocketAddr,
+    },
+    Send {
+        connection: u32,
+        bytes: Blob,
+    },
+    Receive {
+        connection: u32,
+    },
+    Close {
+        connection: u32,
+        only_sending: bool,
+    },
+    Exec {
+        target: Target,
+        command: Vec<String>,
+        stdin: Blob,
+        options: Json,
+    },
+    PodLog {
+        target: Target,
+        options: Json,
+    },
+    /// The value is text, because JSON lacks some of the numbers that a module can pass.
+    Sample {
+        metric: String,
+        value: String,
+        labels: Vec<(String, String)>,
+        options: Json,
+    },
+    StashGet {
+        key: String,
+    },
+    StashSet {
+        key: String,
+        value: Blob,
+        lifetime_ms: u64,
+        options: Json,
+    },
+    StashDelete {
+        key: String,
+    },
+    Log {
+        level: Level,
+        message: String,
+    },
+    Event {
+        warning: bool,
+        reason: String,
+        note: String,
+        regarding: Option<Target>,
+        options: Json,
+    },
 }
 
 impl Call {
@@ -42,6 +125,8 @@ impl Call {
             Self::Write { options: json, .. } => {
                 options::<WriteOptions>(&json.0).map(|it| it.subresource).unwrap_or_default()
             }
+            Self::Exec { .. } => "exec".into(),
+            Self::PodLog { .. } => "log".into(),
             _ => String::new(),
         }
     }
@@ -62,6 +147,9 @@ impl Call {
             Self::StashGet { .. } => ("read the stash", true),
             Self::StashSet { .. } => ("wrote the stash", false),
             Self::Http { .. } => ("sent HTTP", false),
+            Self::Connect { .. } | Self::Send { .. } | Self::Receive { .. } => ("used TCP", false),
+            Self::Exec { .. } => ("ran a command in a pod", false),
+            Self::PodLog { .. } => ("read a pod's log", false),
             Self::Get { .. }
             | Self::List { .. }
             | Self::Write { .. }
@@ -70,6 +158,9 @@ impl Call {
             | Self::FreeChild { .. }
             | Self::OnDone { .. }
             | Self::StashDelete { .. }
+            | Self::Resolve { .. }
+            | Self::Close { .. }
+            | Self::Sample { .. }
             | Self::Log { .. }
             | Self::Event { .. } => return None,
         };
@@ -102,6 +193,14 @@ impl fmt::Display for Call {
             Self::Delete { target, .. } => ("delete", target),
             Self::KeepChild { target, .. } => ("keep", target),
             Self::FreeChild { target, .. } => ("free", target),
+            Self::Exec { target, .. } => ("create", target),
+            Self::PodLog { target, .. } => ("get", target),
+            Self::Resolve { name } => return write!(f, "resolve {name}"),
+            Self::Connect { address } => return write!(f, "connect to {address}"),
+            Self::Send { connection, .. } => return write!(f, "send on connection {connection}"),
+            Self::Receive { connection } => return write!(f, "receive on connection {connection}"),
+            Self::Close { connection, .. } => return write!(f, "close connection {connection}"),
+            Self::Sample { metric, .. } => return write!(f, "record {metric}"),
             Self::OnDone { .. } => return f.write_str("say what follows done"),
             Self::List { kind, .. } => return write!(f, "list {}", kind.kind),
             Self::Http { method, url, .. } => {
@@ -166,7 +265,12 @@ pub enum Answer {
     Deleted(Deletion),
     Stashed(Blob),
     Response(Response),
-    NoResponse(HttpError),
+    NoResponse(NetworkError),
+    Addresses(Vec<IpAddr>),
+    Connected(u32),
+    /// A pod's log, or what a connection has received. Nothing is received only at its end.
+    Bytes(Blob),
+    Exited(Output),
     Error(CallError),
 }
 
@@ -177,16 +281,42 @@ pub struct Response {
     pub body: Blob,
 }
 
+/// What a command in a pod has left.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Output {
+    pub exit_code: i32,
+    pub stdout: Blob,
+    pub stderr: Blob,
+}
+
 /// No text here holds any part of a request but its origin.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, thiserror::Error)]
 #[serde(rename_all = "camelCase")]
-pub enum HttpError {
+pub enum NetworkError {
     #[error("{0}")]
     Denied(String),
-    #[error("the body is too large")]
+    #[error("the response is too large")]
     TooLarge,
     #[error("{0}")]
     Failed(String),
+}
+
+impl NetworkError {
+    pub fn closed() -> Self {
+        Self::Failed("the connection is closed".into())
+    }
+}
+
+impl From<NetworkError> for CallError {
+    fn from(error: NetworkError) -> Self {
+        let reason = match error {
+            NetworkError::Denied(_) => Reason::Forbidden,
+            NetworkError::TooLarge => Reason::Invalid,
+            NetworkError::Failed(_) => Reason::Unavailable,
+        };
+        reason.error(error.to_string())
+    }
 }
 
 /// Each method converts the answer to the return type of one kind of call.
@@ -219,17 +349,35 @@ impl Answer {
         if let Self::Stashed(Blob(value)) = self { Some(value) } else { None }
     }
 
-    pub fn response(self) -> Result<Response, HttpError> {
+    pub fn response(self) -> Result<Response, CallError> {
+        if let Self::Response(response) = self { Ok(response) } else { Err(self.failure()) }
+    }
+
+    pub fn bytes(self) -> Result<Vec<u8>, CallError> {
+        if let Self::Bytes(Blob(bytes)) = self { Ok(bytes) } else { Err(self.failure()) }
+    }
+
+    pub fn output(self) -> Result<Output, CallError> {
+        if let Self::Exited(output) = self { Ok(output) } else { Err(self.failure()) }
+    }
+
+    pub fn network_failure(self) -> NetworkError {
         match self {
-            Self::Response(response) => Ok(response),
-            Self::NoResponse(error) => Err(error),
-            other => Err(HttpError::Failed(other.failure().message)),
+            Self::NoResponse(error) => error,
+            other => match other.failure() {
+                CallError { reason: Reason::Forbidden, message, .. } => NetworkError::Denied(message),
+                CallError { message, .. } => NetworkError::Failed(message),
+            },
         }
     }
 
     /// Only an edited recording gives a call the answer of another.
     fn failure(self) -> CallError {
-        if let Self::Error(error) = self { error } else { Reason::Other.error("the answer does not fit the call") }
+        match self {
+            Self::Error(error) => error,
+            Self::NoResponse(error) => error.into(),
+            _ => Reason::Other.error("the answer does not fit the call"),
+        }
     }
 }
 

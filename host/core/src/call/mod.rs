@@ -3,8 +3,10 @@
 pub mod exchange;
 mod options;
 mod outcome;
+mod outside_options;
 pub mod payload;
 pub mod stash;
 
 pub use options::*;
 pub use outcome::Outcome;
+pub use outside_options::*;

@@ -16,6 +16,7 @@ use crate::object::projection::{MAX_PATHS, Projection};
 use crate::object::selector::Selector;
 use crate::plugin::descriptor::KindUse;
 use crate::write::Operation;
+use crate::write::deletion::Propagation;
 
 /// The most bytes of a call's options.
 const MAX_OPTIONS: usize = 16 * 1024;
@@ -199,6 +200,9 @@ pub struct WriteOptions {
     pub child: Option<ChildMode>,
     /// For the apply of a child: make it only if it is missing, and else return it as it is. It is never pruned.
     pub once: bool,
+    /// For the apply of a child: if the server refuses the change but would take the child as a new object, delete it
+    /// with this propagation and make it again.
+    pub remake: Option<Propagation>,
 }
 
 impl WriteOptions {
@@ -212,6 +216,9 @@ impl WriteOptions {
         };
         match (is_primary, self.child) {
             (_, None) if self.once => invalid("only the apply of a child takes the option once"),
+            _ if self.remake.is_some() && (self.child.is_none() || self.once || self.manager.is_some()) => {
+                invalid("only the apply of a whole child takes the option remake, so not with once or manager")
+            }
             (true, Some(_)) => invalid("the primary can't be its own child"),
             (false, Some(_)) if self.unpinned || !self.subresource.is_empty() => {
                 invalid("a child is applied pinned and whole; leave out unpinned and subresource")

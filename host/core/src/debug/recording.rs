@@ -138,6 +138,9 @@ pub struct RecordingBuilder {
     keeps_secrets: bool,
     is_confidential: bool,
     bytes: usize,
+    /// How many calls have begun, and the number of each recorded one. Calls on sockets can end in another order.
+    begun: usize,
+    numbers: Vec<usize>,
 }
 
 impl RecordingBuilder {
@@ -147,12 +150,14 @@ impl RecordingBuilder {
         recording.withheld =
             is_confidential.then(|| Withheld { because: "was for a Secret".into(), object: true, calls: Vec::new() });
         let bytes = recording.object.as_ref().map_or(0, |object| object.0.len());
-        Self { recording, keeps_secrets, is_confidential, bytes }
+        Self { recording, keeps_secrets, is_confidential, bytes, begun: 0, numbers: Vec::new() }
     }
 
-    /// Call before the call is made.
-    pub fn expect(&mut self, call: &Call) {
+    /// Call before the call is made. Returns its number.
+    pub fn expect(&mut self, call: &Call) -> usize {
         self.note_secret_use(call, &Answer::Nothing);
+        self.begun += 1;
+        self.begun
     }
 
     fn note_secret_use(&mut self, call: &Call, answer: &Answer) {
@@ -172,14 +177,18 @@ impl RecordingBuilder {
         });
     }
 
-    pub fn exchange(&mut self, call: Call, answer: &Answer) {
+    pub fn exchange(&mut self, number: usize, call: Call, answer: &Answer) {
         self.note_secret_use(&call, answer);
         self.bytes += if self.recording.withheld.is_none() { weight(&call, answer) } else { 0 };
         if self.bytes > MAX_BYTES {
             self.cut(TOO_MUCH);
         }
         match &mut self.recording.withheld {
-            None => self.recording.calls.push(Exchange { call, answer: answer.clone() }),
+            None => {
+                let place = self.numbers.partition_point(|earlier| *earlier < number);
+                self.numbers.insert(place, number);
+                self.recording.calls.insert(place, Exchange { call, answer: answer.clone() });
+            }
             Some(Withheld { calls, .. }) if calls.len() < MAX_READINGS && !matches!(call, Call::Log { .. }) => {
                 // A long name is dropped and not cut, because a cut Secret value would not be recognised and redacted.
                 calls.push(Some(call.to_string()).filter(|name| name.len() < 1000).unwrap_or_else(|| "…".into()));

@@ -6,7 +6,7 @@ use std::fmt;
 use serde_json::{Value, json};
 
 use crate::call::Target;
-use crate::call::exchange::{Answer, Call, HttpError};
+use crate::call::exchange::{Answer, Call, NetworkError};
 use crate::call::payload::Json;
 use crate::debug::recording::{Ambient, Clock, Exchange, Random, Recording};
 use crate::object::error::Reason;
@@ -15,12 +15,13 @@ use crate::write::{estimate, parse_body};
 
 /// Keeps a module that calls without end from filling the memory.
 const MAX_PLAYED: usize = 50_000;
+const NOT_RECORDED: &str = "the recording has no such request";
 
 /// Where an answer came from.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Provenance {
     Recorded,
-    /// The recording has no such call. A read finds nothing, a write succeeds, and HTTP fails.
+    /// The recording has no such call. A read finds nothing, a write succeeds, and all that reaches outside fails.
     MadeUp,
     /// The recording withholds what came here, so the call fails.
     Withheld,
@@ -162,13 +163,20 @@ impl Player {
                 })
             }
             Call::Delete { .. } => Answer::Deleted(Deletion::Gone),
-            Call::Http { .. } => Answer::NoResponse(HttpError::Failed("the recording has no such request".into())),
+            Call::Http { .. }
+            | Call::Resolve { .. }
+            | Call::Connect { .. }
+            | Call::Send { .. }
+            | Call::Receive { .. } => Answer::NoResponse(NetworkError::Failed(NOT_RECORDED.into())),
+            Call::Exec { .. } | Call::PodLog { .. } => Answer::Error(Reason::Unavailable.error(NOT_RECORDED)),
             Call::KeepChild { .. }
             | Call::FreeChild { .. }
             | Call::OnDone { .. }
             | Call::StashGet { .. }
             | Call::StashSet { .. }
             | Call::StashDelete { .. }
+            | Call::Close { .. }
+            | Call::Sample { .. }
             | Call::Log { .. }
             | Call::Event { .. } => Answer::Nothing,
         }

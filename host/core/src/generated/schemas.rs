@@ -2,7 +2,7 @@
 
 use schemars::schema_for;
 
-use crate::call::{DoneOptions, GetOptions, ListOptions, WriteOptions};
+use crate::call::{DoneOptions, ExecOptions, GetOptions, HttpOptions, ListOptions, LogOptions, WriteOptions};
 use crate::lifecycle::phase::ReconcileRequest;
 use crate::plugin::descriptor::{DescribeRequest, Descriptor};
 use crate::webhook::review::{ReviewRequest, ReviewResponse};
@@ -21,6 +21,9 @@ fn the_published_schemas_are_those_of_the_hosts_types() {
         ("write-options", schema_for!(WriteOptions)),
         ("delete-options", schema_for!(DeleteOptions)),
         ("done-options", schema_for!(DoneOptions)),
+        ("http-options", schema_for!(HttpOptions)),
+        ("exec-options", schema_for!(ExecOptions)),
+        ("log-options", schema_for!(LogOptions)),
     ];
     for (name, schema) in schemas {
         super::check(&format!("wit/schemas/{name}.json"), &(serde_json::to_string_pretty(&schema).unwrap() + "\n"));

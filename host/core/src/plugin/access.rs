@@ -2,12 +2,14 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use crate::object::Id;
+use crate::network::origin::Origin;
 use crate::object::kind::{Kind, cluster_scoped_kinds};
 use crate::object::names::Namespace;
+use crate::object::{Id, Object};
 use crate::plugin::grants::{Need, Rule};
 use crate::plugin::manifest::Spec;
-use crate::plugin::network::{Destination, Origin};
+use crate::plugin::network::Destination;
+use crate::plugin::peers::PeerKind;
 use crate::plugin::webhook::{Webhook, WebhookGrant};
 
 /// The resources that the host itself depends on, by group and plural. No grant lets a plugin write these objects.
@@ -185,9 +187,44 @@ impl Access {
         &self.rules
     }
 
-    /// The entry that allows HTTP to `origin`, if there is one.
+    pub fn destinations(&self) -> &[Destination] {
+        &self.network
+    }
+
+    /// The entry that allows HTTP to `origin`, if there is one: the one that names it, or else the first that matches.
     pub fn destination(&self, origin: &Origin) -> Option<&Destination> {
-        self.network.iter().find(|destination| destination.origin == *origin)
+        let matches = |it: &&Destination| it.origin.as_ref().is_some_and(|pattern| pattern.matches(origin));
+        self.network.iter().filter(matches).min_by_key(|destination| destination.has_wildcard())
+    }
+
+    /// The entry that lets a key in `namespace` reach a pod or Service, on `port` or else on any. None is in the host's
+    /// own namespace.
+    pub fn peer_grant(
+        &self,
+        kind: PeerKind,
+        peer: &Object,
+        namespace: &str,
+        port: Option<u16>,
+    ) -> Option<&Destination> {
+        let place = &*peer.id.namespace;
+        let grants = |it: &&Destination| {
+            it.peers().is_some_and(|(own, selector)| own == kind && selector.matches(peer))
+                && port.is_none_or(|port| it.ports.iter().any(|own| own.get() == port))
+                && it
+                    .namespaces
+                    .as_ref()
+                    .map_or(place == namespace && self.has_primaries_in(place), |named| self.includes(named, place))
+        };
+        self.network.iter().find(grants).filter(|_| !self.is_host_namespace(place))
+    }
+
+    /// Where the host watches the pods or Services of an entry.
+    pub fn peer_scope(&self, destination: &Destination) -> Scope {
+        self.scope_of(destination.namespaces.as_ref().unwrap_or(&self.namespaces).iter())
+    }
+
+    pub fn is_host_namespace(&self, namespace: &str) -> bool {
+        self.host_namespace.as_ref().is_some_and(|host| host.as_str() == namespace)
     }
 
     pub fn webhook_grants(&self) -> &[WebhookGrant] {
@@ -201,7 +238,7 @@ impl Access {
     /// Whether admission webhooks may see requests in `namespace`. They never see the host's, even if it is named.
     pub fn intercepts_in(&self, namespace: &str) -> bool {
         let is_named = self.named_namespaces().is_none_or(|names| names.iter().any(|name| name == namespace));
-        namespace.is_empty() || (is_named && self.host_namespace.as_ref().is_none_or(|host| host.as_str() != namespace))
+        namespace.is_empty() || (is_named && !self.is_host_namespace(namespace))
     }
 
     /// The manifest's `namespaces`, unless it leaves them out.
@@ -248,8 +285,11 @@ impl Access {
     /// Where any of `needs` is granted.
     pub fn scope<'a>(&self, needs: impl Iterator<Item = Need<'a>>) -> Scope {
         let rules = needs.flat_map(|need| self.rules.iter().filter(move |rule| rule.covers(need)));
-        let mut names: BTreeSet<String> =
-            rules.flat_map(|rule| rule.namespaces.as_ref().unwrap_or(&self.namespaces)).cloned().collect();
+        self.scope_of(rules.flat_map(|rule| rule.namespaces.as_ref().unwrap_or(&self.namespaces)))
+    }
+
+    fn scope_of<'a>(&self, names: impl Iterator<Item = &'a String>) -> Scope {
+        let mut names: BTreeSet<String> = names.cloned().collect();
         names.retain(|name| !self.lost.contains_key(name));
         if names.contains("*") { Scope::All } else { Scope::Namespaces(names) }
     }
@@ -266,7 +306,7 @@ impl Access {
     }
 
     fn includes(&self, names: &[String], namespace: &str) -> bool {
-        let is_hosts = self.host_namespace.as_ref().is_some_and(|host| host.as_str() == namespace);
+        let is_hosts = self.is_host_namespace(namespace);
         !self.lost.contains_key(namespace) && names.iter().any(|name| name == namespace || (name == "*" && !is_hosts))
     }
 }

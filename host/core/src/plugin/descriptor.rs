@@ -5,6 +5,7 @@ use std::collections::{BTreeMap, BTreeSet, HashSet};
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
+use crate::metrics::declaration::{Metric, complete_metrics};
 use crate::object::Extent;
 use crate::object::field_path::FieldPath;
 use crate::object::kind::{Kind, qualified};
@@ -22,7 +23,9 @@ const MAX_KINDS: usize = 128;
 const MAX_WEBHOOKS: usize = 128;
 const MAX_INDEXES: usize = 16;
 /// These are streams or tunnels, not objects.
-const STREAMS: [&str; 5] = ["attach", "exec", "log", "portforward", "proxy"];
+pub const STREAMS: [&str; 5] = ["attach", "exec", "log", "portforward", "proxy"];
+/// Those of a pod that a module can use, each with its verb.
+const POD_STREAMS: [(&str, Verb); 2] = [("exec", Verb::Create), ("log", Verb::Get)];
 
 /// What `describe` is called with.
 #[derive(Debug, Serialize)]
@@ -58,6 +61,9 @@ pub struct Descriptor {
     /// A module that has any must export the interface `webhooks`. They run with the plugin's config, and no class's.
     #[serde(default)]
     pub webhooks: Vec<Webhook>,
+    /// The metrics that its reconciles may record.
+    #[serde(default)]
+    pub metrics: Vec<Metric>,
 }
 
 /// One reconcile function.
@@ -87,6 +93,9 @@ pub struct Controller {
     /// through `on-done`.
     #[serde(default = "yes")]
     pub allow_empty: bool,
+    /// The type of a condition in the primary's status that the host sets to False, with the message, when a reconcile
+    /// fails. Implies the verb patch on the status.
+    pub failure_condition: Option<String>,
 }
 
 fn yes() -> bool {
@@ -186,10 +195,16 @@ impl KindUse {
         if !self.kind().is_valid() || !is_dns_label(&self.plural) {
             return Err("is not a valid apiVersion, kind and plural".into());
         }
-        if let Some(name) =
-            self.subresources.keys().find(|name| !is_dns_label(name) || STREAMS.contains(&name.as_str()))
-        {
-            return Err(format!("has the subresource {name:?}, which plugins can't use"));
+        for (name, verbs) in &self.subresources {
+            match POD_STREAMS.iter().find(|(own, _)| own == name && self.is(&Kind::new("v1", "Pod"))) {
+                Some((_, verb)) if verbs.iter().any(|it| it != verb) => {
+                    return Err(format!("has the subresource {name:?}, whose only verb is {verb}"));
+                }
+                None if !is_dns_label(name) || STREAMS.contains(&name.as_str()) => {
+                    return Err(format!("has the subresource {name:?}, which plugins can't use"));
+                }
+                _ => {}
+            }
         }
         if self.indexes.len() > MAX_INDEXES {
             return Err(format!("has more than {MAX_INDEXES} indexes"));
@@ -237,6 +252,7 @@ impl Descriptor {
             }
         }
         descriptor.complete_webhooks()?;
+        complete_metrics(&mut descriptor.metrics)?;
         Ok(descriptor)
     }
 
@@ -307,7 +323,9 @@ fn imply(controller: &mut Controller, kinds: &mut Vec<KindUse>) -> Result<(), &'
     let no_rule = ClassRule { field: None, annotation: None };
     let Some(kind) = controller.primary_kind() else {
         let has_rule = controller.per_class.as_ref().is_some_and(|rule| *rule != no_rule);
-        return if controller.finalizer
+        return if controller.failure_condition.is_some() {
+            Err("is a singleton, so it has no status for a failure condition")
+        } else if controller.finalizer
             || has_rule
             || !controller.selector.is_empty()
             || !controller.annotated.is_empty()
@@ -327,6 +345,9 @@ fn imply(controller: &mut Controller, kinds: &mut Vec<KindUse>) -> Result<(), &'
     let usage = use_of(kinds, kind);
     usage.verbs.extend([Verb::Get, Verb::List, Verb::Watch]);
     usage.verbs.extend(controller.finalizer.then_some(Verb::Patch));
+    if controller.failure_condition.is_some() {
+        usage.subresources.entry("status".into()).or_default().insert(Verb::Patch);
+    }
     let class_field = controller.per_class.as_ref().and_then(|rule| rule.field.as_ref());
     if !usage.selector.is_empty() {
         Err("has a primary kind with a selector; put the selector on the controller, so that it sees objects leave")

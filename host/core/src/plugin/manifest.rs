@@ -13,7 +13,7 @@ use crate::base::size::{Size, scalar_text};
 use crate::object::names::{Class, Digest, Namespace, PluginName};
 use crate::plugin::grants::Rule;
 use crate::plugin::module_source::ModuleSource;
-use crate::plugin::network::Destination;
+use crate::plugin::network::{Destination, check_destinations};
 use crate::plugin::webhook::{WebhookGrant, check_grants};
 
 pub const API_VERSION: &str = "oarlock.dev/v1alpha1";
@@ -68,7 +68,7 @@ pub struct Spec {
     /// What the plugin may do, as RBAC rules. Left out: nothing.
     #[serde(default, deserialize_with = "or_default", skip_serializing_if = "is_default")]
     pub grants: Vec<Rule>,
-    /// Where the plugin may send HTTP. Left out: nowhere.
+    /// The origins, pods and Services that the plugin may reach. Left out: nowhere.
     #[serde(default, deserialize_with = "or_default", skip_serializing_if = "is_default")]
     pub network: Vec<Destination>,
     /// Which requests to the API server the plugin may see, refuse and change, within its namespaces. Left out: none.
@@ -159,15 +159,7 @@ impl Spec {
         for (place, rule) in self.grants.iter().enumerate() {
             rule.check().map_err(|problem| format!("spec.grants[{place}].{problem}"))?;
         }
-        let mut origins = HashSet::new();
-        for (place, Destination { origin, ca_from }) in self.network.iter().enumerate() {
-            if !origins.insert(origin) {
-                return Err(format!("spec.network[{place}]: {origin} is listed twice; remove one"));
-            }
-            if ca_from.is_some() && !origin.is_secure() {
-                return Err(format!("spec.network[{place}].caFrom: {origin} has no TLS; use https, or remove caFrom"));
-            }
-        }
+        check_destinations(&self.network)?;
         check_grants(&self.webhooks)?;
         self.limits.check().map_err(|problem| format!("spec.limits.{problem}"))
     }

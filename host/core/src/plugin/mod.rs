@@ -8,6 +8,7 @@ pub mod grants;
 pub mod manifest;
 pub mod module_source;
 pub mod network;
+pub mod peers;
 pub mod rights;
 pub mod status;
 pub mod unit_spec;

@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use crate::object::Id;
 use crate::object::kind::{Kind, Resource, cluster_scoped_kinds, qualified};
 use crate::object::names::Namespace;
-use crate::plugin::access::Access;
+use crate::plugin::access::{Access, Scope};
 use crate::plugin::grants::{Need, RBAC, Rule, Verb, names_or_star};
 use crate::plugin::manifest::Spec;
 use crate::plugin::webhook::{WebhookType, configuration_name};
@@ -95,12 +95,40 @@ pub fn essential(spec: &Spec, host_namespace: &Namespace, cluster_scoped: &Clust
         if right.subresource == "scale" {
             rights.insert(Right { verb: Verb::Get, ..right.clone() });
         }
+        // An exec starts as a GET of a WebSocket, which the server authorises as both.
+        if (right.subresource.as_str(), right.verb) == ("exec", Verb::Create) {
+            rights.insert(Right { verb: Verb::Get, ..right.clone() });
+        }
         // The server authorises a create before it has read the name.
         let is_nameless = right.verb == Verb::Create && right.subresource.is_empty();
         rights.insert(if is_nameless { right.on_all(Verb::Create, "") } else { right });
     }
     rights.extend(for_webhooks(spec, host_namespace));
+    rights.extend(for_peers(&Access::new(spec, host_namespace)));
     without_repeats(&rights)
+}
+
+/// The rights to watch the pods and Services that the plugin may reach.
+fn for_peers(access: &Access) -> Rights {
+    let mut rights = Rights::new();
+    for (destination, (kind, _)) in access.destinations().iter().filter_map(|it| Some((it, it.peers()?))) {
+        let places = match access.peer_scope(destination) {
+            Scope::All => [String::new()].into(),
+            Scope::Namespaces(names) => names,
+        };
+        for (namespace, verb) in places.iter().flat_map(|place| [(place, Verb::List), (place, Verb::Watch)]) {
+            let [group, subresource, name] = Default::default();
+            rights.insert(Right {
+                namespace: namespace.clone(),
+                group,
+                plural: kind.plural().into(),
+                subresource,
+                name,
+                verb,
+            });
+        }
+    }
+    rights
 }
 
 /// The rights to register the plugin's webhooks, each on one object by its name. The host makes a configuration by an

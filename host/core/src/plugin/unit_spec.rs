@@ -7,6 +7,7 @@ use serde_json::Value;
 
 use crate::base::text::shorten;
 use crate::election::claims::{Claim, Claims};
+use crate::metrics::declaration::Metric;
 use crate::object::error::{CallError, Reason};
 use crate::object::kind::Kind;
 use crate::object::names::{ControllerName, UnitId};
@@ -42,6 +43,7 @@ pub struct UnitSpec {
     pub kinds: Vec<KindUse>,
     /// Only the unit without a class has any. They answer on every replica, whoever leads the unit.
     pub webhooks: Vec<Webhook>,
+    pub metrics: Vec<Metric>,
 }
 
 /// A manifest's classes don't suit its module.
@@ -128,6 +130,7 @@ impl UnitConfig {
             limits: self.limits,
             controllers,
             kinds: descriptor.kinds,
+            metrics: descriptor.metrics,
             webhooks,
         })
     }

@@ -2,14 +2,18 @@
 
 use std::collections::HashSet;
 use std::future::ready;
+use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
 use crate::Moment;
-use crate::call::exchange::{HttpError, Level, Response};
+use crate::call::exchange::{Level, NetworkError, Output, Response};
 use crate::call::stash::Stash;
 use crate::election::claims::Claim;
 use crate::lifecycle::hold::{ChildId, Pruning};
+use crate::metrics::series::SeriesStore;
+use crate::network::origin::Origin;
+use crate::network::tls::Tls;
 use crate::object::error::{CallError, Reason};
 use crate::object::filter::Filter;
 use crate::object::kind::{Kind, Resource};
@@ -18,7 +22,7 @@ use crate::object::{Extent, Id, Object, Version};
 use crate::plugin::access::Access;
 use crate::plugin::descriptor::KindUse;
 use crate::plugin::grants::Verb;
-use crate::plugin::network::Origin;
+use crate::plugin::peers::Peer;
 use crate::plugin::unit_spec::UnitSpec;
 use crate::schedule::reads::Read;
 use crate::write::{Request, Write};
@@ -109,9 +113,61 @@ fn only_cached() -> CallError {
     Reason::Forbidden.error("a webhook reads only from the caches: not live, no subresource, and of a metadata-only kind only with `cached`")
 }
 
+/// What lies beyond the API server's objects. By default there are no pods or Services to connect to.
+pub trait OutsideBackend {
+    /// Fails at once if the request may not be sent.
+    fn http(
+        &self,
+        origin: &Origin,
+        request: http::Request<Vec<u8>>,
+        tls: Tls,
+        time_left: Duration,
+    ) -> Result<impl Future<Output = Result<Response, NetworkError>> + Send, NetworkError>;
+
+    /// See [`Peers::find`](crate::plugin::peers::Peers::find).
+    fn peers(&self, _host: &str, _port: Option<u16>) -> Vec<Peer<'_>> {
+        Vec::new()
+    }
+
+    /// Opens a connection to the address of a peer. It closes with the backend at the latest.
+    fn connect(&self, _connection: u32, _: SocketAddr) -> impl Future<Output = Result<(), NetworkError>> + Send {
+        ready(Err(NetworkError::closed()))
+    }
+
+    fn send_bytes(&self, _connection: u32, _: Vec<u8>) -> impl Future<Output = Result<(), NetworkError>> + Send {
+        ready(Err(NetworkError::closed()))
+    }
+
+    /// Waits for the next bytes. There are none only at the end.
+    fn receive_bytes(&self, _connection: u32) -> impl Future<Output = Result<Vec<u8>, NetworkError>> + Send {
+        ready(Err(NetworkError::closed()))
+    }
+
+    /// What is being sent still goes out.
+    fn close(&self, _connection: u32, _only_sending: bool) {}
+
+    /// Runs a command with its input. `path` is the API server's for that. It may stop once the output is over
+    /// [`MAX_RESPONSE`](super::MAX_RESPONSE), and return what it has.
+    fn exec(
+        &self,
+        pod: &Id,
+        path: String,
+        command_and_input: (&[String], Vec<u8>),
+        time_left: Duration,
+    ) -> impl Future<Output = Result<Output, CallError>> + Send;
+
+    /// It too may stop once it has more than [`MAX_RESPONSE`](super::MAX_RESPONSE).
+    fn pod_log(
+        &self,
+        pod: &Id,
+        path: String,
+        time_left: Duration,
+    ) -> impl Future<Output = Result<Vec<u8>, CallError>> + Send;
+}
+
 /// The cluster and the unit, as one key's reconcile sees them. The methods that have a default concern a queue, Leases
 /// and metrics, which only a host that leads has.
-pub trait Backend: ReadBackend {
+pub trait Backend: ReadBackend + OutsideBackend {
     /// A hash of the module and the manifest.
     #[allow(clippy::unnecessary_literal_bound)]
     fn version(&self) -> &str {
@@ -156,13 +212,13 @@ pub trait Backend: ReadBackend {
         self.get(resource, id)
     }
 
-    /// Fails at once if the request may not be sent.
-    fn http(
-        &self,
-        origin: &Origin,
-        request: http::Request<Vec<u8>>,
-        time_left: Duration,
-    ) -> Result<impl Future<Output = Result<Response, HttpError>> + Send, HttpError>;
+    /// Sends a write as a dry run.
+    fn try_out(&self, _: Request) -> impl Future<Output = Result<(), CallError>> + Send {
+        ready(Ok(()))
+    }
+
+    /// Does nothing where no metrics are kept.
+    fn with_series(&self, _work: impl FnOnce(&mut SeriesStore)) {}
 
     fn with_stash<T>(&self, work: impl FnOnce(&mut Stash) -> T) -> T;
 

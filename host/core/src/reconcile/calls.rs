@@ -1,5 +1,6 @@
 //! The single entry point for a module's calls.
 
+use std::mem::take;
 use std::sync::atomic::{AtomicU32, Ordering};
 use std::time::Duration;
 
@@ -8,16 +9,19 @@ use super::children::Children;
 use super::conflicts::Conflicts;
 use super::context::Context;
 use super::delete::Deleter;
-use super::outbound::Http;
+use super::http::Http;
+use super::metrics::Metrics;
 use super::permit::Authorizer;
+use super::pods::Pods;
 use super::read::Reader;
 use super::report::Reporter;
 use super::stash::{stash_get, stash_set};
+use super::tcp::Tcp;
 use super::wanted::WantedChildren;
 use super::write::Writer;
 use crate::call::exchange::{Answer, Call, Level};
 use crate::call::payload::Blob;
-use crate::call::{DoneOptions, NoOptions, Target, options};
+use crate::call::{DoneOptions, HttpOptions, NoOptions, Target, options};
 use crate::object::Id;
 use crate::object::error::{CallError, Reason};
 use crate::plugin::grants::Verb;
@@ -49,6 +53,9 @@ pub(super) struct Dispatcher<'a, B> {
     pub deleter: Deleter<'a, B>,
     pub children: Children<'a, B>,
     pub http: Http<'a, B>,
+    pub tcp: Tcp<'a, B>,
+    pub pods: Pods<'a, B>,
+    pub metrics: Metrics<'a, B>,
     pub wanted: &'a WantedChildren,
     pub conflicts: &'a Conflicts,
     pub calls: &'a CallCount,
@@ -79,7 +86,8 @@ impl<B: Backend> Dispatcher<'_, B> {
         let step =
             |action, kind, id| Some(Step::new(action, kind, &id, &call.subresource(), StepResult::Failed(reason)));
         let (action, Target { kind, namespace, name }) = match call {
-            Call::Get { target, .. } => (Action::Get, target),
+            Call::Get { target, .. } | Call::PodLog { target, .. } => (Action::Get, target),
+            Call::Exec { target, .. } => (Action::Create, target),
             Call::Write { how, target, .. } => (how.operation().into(), target),
             Call::Delete { target, .. } => (Action::Delete, target),
             Call::List { kind, .. } => return step(Action::List, kind, Id::default()),
@@ -87,6 +95,12 @@ impl<B: Backend> Dispatcher<'_, B> {
             | Call::FreeChild { .. }
             | Call::OnDone { .. }
             | Call::Http { .. }
+            | Call::Resolve { .. }
+            | Call::Connect { .. }
+            | Call::Send { .. }
+            | Call::Receive { .. }
+            | Call::Close { .. }
+            | Call::Sample { .. }
             | Call::StashGet { .. }
             | Call::StashSet { .. }
             | Call::StashDelete { .. }
@@ -99,9 +113,11 @@ impl<B: Backend> Dispatcher<'_, B> {
         step(action, kind, Id::new(namespace, name))
     }
 
-    /// Passes a call to the step that answers it. It takes the body out of an HTTP call.
+    /// Passes a call to the step that answers it. It takes the payload out of a call that sends one outside.
     async fn dispatch(&self, call: &mut Call) -> Result<Answer, CallError> {
-        if !matches!(call, Call::Log { .. } | Call::Event { .. } | Call::StashGet { .. } | Call::StashDelete { .. }) {
+        let is_report = matches!(call, Call::Log { .. } | Call::Event { .. });
+        let is_on_connection = matches!(call, Call::Send { .. } | Call::Receive { .. } | Call::Close { .. });
+        if !(is_report || is_on_connection || matches!(call, Call::StashGet { .. } | Call::StashDelete { .. })) {
             self.calls.add()?;
         }
         Ok(match call {
@@ -135,11 +151,39 @@ impl<B: Backend> Dispatcher<'_, B> {
                 self.wanted.set_options(options::<DoneOptions>(&json.0)?);
                 Answer::Nothing
             }
-            Call::Http { method, url, headers, body } => self
-                .http
-                .send_http(method, url, headers, std::mem::take(&mut body.0))
+            Call::Http { method, url, headers, body, options: json } => {
+                let options: HttpOptions = json.as_ref().map(|json| options(&json.0)).transpose()?.unwrap_or_default();
+                let tls = self.http.tls(&options).await?;
+                let sent = self.http.send_http(method, url, headers, take(&mut body.0), tls, options.timeout_ms);
+                // These futures are large, and most calls are reads.
+                Box::pin(sent).await.map_or_else(Answer::NoResponse, Answer::Response)
+            }
+            Call::Resolve { name } => self.tcp.resolve(name).map_or_else(Answer::NoResponse, Answer::Addresses),
+            Call::Connect { address } => {
+                self.tcp.connect(*address).await.map_or_else(Answer::NoResponse, Answer::Connected)
+            }
+            Call::Send { connection, bytes } => self
+                .tcp
+                .send(*connection, take(&mut bytes.0))
                 .await
-                .map_or_else(Answer::NoResponse, Answer::Response),
+                .map_or_else(Answer::NoResponse, |()| Answer::Nothing),
+            Call::Receive { connection } => {
+                self.tcp.receive(*connection).await.map(Blob).map_or_else(Answer::NoResponse, Answer::Bytes)
+            }
+            Call::Close { connection, only_sending } => {
+                self.tcp.close(*connection, *only_sending);
+                Answer::Nothing
+            }
+            Call::Exec { target, command, stdin, options: json } => {
+                Answer::Exited(Box::pin(self.pods.exec(target, command, take(&mut stdin.0), &options(&json.0)?)).await?)
+            }
+            Call::PodLog { target, options: json } => {
+                Answer::Bytes(Blob(Box::pin(self.pods.log(target, &options(&json.0)?)).await?))
+            }
+            Call::Sample { metric, value, labels, options: json } => {
+                options::<NoOptions>(&json.0)?;
+                self.metrics.add_sample(metric, value, labels).map(|()| Answer::Nothing)?
+            }
             Call::StashGet { key } => stash_get(self.cx, key).map(Blob).map_or(Answer::Nothing, Answer::Stashed),
             Call::StashSet { key, value, lifetime_ms, options: json } => {
                 options::<NoOptions>(&json.0)?;

@@ -20,6 +20,7 @@ use crate::object::error::{CallError, Reason};
 use crate::object::names::Role;
 use crate::object::stamp::{Extras, Link, Stamp, may_own};
 use crate::plugin::grants::Verb;
+use crate::write::deletion::Propagation;
 use crate::write::{Operation, Write};
 
 /// What the API server keeps of a `generateName`, so that the name fits in a label.
@@ -34,6 +35,7 @@ const MAX_NAME_ATTEMPTS: usize = 100;
 pub(super) struct ChildOptions {
     pub mode: ChildMode,
     pub once: bool,
+    pub remake: Option<Propagation>,
     /// The host chose its name, so an object that has the name is another one.
     pub is_generated: bool,
 }

@@ -62,6 +62,14 @@ impl Conflicts {
             Call::KeepChild { .. }
             | Call::OnDone { .. }
             | Call::Http { .. }
+            | Call::Resolve { .. }
+            | Call::Connect { .. }
+            | Call::Send { .. }
+            | Call::Receive { .. }
+            | Call::Close { .. }
+            | Call::Exec { .. }
+            | Call::PodLog { .. }
+            | Call::Sample { .. }
             | Call::StashGet { .. }
             | Call::StashSet { .. }
             | Call::StashDelete { .. }

@@ -2,19 +2,25 @@
 
 use super::calls::{CallCount, Dispatcher};
 use super::children::Children;
+use super::condition::FailureCondition;
 use super::conflicts::Conflicts;
 use super::context::Context;
 use super::delete::Deleter;
 use super::guard::Guard;
-use super::outbound::{Http, HttpUsage};
+use super::http::Http;
+use super::metrics::{Gauges, Metrics};
 use super::permit::{Authorizer, Narrowing};
+use super::pods::Pods;
 use super::primary::Primary;
 use super::prune::Pruner;
 use super::read::Reader;
+use super::remake::Remaker;
 use super::report::Reporter;
 use super::run::Runner;
 use super::send::Sender;
+use super::tcp::{Connections, Tcp};
 use super::trace::Steps;
+use super::traffic::Traffic;
 use super::wanted::WantedChildren;
 use super::write::Writer;
 use super::write_log::WriteLog;
@@ -22,6 +28,7 @@ use super::{Backend, ReconcileResult};
 use crate::call::Outcome;
 use crate::call::exchange::{Answer, Call};
 use crate::object::names::Key;
+use crate::schedule::queue::Requeue;
 use crate::schedule::scheduler::KeyState;
 
 /// The module's calls arrive through [`Pass::answer`] while [`Pass::run`] waits for the module.
@@ -33,16 +40,29 @@ pub struct Pass<B> {
     log: WriteLog,
     conflicts: Conflicts,
     narrowing: Narrowing,
-    http: HttpUsage,
+    traffic: Traffic,
+    connections: Connections,
+    gauges: Gauges,
     calls: CallCount,
 }
 
 impl<B: Backend> Pass<B> {
     /// None if the unit does not have the key's controller.
     pub fn new(backend: B, key: Key, state: KeyState) -> Option<Self> {
-        let (wanted, log, narrowing, http, calls) = Default::default();
+        let (wanted, log, narrowing, traffic, connections, gauges, calls) = Default::default();
         let conflicts = Conflicts::new(state.conflicts > 0);
-        Some(Self { cx: Context::new(backend, key)?, state, wanted, log, conflicts, narrowing, http, calls })
+        Some(Self {
+            cx: Context::new(backend, key)?,
+            state,
+            wanted,
+            log,
+            conflicts,
+            narrowing,
+            traffic,
+            connections,
+            gauges,
+            calls,
+        })
     }
 
     /// `module` takes the request and the primary, and passes the module's calls to [`Pass::answer`].
@@ -50,20 +70,38 @@ impl<B: Backend> Pass<B> {
     where
         M: Future<Output = Outcome>,
     {
-        let Self { cx, state, wanted, log, conflicts, http: usage, .. } = self;
+        let Self { cx, state, wanted, log, conflicts, traffic, gauges, .. } = self;
         let primary = Primary { cx, auth: self.auth(), sender: self.sender() };
         let pruner =
             Pruner { cx, auth: self.auth(), children: self.children(), deleter: self.deleter(), wanted, state };
-        let (auth, children) = (self.auth(), self.children());
-        Runner { cx, auth, primary, children, pruner, wanted, log, conflicts, usage, state }.run(module).await
+        let (auth, children, condition) =
+            (self.auth(), self.children(), FailureCondition { cx, sender: self.sender() });
+        let runner = Runner { cx, auth, primary, children, pruner, wanted, log, conflicts, condition, traffic, state };
+        let result = runner.run(module).await;
+        Metrics { cx, gauges }.finish(result.requeue == Requeue::Gone);
+        result
     }
 
     /// Answers one of the module's calls.
     pub async fn answer(&self, call: Call) -> Answer {
-        let Self { cx, wanted, conflicts, http: usage, calls, .. } = self;
-        let (reader, http) = (Reader { cx, auth: self.auth(), conflicts }, Http { cx, usage });
-        let (auth, writer, deleter, children) = (self.auth(), self.writer(), self.deleter(), self.children());
-        Dispatcher { cx, auth, reader, writer, deleter, children, http, wanted, conflicts, calls }.answer(call).await
+        let Self { cx, wanted, conflicts, traffic, connections, gauges, calls, .. } = self;
+        let reader = || Reader { cx, auth: self.auth(), conflicts };
+        let dispatcher = Dispatcher {
+            auth: self.auth(),
+            reader: reader(),
+            writer: self.writer(),
+            deleter: self.deleter(),
+            children: self.children(),
+            http: Http { cx, reader: reader(), traffic },
+            tcp: Tcp { cx, traffic, connections },
+            pods: Pods { cx, auth: self.auth(), traffic },
+            metrics: Metrics { cx, gauges },
+            cx,
+            wanted,
+            conflicts,
+            calls,
+        };
+        dispatcher.answer(call).await
     }
 
     pub fn backend(&self) -> &B {
@@ -120,6 +158,16 @@ impl<B: Backend> Pass<B> {
     fn writer(&self) -> Writer<'_, B> {
         let Self { cx, wanted, conflicts, .. } = self;
         let guard = Guard { cx, auth: self.auth() };
-        Writer { cx, auth: self.auth(), guard, sender: self.sender(), children: self.children(), wanted, conflicts }
+        let remaker = Remaker { cx, auth: self.auth(), deleter: self.deleter() };
+        Writer {
+            cx,
+            auth: self.auth(),
+            guard,
+            remaker,
+            sender: self.sender(),
+            children: self.children(),
+            wanted,
+            conflicts,
+        }
     }
 }

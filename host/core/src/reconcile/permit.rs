@@ -7,6 +7,7 @@ use super::context::{Context, Subject};
 use crate::call::Target;
 use crate::object::error::{CallError, Reason};
 use crate::plugin::access::Access;
+use crate::plugin::descriptor::STREAMS;
 use crate::plugin::grants::Verb;
 
 /// Whether a newer manifest, whose version does not run yet, has refused or hidden something in this reconcile.
@@ -45,6 +46,15 @@ impl<'a, B: ReadBackend> Authorizer<'a, B> {
 
     /// The object that a module's call names, if the call is declared and granted.
     pub(super) fn subject(&self, target: &Target, verb: Verb, subresource: &str) -> Result<Subject<'a>, CallError> {
+        let subject = self.stream(target, verb, subresource)?;
+        if STREAMS.contains(&subresource) {
+            return Err(Reason::Invalid.error(format!("pods/{subresource} is no object, and has a call of its own")));
+        }
+        Ok(subject)
+    }
+
+    /// Like [`Self::subject`], for a subresource that need not be an object.
+    pub(super) fn stream(&self, target: &Target, verb: Verb, subresource: &str) -> Result<Subject<'a>, CallError> {
         let usage = self.cx.backend.unit_spec().declared(&target.kind, verb, subresource)?;
         let resource = self.cx.backend.resource(usage)?;
         let id = target.id(&resource, &self.cx.key.id, verb == Verb::Create && subresource.is_empty())?;

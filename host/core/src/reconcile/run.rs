@@ -4,14 +4,15 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::children::Children;
+use super::condition::FailureCondition;
 use super::conflicts::Conflicts;
 use super::context::Context;
 use super::orphans::Orphans;
-use super::outbound::HttpUsage;
 use super::permit::Authorizer;
 use super::primary::Primary;
 use super::prune::{PruneResult, Pruner};
 use super::stamped::stamped_uid;
+use super::traffic::Traffic;
 use super::wanted::WantedChildren;
 use super::write_log::WriteLog;
 use super::{Attempt, ReconcileError, ReconcileResult, Success};
@@ -34,7 +35,8 @@ pub(super) struct Runner<'a, B> {
     pub wanted: &'a WantedChildren,
     pub log: &'a WriteLog,
     pub conflicts: &'a Conflicts,
-    pub usage: &'a HttpUsage,
+    pub condition: FailureCondition<'a, B>,
+    pub traffic: &'a Traffic,
     pub state: &'a KeyState,
 }
 
@@ -81,7 +83,10 @@ impl<B: Backend> Runner<'_, B> {
             }
         };
         let mut pruned = result.as_ref().map(|(_, pruned)| *pruned).unwrap_or_default();
-        let result = result.map(|(finish, _)| finish);
+        let mut result = result.map(|(finish, _)| finish);
+        if matches!(work, Work::Run(_)) {
+            result = self.show_in_condition(result).await;
+        }
 
         let is_done = matches!(result, Ok(Success::Done | Success::Resync(_)));
         let has_successor = is_done && work == Work::LetGoOfPredecessor;
@@ -107,6 +112,20 @@ impl<B: Backend> Runner<'_, B> {
             requeue,
             state,
             attempt: had_work.then_some(Attempt { phase, calls_module, has_successor, result }),
+        }
+    }
+
+    /// If the condition can't be written, the key runs again.
+    async fn show_in_condition(&self, result: Result<Success, ReconcileError>) -> Result<Success, ReconcileError> {
+        if matches!(result, Ok(Success::Deferred) | Err(ReconcileError::Conflict(_))) {
+            return result;
+        }
+        match (self.condition.update(result.as_ref().err()).await, result) {
+            (Err(error), Ok(_)) => Err(error.into()),
+            (Err(error), Err(ReconcileError::Stalled(message) | ReconcileError::Retry(message))) => {
+                Err(ReconcileError::Retry(format!("{message} (and the condition can't be set: {error})")))
+            }
+            (_, result) => result,
         }
     }
 
@@ -199,7 +218,7 @@ impl<B: Backend> Runner<'_, B> {
     {
         let unit_spec = self.cx.backend.unit_spec();
         self.wanted.set_phase(phase);
-        self.usage.set_deadline(self.cx.backend.now() + unit_spec.limits.timeout);
+        self.traffic.start(self.cx.backend.now() + unit_spec.limits.timeout, unit_spec.limits.memory);
         match module(ReconcileRequest::text(unit_spec, &self.cx.key, uid, phase), object).await {
             Outcome::Done => Ok(None),
             Outcome::Again { after_ms } => Ok(Some(Duration::from_millis(after_ms))),

@@ -51,7 +51,7 @@ impl Secrets {
         self.0.lock().redactor.redact(text)
     }
 
-    /// Whether the module has handled a Secret, a token, the stash or HTTP.
+    /// Whether the module has handled a Secret, a token, the stash, or anything from outside the API server.
     pub fn is_confidential(&self) -> bool {
         self.0.lock().is_confidential
     }

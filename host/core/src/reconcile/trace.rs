@@ -28,6 +28,7 @@ pub enum Action {
     Patch,
     Delete,
     Http,
+    Tcp,
 }
 
 impl Action {
@@ -69,7 +70,7 @@ pub struct Step {
     pub kind: Arc<str>,
     /// A list has no name.
     pub id: Id,
-    /// A subresource, a list's selector, or the method and origin of an HTTP request.
+    /// A subresource, a list's selector, the method and origin of an HTTP request, or a connection's address.
     pub part: Arc<str>,
     pub takeover: Option<Box<Takeover>>,
 }

@@ -8,6 +8,7 @@ use super::conflicts::Conflicts;
 use super::context::{Context, Subject};
 use super::guard::Guard;
 use super::permit::Authorizer;
+use super::remake::Remaker;
 use super::send::{MAX_ATTEMPTS, Sender, Sent};
 use super::wanted::WantedChildren;
 use crate::call::{Target, WriteOptions};
@@ -25,6 +26,7 @@ pub(super) struct Writer<'a, B> {
     pub cx: &'a Context<B>,
     pub auth: Authorizer<'a, B>,
     pub guard: Guard<'a, B>,
+    pub remaker: Remaker<'a, B>,
     pub sender: Sender<'a, B>,
     pub children: Children<'a, B>,
     pub wanted: &'a WantedChildren,
@@ -52,7 +54,8 @@ impl<B: Backend> Writer<'_, B> {
         let mut write = subject.write(operation, &options.subresource, manager, body);
         let preconditions = Preconditions { unpinned: options.unpinned, ..write.normalize()? };
         write.check_owners(&self.cx.observations())?;
-        let as_child = options.child.map(|mode| ChildOptions { mode, once: options.once, is_generated });
+        let as_child =
+            options.child.map(|mode| ChildOptions { mode, once: options.once, remake: options.remake, is_generated });
         self.wanted.note_written(&subject);
         if as_child.is_some() {
             self.children.admit_child(&subject, &write)?;
@@ -127,7 +130,15 @@ impl<B: Backend> Writer<'_, B> {
                     self.sender.send(subject, write, preconditions, None, None).await?
                 }
                 (staleness, Some(current)) => {
-                    self.change_existing(subject, write, preconditions, as_child, current, staleness).await?
+                    let changed =
+                        self.change_existing(subject, write, preconditions, as_child, current, staleness).await;
+                    match (changed, as_child.and_then(|as_child| as_child.remake)) {
+                        (Err(refusal), Some(propagation)) if refusal.code == 422 => {
+                            Box::pin(self.remaker.make_room(subject, write, current, propagation, refusal)).await?;
+                            Sent::Changed(None)
+                        }
+                        (changed, _) => changed?,
+                    }
                 }
             };
             match sent {

@@ -4,8 +4,8 @@ use std::fmt;
 
 use serde_json::{Value, json};
 
+use crate::network::origin::Origin;
 use crate::object::names::{Namespace, PluginName};
-use crate::plugin::network::Origin;
 use crate::plugin::webhook::WebhookType;
 
 /// The name of the chart's Service, and of the Secret and the Lease that the replicas share.

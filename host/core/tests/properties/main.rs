@@ -1,5 +1,6 @@
 //! Seeded property tests of the host's decisions. The no-op check is tested against a real server, in `host/tests`.
 
+mod addresses;
 mod claims;
 mod debugging;
 mod election;

@@ -54,15 +54,16 @@ proptest! {
 
 fn full_spec() -> serde_json::Value {
     json!({
-        "module": {"oci": {"ref": "example.com/a:1", "pullSecret": "login", "plainHttp": true}, "digest": Digest::of(b"")},
-        "config": {"a": [1, null]},
-        "classes": [{"name": "a", "config": {"a": null}, "default": true}],
-        "namespaces": ["shop"],
-        "grants": [{"apiGroups": [""], "resources": ["secrets"], "verbs": ["*"], "resourceNames": ["a"], "namespaces": ["*"]}],
-        "network": [{"origin": "https://example.com:443", "caFrom": {"secret": {"namespace": "a", "name": "a", "key": "a"}}}],
-        "webhooks": [{"resource": "deployments.apps/scale", "types": ["mutating", "validating"], "failurePolicy": "Fail"}],
-        "limits": {"memory": "3Mi", "timeout": "1m30s500ms", "workers": 2},
-    })
+           "module": {"oci": {"ref": "example.com/a:1", "pullSecret": "login", "plainHttp": true}, "digest": Digest::of(b"")},
+           "config": {"a": [1, null]},
+           "classes": [{"name": "a", "config": {"a": null}, "default": true}],
+           "namespaces": ["shop"],
+           "grants": [{"apiGroups": [""], "resources": ["secrets"], "verbs": ["*"], "resourceNames": ["a"], "namespaces": ["*"]}],
+           "network": [{"origin": "https://example.com:443", "caFrom": {"secret": {"namespace": "a", "name": "a", "key": "a"}}},
+    {"origin": "http://*:*", "addresses": ["10.0.0.0/8"], "proxy": "http://a:1"}, {"pods": "a", "ports": [1], "namespaces": ["*"]}, {"services": "a", "ports": [1]}],
+           "webhooks": [{"resource": "deployments.apps/scale", "types": ["mutating", "validating"], "failurePolicy": "Fail"}],
+           "limits": {"memory": "3Mi", "timeout": "1m30s500ms", "workers": 2},
+       })
 }
 
 #[test]

@@ -115,7 +115,7 @@ fn plurals_follow_english() {
 #[test]
 fn an_origin_is_exactly_a_scheme_a_host_and_a_port() {
     let origin =
-        |text: &str| text.parse::<oarlock_core::plugin::network::Origin>().map(|origin| origin.to_string()).ok();
+        |text: &str| text.parse::<oarlock_core::network::origin::Origin>().map(|origin| origin.to_string()).ok();
     for text in ["https://a.example", "https://A.Example:443/", "HTTPS://a.example"] {
         assert_eq!(origin(text).unwrap(), "https://a.example:443");
     }

@@ -109,7 +109,7 @@ impl Bundle {
             all.iter().map(ToString::to_string).collect::<Vec<_>>().join(", ")
         };
         let place = spec.namespaces.as_ref().map_or("every namespace but the host's".into(), names);
-        let origins = spec.network.iter().map(|destination| format!("HTTP to {}", destination.origin));
+        let origins = spec.network.iter().map(ToString::to_string);
         let grant = |webhook| spec.webhooks.iter().find(|grant| grant.covers(webhook));
         let webhooks =
             self.webhooks.iter().map(|webhook| format!("a webhook that {}", describe_webhook(webhook, grant(webhook))));

@@ -6,8 +6,8 @@ mod namespace;
 
 use std::time::Duration;
 
+use oarlock_core::network::origin::Origin;
 use oarlock_core::object::names::Namespace;
-use oarlock_core::plugin::network::Origin;
 use tokio::signal::unix::{SignalKind, signal};
 
 use self::deploy::Deployer;

@@ -12,6 +12,7 @@ use std::time::Duration;
 use anyhow::{Context as _, anyhow, bail};
 use futures::{StreamExt as _, TryStreamExt as _};
 use indicatif::{ProgressBar, ProgressStyle};
+use oarlock_core::network::address::HostPlace;
 use oarlock_core::object::names::Namespace;
 use oarlock_core::plugin::access::Access;
 use oarlock_core::plugin::manifest::Manifest;
@@ -39,7 +40,7 @@ const CONNECT_TIMEOUT: Duration = Duration::from_secs(20);
 ///
 /// Runs each key once with your own rights, sends its writes as server-side dry runs, and lists the Events that it
 /// would record. It also lists the stored objects that its webhooks would refuse. It needs no host,
-/// takes no Lease, and sends no Event and no HTTP. Exits with 0 for no change, 1 for changes or refusals,
+/// takes no Lease, and sends no Event and nothing to pods or outside the cluster. Exits with 0 for no change, 1 for changes or refusals,
 /// and 2 for an error.
 #[derive(clap::Args)]
 pub struct Diff {
@@ -54,6 +55,9 @@ pub struct Diff {
     /// The kubeconfig's context to use [default: the current one]
     #[arg(long, value_name = "NAME")]
     context: Option<String>,
+    /// Show values that may have come from a Secret, except in the data of Secrets themselves
+    #[arg(long)]
+    show_values: bool,
     #[command(flatten)]
     recording: RecordingFlags,
 }
@@ -70,8 +74,11 @@ impl Diff {
         let module = self.module(&services, &manifest, &objects).await.map_err(in_file)?;
         let programs = load(&services, &manifest, &module).await.map_err(in_file)?;
         let has_controllers = |program: &&Arc<Program>| !program.unit_spec.controllers.is_empty();
-        let units: Vec<_> =
-            programs.iter().filter(has_controllers).map(|program| DryRun::new(&services, program.clone())).collect();
+        let units: Vec<_> = programs
+            .iter()
+            .filter(has_controllers)
+            .map(|program| DryRun::new(&services, program.clone(), self.show_values))
+            .collect();
 
         let keys: Vec<_> =
             units.iter().flat_map(|unit| unit.keys().into_iter().map(|key| (unit.clone(), key))).collect();
@@ -126,6 +133,7 @@ impl Diff {
             namespace: super::host_namespace(self.namespace.clone(), &settings)?,
             identity: String::new(),
             runs_folder: false,
+            place: Arc::new(HostPlace { listeners: Vec::new(), has_local_cluster: settings.is_on_loopback() }),
             demand: Arc::default(),
             history: parking_lot::Mutex::default(),
             recordings,

@@ -13,7 +13,7 @@ pub struct RecordingFlags {
     /// Keep reconciles in this folder, for `oarlock replay`: of `run` those that fail, of `diff` all
     #[arg(long, value_name = "DIR")]
     record: Option<PathBuf>,
-    /// Go on recording payloads after a reconcile has handled a Secret, the stash or HTTP
+    /// Go on recording payloads after a reconcile has handled a Secret, the stash, HTTP, TCP, or a pod's command or log
     #[arg(long, requires = "record")]
     record_secrets: bool,
 }

@@ -5,8 +5,8 @@ use std::time::Duration;
 
 use anyhow::{Context as _, ensure};
 use humantime::parse_duration;
+use oarlock_core::network::origin::Origin;
 use oarlock_core::object::names::Namespace;
-use oarlock_core::plugin::network::Origin;
 use oarlock_core::webhook::endpoint::Endpoint;
 
 use crate::cluster::Cluster;

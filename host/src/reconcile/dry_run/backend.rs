@@ -3,13 +3,16 @@
 
 use std::collections::BTreeSet;
 use std::future::Ready;
+use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
 use oarlock_core::Moment;
-use oarlock_core::call::exchange::{HttpError, Level, Response};
+use oarlock_core::call::exchange::{Level, NetworkError, Output, Response};
 use oarlock_core::call::stash::Stash;
 use oarlock_core::debug::overlay::Overlay;
+use oarlock_core::network::origin::Origin;
+use oarlock_core::network::tls::Tls;
 use oarlock_core::object::error::{CallError, Reason};
 use oarlock_core::object::filter::Filter;
 use oarlock_core::object::kind::Resource;
@@ -17,9 +20,9 @@ use oarlock_core::object::{Id, Object};
 use oarlock_core::plugin::access::Access;
 use oarlock_core::plugin::descriptor::KindUse;
 use oarlock_core::plugin::grants::Verb;
-use oarlock_core::plugin::network::Origin;
+use oarlock_core::plugin::peers::Peer;
 use oarlock_core::plugin::unit_spec::UnitSpec;
-use oarlock_core::reconcile::{Backend, Event, ReadBackend, Reply};
+use oarlock_core::reconcile::{Backend, Event, OutsideBackend, ReadBackend, Reply};
 use oarlock_core::write::deletion::DeleteOptions;
 use oarlock_core::write::{Operation, Request, Write};
 use parking_lot::{Mutex, MutexGuard};
@@ -145,6 +148,35 @@ impl ReadBackend for DryRunBackend {
     }
 }
 
+impl OutsideBackend for DryRunBackend {
+    fn http(
+        &self,
+        origin: &Origin,
+        _: http::Request<Vec<u8>>,
+        _: Tls,
+        _: Duration,
+    ) -> Result<impl Future<Output = Result<Response, NetworkError>> + Send, NetworkError> {
+        self.job.route(origin)?;
+        Err::<Ready<_>, _>(NetworkError::Failed(self.give_up(format!("it sends HTTP to {origin}")).message))
+    }
+
+    fn peers(&self, host: &str, port: Option<u16>) -> Vec<Peer<'_>> {
+        self.job.peers(host, port)
+    }
+
+    async fn connect(&self, _: u32, address: SocketAddr) -> Result<(), NetworkError> {
+        Err(NetworkError::Failed(self.give_up(format!("it connects to {address}")).message))
+    }
+
+    async fn exec(&self, pod: &Id, _: String, _: (&[String], Vec<u8>), _: Duration) -> Result<Output, CallError> {
+        Err(self.give_up(format!("it runs a command in the pod {pod}")))
+    }
+
+    async fn pod_log(&self, pod: &Id, _: String, _: Duration) -> Result<Vec<u8>, CallError> {
+        Err(self.give_up(format!("it reads the log of the pod {pod}")))
+    }
+}
+
 impl Backend for DryRunBackend {
     fn now(&self) -> Moment {
         clock::now()
@@ -200,14 +232,8 @@ impl Backend for DryRunBackend {
         self.overlay().deleted(&resource.kind, current, &format!("{:.0}", jiff::Timestamp::now()))
     }
 
-    fn http(
-        &self,
-        origin: &Origin,
-        _: http::Request<Vec<u8>>,
-        _: Duration,
-    ) -> Result<impl Future<Output = Result<Response, HttpError>> + Send, HttpError> {
-        self.job.destination(origin)?;
-        Err::<Ready<_>, _>(HttpError::Failed(self.give_up(format!("it sends HTTP to {origin}")).message))
+    async fn try_out(&self, request: Request) -> Result<(), CallError> {
+        self.send(request).await.map(drop)
     }
 
     async fn lease(&self, name: &str) -> Result<Option<serde_json::Value>, CallError> {

@@ -30,6 +30,8 @@ pub struct DryRun {
     services: Arc<Services>,
     unit: Arc<UnitContext>,
     program: Arc<Program>,
+    /// Only the data of Secrets is masked.
+    shows_values: bool,
 }
 
 /// What one reconcile of a key would do.
@@ -64,14 +66,14 @@ pub struct Difference {
 }
 
 impl DryRun {
-    pub fn new(services: &Arc<Services>, program: Arc<Program>) -> Self {
+    pub fn new(services: &Arc<Services>, program: Arc<Program>, shows_values: bool) -> Self {
         let unit = UnitContext::new(
             services,
             program.unit_spec.id.clone(),
             watch::channel(program.access.clone()).1,
             Arc::default(),
         );
-        Self { services: services.clone(), unit, program }
+        Self { services: services.clone(), unit, program, shows_values }
     }
 
     pub fn id(&self) -> &UnitId {
@@ -108,7 +110,9 @@ impl DryRun {
     }
 
     fn result(&self, key: Key, backend: &DryRunBackend, ran: &ReconcileResult, status: DryRunStatus) -> DryRunResult {
-        let mask = if ran.state.is_confidential {
+        let mask = if self.shows_values {
+            Mask::Nothing
+        } else if ran.state.is_confidential {
             Mask::All
         } else if self.program.kinds().any(|declared| declared.usage.kind().is_secret()) {
             // An earlier reconcile may have copied from a Secret what this one takes away.

@@ -8,10 +8,11 @@ use std::time::{Duration, SystemTime};
 use oarlock_core::Moment;
 use oarlock_core::base::shared::shared;
 use oarlock_core::base::text::printable;
-use oarlock_core::call::exchange::{HttpError, Level, Response};
+use oarlock_core::call::exchange::Level;
 use oarlock_core::call::stash::Stash;
 use oarlock_core::election::claims::Claim;
 use oarlock_core::lifecycle::hold::{ChildId, Pruning};
+use oarlock_core::metrics::series::SeriesStore;
 use oarlock_core::object::error::{CallError, Reason};
 use oarlock_core::object::filter::Filter;
 use oarlock_core::object::kind::{Kind, Resource};
@@ -20,7 +21,6 @@ use oarlock_core::object::{Extent, Id, Object, Version};
 use oarlock_core::plugin::access::Access;
 use oarlock_core::plugin::descriptor::KindUse;
 use oarlock_core::plugin::grants::Verb;
-use oarlock_core::plugin::network::Origin;
 use oarlock_core::plugin::unit_spec::UnitSpec;
 use oarlock_core::reconcile::{Backend, Event, PruneSkipReason, ReadBackend, Reply};
 use oarlock_core::schedule::queue::{Lane, Pending};
@@ -33,10 +33,9 @@ use super::review::SharedReview;
 use super::scheduler::SharedScheduler;
 use crate::base::clock;
 use crate::cluster::EventRequest;
+use crate::network::Connections;
 use crate::reconcile::job::Job;
 use crate::reconcile::reporter::at_level;
-
-const MAX_RESPONSE: usize = 8 << 20;
 
 pub struct LiveBackend {
     pub job: Job,
@@ -44,6 +43,7 @@ pub struct LiveBackend {
     pub scheduler: Arc<SharedScheduler>,
     pub review: Arc<SharedReview>,
     pub writes: AtomicU32,
+    pub connections: Connections,
 }
 
 impl LiveBackend {
@@ -185,22 +185,16 @@ impl Backend for LiveBackend {
         self.job.services.caches.refresh_after_write(resource, id).await
     }
 
-    fn http(
-        &self,
-        origin: &Origin,
-        request: http::Request<Vec<u8>>,
-        time_left: Duration,
-    ) -> Result<impl Future<Output = Result<Response, HttpError>> + Send, HttpError> {
-        let (Job { services, unit, .. }, destination) = (&self.job, self.job.destination(origin)?);
-        Ok(async move {
-            let sender = unit.outbound.client(destination, &services.cluster, &services.namespace).await?;
-            let exchange = async move {
-                tokio::time::timeout(time_left, sender.send(request.map(Into::into), MAX_RESPONSE)).await
-            };
-            (self.gate.pass(exchange, |reply| !matches!(reply, Ok(Ok(_)))).await)
-                .map_err(|error| HttpError::Failed(error.message))?
-                .map_err(|_| HttpError::Failed("no answer in time".into()))?
-        })
+    async fn try_out(&self, request: Request) -> Result<(), CallError> {
+        let _permit = self.job.unit.throttle.acquire().await;
+        self.job.services.cluster.send(request.dry_run()).await.map(drop)
+    }
+
+    fn with_series(&self, work: impl FnOnce(&mut SeriesStore)) {
+        let mut series = self.job.unit.series.lock();
+        if self.gate.term.is_open() {
+            work(&mut series);
+        }
     }
 
     fn with_stash<T>(&self, work: impl FnOnce(&mut Stash) -> T) -> T {

@@ -1,4 +1,4 @@
-//! The write gate. Every write of a unit, Events and HTTP included, goes through [`Gate::admit`].
+//! The write gate. Every write of a unit, Events and all that a module sends outside included, goes through [`Gate::admit`].
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -12,9 +12,9 @@ use crate::leader::Term;
 
 /// The most writes that one unit has in flight. This includes those of reconciles that have timed out.
 const MAX_WRITES: usize = 32;
-/// Events and HTTP requests are counted apart, so that neither a burst nor a slow endpoint holds up writes.
+/// Events and what goes outside are counted apart, so that neither a burst nor a slow endpoint holds up writes.
 const MAX_EVENTS: usize = 4;
-const MAX_HTTP_REQUESTS: usize = 32;
+const MAX_EXCHANGES: usize = 32;
 /// How long a write that got no answer delays the release of the Lease, because the server may still store it.
 const LOST_WRITE_GRACE: Duration = Duration::from_secs(1);
 const CLOSED: &str = "this host no longer leads the unit";
@@ -25,14 +25,14 @@ pub struct Gate {
     cluster: Cluster,
     writes: Arc<Semaphore>,
     events: Arc<Semaphore>,
-    http_requests: Arc<Semaphore>,
+    exchanges: Arc<Semaphore>,
 }
 
 impl Gate {
     pub fn new(term: Arc<Term>, cluster: Cluster) -> Self {
-        let [writes, events, http_requests] =
-            [MAX_WRITES, MAX_EVENTS, MAX_HTTP_REQUESTS].map(|permits| Arc::new(Semaphore::new(permits)));
-        Self { term, cluster, writes, events, http_requests }
+        let [writes, events, exchanges] =
+            [MAX_WRITES, MAX_EVENTS, MAX_EXCHANGES].map(|permits| Arc::new(Semaphore::new(permits)));
+        Self { term, cluster, writes, events, exchanges }
     }
 
     /// Sends a write to the API server, and returns the reply's body and warnings.
@@ -44,13 +44,13 @@ impl Gate {
         self.write(&self.events, request).await.map(drop)
     }
 
-    /// Starts a module's HTTP request if this host still leads.
+    /// Starts a module's request, connection, send or command if this host still leads.
     pub async fn pass<T: Send + 'static>(
         &self,
         exchange: impl Future<Output = T> + Send + 'static,
         may_still_land: fn(&T) -> bool,
     ) -> Result<T, CallError> {
-        self.admit(&self.http_requests, exchange, may_still_land).await
+        self.admit(&self.exchanges, exchange, may_still_land).await
     }
 
     /// Each try is admitted anew, and the wait between two holds neither a permit nor the Lease.

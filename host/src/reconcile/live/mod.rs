@@ -2,5 +2,6 @@
 
 pub mod backend;
 pub mod gate;
+mod outside;
 pub mod review;
 pub mod scheduler;

@@ -6,6 +6,7 @@ mod holds;
 mod other_writers;
 mod ownership;
 mod pruning;
+mod remaking;
 mod restores;
 
 use crate::harness::*;

@@ -8,7 +8,7 @@ use super::{NAMESPACE, *};
 use crate::webhooks::cronjob;
 
 const CONFIGURATION: &str = "oarlock-system.oarlock.dev";
-const POD: Kind = kind("v1", "Pod", "pods");
+
 const REQUESTS: usize = 10_000;
 
 /// Installs the chart, and takes the Service's cluster IP. Other tests' clusters have addresses from the same range.

@@ -22,6 +22,8 @@ pub const fn kind(api_version: &'static str, name: &'static str, plural: &'stati
 
 pub const CONFIG_MAP: Kind = kind("v1", "ConfigMap", "configmaps");
 pub const SECRET: Kind = kind("v1", "Secret", "secrets");
+pub const POD: Kind = kind("v1", "Pod", "pods");
+pub const STATEFUL_SET: Kind = kind("apps/v1", "StatefulSet", "statefulsets");
 pub const SERVICE: Kind = kind("v1", "Service", "services");
 pub const NAMESPACE: Kind = kind("v1", "Namespace", "namespaces");
 pub const DEPLOYMENT: Kind = kind("apps/v1", "Deployment", "deployments");
@@ -84,7 +86,7 @@ impl Api {
         let root = if kind.group().is_empty() { "api" } else { "apis" };
         let is_global = kind.name.starts_with("Cluster")
             || kind.name.ends_with("WebhookConfiguration")
-            || [NAMESPACE.name, CRD.name, PLUGIN.name, "GatewayClass"].contains(&kind.name);
+            || [NAMESPACE.name, CRD.name, PLUGIN.name, "GatewayClass", "Node"].contains(&kind.name);
         let scope = if is_global { String::new() } else { format!("/namespaces/{}", self.namespace) };
         format!("/{root}/{}{scope}/{}/{name}", kind.api_version, kind.plural).trim_end_matches('/').to_owned()
     }

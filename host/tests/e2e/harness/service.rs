@@ -5,6 +5,7 @@ use std::sync::Arc;
 use bytes::Bytes;
 use http_body_util::{BodyExt as _, Full};
 use parking_lot::Mutex;
+use rustls::server::WebPkiClientVerifier;
 use tokio_util::either::Either;
 use tokio_util::task::AbortOnDropHandle;
 
@@ -26,12 +27,26 @@ impl Service {
         scheme: &str,
         respond: impl Fn(&http::Request<Bytes>) -> http::Response<Bytes> + Send + Sync + 'static,
     ) -> Self {
-        let identity = rcgen::generate_simple_self_signed(["127.0.0.1".to_owned()]).unwrap();
+        Self::start_for(scheme, None, respond).await
+    }
+
+    /// With `client`, a self-signed certificate, it serves only that client.
+    pub async fn start_for(
+        scheme: &str,
+        client: Option<&rcgen::Certificate>,
+        respond: impl Fn(&http::Request<Bytes>) -> http::Response<Bytes> + Send + Sync + 'static,
+    ) -> Self {
+        let identity = rcgen::generate_simple_self_signed(["127.0.0.1", "own.test"].map(String::from)).unwrap();
+        let clients = client.map_or_else(WebPkiClientVerifier::no_client_auth, |client| {
+            let mut roots = rustls::RootCertStore::empty();
+            roots.add(client.der().clone()).unwrap();
+            WebPkiClientVerifier::builder_with_provider(roots.into(), oarlock::base::tls::provider()).build().unwrap()
+        });
         let key = rustls::pki_types::PrivateKeyDer::Pkcs8(identity.signing_key.serialize_der().into());
         let config = rustls::ServerConfig::builder_with_provider(oarlock::base::tls::provider())
             .with_safe_default_protocol_versions()
             .unwrap()
-            .with_no_client_auth()
+            .with_client_cert_verifier(clients)
             .with_single_cert(vec![identity.cert.der().clone()], key);
         let tls = (scheme == "https").then(|| tokio_rustls::TlsAcceptor::from(Arc::new(config.unwrap())));
         let listener = tokio::net::TcpListener::bind("127.0.0.1:0").await.unwrap();
@@ -64,6 +79,10 @@ impl Service {
             }
         });
         Self { origin, certificate: identity.cert.pem(), requests, _server: AbortOnDropHandle::new(server) }
+    }
+
+    pub fn port(&self) -> u16 {
+        self.origin.rsplit(':').next().unwrap().parse().unwrap()
     }
 
     /// As `GET /path`.

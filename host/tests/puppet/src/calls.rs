@@ -82,6 +82,7 @@ fn with_options(objects: Objects<Value>, step: &Value) -> Objects<Value> {
         "manager" => objects.manager(text(value)),
         "unpinned" => objects.unpinned(),
         "once" => objects.once(),
+        "remake" => objects.remake(if value == "orphan" { Propagation::Orphan } else { Propagation::Background }),
         "unforced" => objects.unforced(),
         "uid" => objects.only_uid(text(value)),
         "orphan" => objects.propagation(Propagation::Orphan),

@@ -6,6 +6,9 @@
 mod calls;
 mod mischief;
 mod outside;
+mod tcp;
+#[cfg(target_arch = "wasm32")]
+mod wasi_http;
 mod webhooks;
 
 use std::collections::BTreeMap;
@@ -30,6 +33,9 @@ pub struct Config {
     selector: String,
     finalizer: bool,
     ignore_status: bool,
+    failure_condition: Option<String>,
+    /// `usual` or `rival`.
+    metrics: String,
     uses: Vec<Usage>,
     webhooks: Vec<webhooks::Declared>,
     /// It converts Timers.
@@ -62,6 +68,11 @@ pub fn describe(config: Option<&Config>) -> Module<Config> {
     let module = config.uses.iter().map(usage).fold(Module::new().crd(crd), Module::uses);
     let module = config.webhooks.iter().map(webhooks::webhook).fold(module, Module::webhook);
     let module = if config.converts { module.conversion(webhooks::conversion()) } else { module };
+    let module = match config.metrics.as_str() {
+        "usual" => module.metric(&outside::COUNTER).metric(&outside::GAUGE).metric(&outside::HISTOGRAM),
+        "rival" => module.metric(&outside::RIVAL),
+        _ => module,
+    };
     if config.no_controller {
         return module;
     }
@@ -83,6 +94,9 @@ pub fn describe(config: Option<&Config>) -> Module<Config> {
     }
     if config.ignore_status {
         controller = controller.ignore_status_changes();
+    }
+    if let Some(name) = &config.failure_condition {
+        controller = controller.failure_condition(name);
     }
     module.controller(controller)
 }
@@ -147,7 +161,10 @@ fn run(phase: &str, primary: Option<&Value>, cx: &Context<Config>) -> Result<Out
             "keepAll" => cx.keep_all_children().map(|()| Value::Null),
             "fail" => Err(Error::retry(step["text"].as_str().unwrap_or_default())),
             "stall" => Err(Error::stalled(step["text"].as_str().unwrap_or_default())),
-            "http" => outside::http(&step),
+            "http" | "request" => outside::http(&step),
+            "tcp" => tcp::run(&step),
+            "pod" => outside::pod(&step, cx),
+            "sample" => outside::sample(&step),
             "stash" => outside::stash(&step, cx),
             action => mischief::run(action, &step, cx).unwrap_or_else(|| {
                 calls::run(action, &step, cx).map(|it| if step["verbatim"] == true { it } else { calls::summary(&it) })

@@ -8,7 +8,6 @@ use oarlock_core::write::Request;
 use super::*;
 use crate::plugins::replicator::tools::{CONSENT, is_filled, target, tls};
 
-const POD: Kind = kind("v1", "Pod", "pods");
 const RESTARTED_AT: &str = "kubectl.kubernetes.io/restartedAt";
 
 fn file(kind: Kind, name: &str, mut object: Value) -> String {

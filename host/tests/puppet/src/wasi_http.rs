@@ -1,10 +1,10 @@
-//! Sends one request through `wasi:http`.
+//! Sends one request through `wasi:http`, as other clients than the SDK's do.
 
 use wasip2::http::outgoing_handler;
 use wasip2::http::types::{ErrorCode, Fields, IncomingResponse, Method, OutgoingBody, OutgoingRequest, Scheme};
 use wasip2::io::streams::StreamError;
 
-use crate::http::{DENIED, Request, Response};
+use oarlock_sdk::http::{Request, Response};
 
 /// The most that one blocking write takes.
 const CHUNK: usize = 4096;
@@ -45,7 +45,8 @@ fn read(incoming: &IncomingResponse) -> Result<Response, String> {
         .entries()
         .into_iter()
         .map(|(name, value)| (name, String::from_utf8_lossy(&value).into_owned()));
-    let mut response = Response { status: incoming.status(), headers: headers.collect(), body: Vec::new() };
+    let mut response = Response::new(incoming.status(), []);
+    response.headers = headers.collect();
     let body = incoming.consume().map_err(|()| BROKEN)?;
     let stream = body.stream().map_err(|()| BROKEN)?;
     loop {
@@ -59,7 +60,7 @@ fn read(incoming: &IncomingResponse) -> Result<Response, String> {
 
 fn explain(code: ErrorCode) -> String {
     match code {
-        ErrorCode::HttpRequestDenied => DENIED.into(),
+        ErrorCode::HttpRequestDenied => "its origin is not in the manifest's spec.network".into(),
         ErrorCode::HttpRequestBodySize(_) => "the request is too large".into(),
         ErrorCode::HttpResponseBodySize(_) => "the response is too large".into(),
         ErrorCode::InternalError(Some(why)) => why,

@@ -1,0 +1,6 @@
+apiVersion: examples.oarlock.dev/v1
+kind: Valkey
+metadata:
+  name: cache
+spec:
+  replicas: 3

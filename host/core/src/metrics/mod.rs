@@ -1,0 +1,4 @@
+//! The metrics of a plugin's own.
+
+pub mod declaration;
+pub mod series;

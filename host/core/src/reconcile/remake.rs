@@ -1,0 +1,70 @@
+//! Deletes a child whose change the API server refuses, so that it can be made again.
+
+use super::Backend;
+use super::context::{Context, Subject};
+use super::delete::Deleter;
+use super::permit::Authorizer;
+use super::report::Reporter;
+use crate::lifecycle::child::Ownership;
+use crate::object::Object;
+use crate::object::error::{CallError, Reason};
+use crate::plugin::grants::Verb;
+use crate::write::deletion::{DeleteOptions, Deletion, Propagation};
+use crate::write::{Operation, Write};
+
+pub(super) struct Remaker<'a, B> {
+    pub cx: &'a Context<B>,
+    pub auth: Authorizer<'a, B>,
+    pub deleter: Deleter<'a, B>,
+}
+
+impl<B: Backend> Remaker<'_, B> {
+    /// Succeeds once `child` is gone. It is deleted only if the server would take `apply` as a new object, so a mistake
+    /// in that loses nothing.
+    pub async fn make_room(
+        &self,
+        subject: &Subject<'_>,
+        apply: &Write,
+        child: &Object,
+        propagation: Propagation,
+        refusal: CallError,
+    ) -> Result<(), CallError> {
+        let stays = |why: &str| CallError {
+            message: format!("the child is not remade, because {why}. The change was refused: {refusal}"),
+            ..refusal.clone()
+        };
+        if Ownership::of(self.cx.bound(), self.cx.primary().as_deref(), child) != Ownership::Own {
+            return Err(stays("it is not this key's child yet"));
+        }
+        // A StatefulSet's data is in its claims, which go with it unless they are orphaned.
+        if subject.kind().unversioned() == "StatefulSet.apps" {
+            if propagation != Propagation::Orphan {
+                return Err(stays("its claims could be deleted; remake a StatefulSet with the propagation Orphan"));
+            }
+        } else if subject.kind().holds_data()
+            || subject.usage.holds_data
+            || child.stamp.as_ref().is_some_and(|stamp| stamp.extras().holds_data)
+        {
+            return Err(stays("it holds data; delete it yourself if that may go"));
+        }
+        self.auth.permit(subject, Verb::Create, "")?;
+        self.auth.permit(subject, Verb::Delete, "")?;
+        let create = Write { operation: Operation::Create, ..apply.clone() };
+        match self.cx.backend.try_out(create.request(None, false)).await {
+            Err(error) if error.reason != Reason::AlreadyExists => {
+                return Err(stays(&format!("a new one would be refused too: {error}")));
+            }
+            _ => {}
+        }
+        let deleted =
+            self.deleter.delete_object(subject, &DeleteOptions { propagation, ..DeleteOptions::default() }).await?;
+        let name = format!("{} {}", subject.kind().kind, subject.id);
+        if deleted.was_sent {
+            Reporter(self.cx).event_on_primary(false, "Remade", &format!("deleted {name} to make it again: {refusal}"));
+        }
+        if deleted.state == Deletion::Terminating {
+            return Err(Reason::Conflict.error(format!("{name} is made again once it is gone")));
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,45 @@
+//! Making a child again when the API server refuses to change it.
+
+use crate::harness::*;
+
+fn frozen(value: &str, mut options: Value) -> Value {
+    options["body"] = json!({"immutable": true, "data": {"v": value}});
+    attempt(step("child", CONFIG_MAP, "frozen", options))
+}
+
+#[tokio::test]
+async fn a_child_is_remade_only_if_the_module_asks_and_the_new_one_is_valid_and_no_data_is_lost() {
+    let world = World::new().await;
+    world.puppet(json!({"uses": [uses(CONFIG_MAP, "children"), uses(SECRET, "children holdsData")]}));
+    let secret = |value: &str| {
+        attempt(step(
+            "child",
+            SECRET,
+            "data",
+            json!({"remake": true, "body": {"immutable": true, "stringData": {"v": value}}}),
+        ))
+    };
+    world.script("s", json!([frozen("1", json!({})), secret("1")])).await;
+    let mut host = world.host().await;
+    becomes!(world.value("frozen").await, "1");
+    let uid = world.get(CONFIG_MAP, "frozen").await["metadata"]["uid"].take();
+
+    let mut invalid = frozen("2", json!({"remake": true}));
+    invalid["body"]["data"]["no spaces"] = "".into();
+    world.patch(SCRIPT, "s", json!({"spec": {"apply": [frozen("2", json!({})), invalid, secret("2")]}})).await;
+    eventually!(host.runs("s").pop().is_some_and(|run| items(&run["results"]).len() == 3));
+    let results = host.runs("s").pop().unwrap()["results"].take();
+    let reasons = ["field is immutable", "a new one would be refused too", "it holds data"];
+    assert!(items(&results).iter().zip(reasons).all(|(it, reason)| text(&it["message"]).contains(reason)), "{results}");
+    assert_eq!(world.get(CONFIG_MAP, "frozen").await["metadata"]["uid"], uid);
+
+    host.stop().await;
+    world.patch(SCRIPT, "s", json!({"spec": {"apply": [frozen("3", json!({"remake": true}))]}})).await;
+    let (_, said) =
+        oarlock(&world.plugins(), Some(&world.plane().kubeconfig()), &["diff", "puppet.yaml", "--show-values"]);
+    assert!(said.contains("+  v: \"3\"") && said.contains("Remade") && world.value("frozen").await == "1", "{said}");
+    let _host = world.host().await;
+    settles!(world, world.value("frozen").await, "3");
+    assert!(world.get(CONFIG_MAP, "frozen").await["metadata"]["ownerReferences"][0]["name"] == "s");
+    assert!(world.notes().await.iter().any(|note| note.contains("to make it again")));
+}
