@@ -364,6 +364,7 @@ spec:
                       it has an unknown field, or a blank list; the fields are addresses, caFrom,
                       namespaces, origin, pods, ports, proxy, services
                     rule: "size(dyn(self)) == (has(self.addresses) ? 1 : 0) + (has(self.caFrom) ? 1 : 0) + (has(self.namespaces) ? 1 : 0) + (has(self.origin) ? 1 : 0) + (has(self.pods) ? 1 : 0) + (has(self.ports) ? 1 : 0) + (has(self.proxy) ? 1 : 0) + (has(self.services) ? 1 : 0)"
+                maxItems: 10000
                 type: array
               webhooks:
                 description: "Which requests to the API server the plugin may see, refuse and change, within its namespaces. Left out: none."

@@ -33,9 +33,12 @@ pub struct Spec {
 }
 
 #[derive(Default, Serialize, Deserialize)]
+#[serde(default)]
 pub struct Status {
     /// A pod's name.
     pub primary: Option<String>,
+    /// The pods that lack writes, and so can't take over.
+    pub stale: Vec<String>,
 }
 
 #[derive(Default, Serialize, Deserialize)]
@@ -78,9 +81,11 @@ pub fn crd() -> Value {
     });
     let conditions =
         json!({"type": "array", "items": {"type": "object", "x-kubernetes-preserve-unknown-fields": true}});
+    let names = json!({"type": "array", "items": {"type": "string"}});
+    let status = json!({"primary": {"type": "string", "nullable": true}, "stale": names, "conditions": conditions});
     let properties = json!({
         "spec": {"type": "object", "properties": spec, "default": {}},
-        "status": {"type": "object", "properties": {"primary": {"type": "string", "nullable": true}, "conditions": conditions}},
+        "status": {"type": "object", "properties": status},
         // A pod's revision label holds the name and 11 more characters.
         "metadata": {"type": "object", "properties": {"name": {"type": "string", "maxLength": 52}}},
     });

@@ -30,10 +30,10 @@ pub fn password(cx: &Context) -> Result<String> {
     Ok(String::from_utf8(BASE64_STANDARD.decode(password)?)?)
 }
 
-pub fn apply_stateful_set(spec: &Spec, cx: &Context) -> Result<()> {
+pub fn apply_stateful_set(spec: &Spec, replicas: usize, cx: &Context) -> Result<()> {
     // Each server starts as a replica of nobody, so that a primary that returns takes no writes.
-    let arguments =
-        "--requirepass $(PASSWORD) --masterauth $(PASSWORD) --appendonly yes --dir /data --replicaof 0.0.0.0 0";
+    let arguments = "--requirepass $(PASSWORD) --masterauth $(PASSWORD) --appendonly yes --dir /data --replicaof 0.0.0.0 0 \
+                     --repl-ping-replica-period 2 --repl-timeout 15";
     let container = json!({
         "name": "valkey", "image": spec.image, "args": arguments.split(' ').collect::<Vec<_>>(),
         "env": [{"name": "PASSWORD", "valueFrom": {"secretKeyRef": {"name": secret_name(cx), "key": "password"}}}],
@@ -46,7 +46,7 @@ pub fn apply_stateful_set(spec: &Spec, cx: &Context) -> Result<()> {
     let set = json!({
         "metadata": metadata(cx.name(), cx),
         "spec": {
-            "replicas": spec.replicas, "serviceName": cx.name(), "podManagementPolicy": "Parallel",
+            "replicas": replicas, "serviceName": cx.name(), "podManagementPolicy": "Parallel",
             "selector": {"matchLabels": labels},
             "template": {"metadata": {"labels": labels}, "spec": {"containers": [container]}},
             "volumeClaimTemplates": [{"metadata": {"name": "data"}, "spec": claim}],

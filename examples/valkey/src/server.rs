@@ -10,15 +10,23 @@ const MAX_REPLY: u64 = 64 << 10;
 
 pub struct Server(BufReader<TcpStream>);
 
-/// What `INFO replication` says.
+/// What `INFO` says.
 #[derive(Clone, Debug, Default)]
 pub struct Replication {
     /// The address that it follows. None for a primary.
     pub primary: Option<String>,
     pub is_linked: bool,
-    /// Whether it has had a link since it started, and so has a primary's data.
-    pub was_linked: bool,
+    /// For how long it has had no link. None if it has one, or has had none since it started.
+    pub seconds_cut_off: Option<u64>,
     pub offset: u64,
+    pub has_keys: bool,
+}
+
+impl Replication {
+    /// Whether it has had a link since it started, and so has a primary's data.
+    pub fn was_linked(&self) -> bool {
+        self.is_linked || self.seconds_cut_off.is_some()
+    }
 }
 
 impl Server {
@@ -31,14 +39,17 @@ impl Server {
     }
 
     pub fn replication(&mut self) -> io::Result<Replication> {
-        let info = self.call(&["INFO", "replication"])?;
+        let info = self.call(&["INFO"])?;
         let field = |name: &str| info.lines().find_map(|line| line.strip_prefix(name)?.strip_prefix(':'));
-        let is_linked = field("master_link_status") == Some("up");
+        if field("loading") == Some("1") {
+            return Err(io::Error::other("it is loading its data"));
+        }
         Ok(Replication {
             primary: field("master_host").map(Into::into),
-            was_linked: is_linked || field("master_link_down_since_seconds").is_some_and(|seconds| seconds != "-1"),
+            is_linked: field("master_link_status") == Some("up"),
+            seconds_cut_off: field("master_link_down_since_seconds").and_then(|seconds| seconds.parse().ok()),
             offset: field("master_repl_offset").and_then(|offset| offset.parse().ok()).unwrap_or(0),
-            is_linked,
+            has_keys: info.contains(":keys="),
         })
     }
 

@@ -1,32 +1,70 @@
 use oarlock_sdk::testing::Cluster;
 
 use super::*;
+use crate::api::Status;
 use crate::server::Replication;
 
 /// Each is a name, a state and an offset.
-fn winner(members: &[(&str, &str, u64)], recorded: Option<&str>, is_running: bool) -> Option<String> {
-    let member = |&(name, state, offset): &(&str, &str, u64)| {
-        let (primary, is_linked) = ((state != "primary").then(String::new), state == "linked");
-        let replication = Replication { primary, is_linked, was_linked: is_linked || state == "cut off", offset };
-        Member { name: name.into(), address: [127, 0, 0, 1].into(), replication }
-    };
-    elect(members.iter().map(member).collect::<Vec<_>>().iter(), recorded, is_running).map(|it| it.name.clone())
+fn survey(pods: &[(&str, &str, u64)]) -> Survey {
+    let mut survey = Survey::default();
+    for &(name, state, offset) in pods {
+        let replication = Replication {
+            primary: (state != "primary").then(|| "127.0.0.1".into()),
+            is_linked: state == "linked",
+            seconds_cut_off: (state == "cut off").then_some(60),
+            has_keys: state != "empty",
+            offset,
+        };
+        match state {
+            "silent" => survey.silent.push(name.into()),
+            _ => survey.members.push(Member {
+                name: name.into(),
+                address: [127, 0, 0, 1].into(),
+                replication,
+                is_leaving: false,
+            }),
+        }
+    }
+    survey
+}
+
+/// After `a` was the primary.
+fn winner(pods: &[(&str, &str, u64)], stale: &[&str]) -> String {
+    let status = Status { primary: Some("a".into()), stale: stale.iter().map(ToString::to_string).collect() };
+    survey(pods).elect(&status).map_or("none".into(), |member| member.name.clone())
 }
 
 #[test]
-fn the_replica_with_the_most_data_takes_over_and_an_empty_server_never_does() {
-    assert_eq!(winner(&[("a", "new", 0), ("b", "new", 0)], None, false).unwrap(), "a");
-    assert_eq!(winner(&[("a", "primary", 9), ("b", "primary", 5)], Some("b"), true).unwrap(), "b");
-    assert_eq!(winner(&[("b", "cut off", 5), ("c", "cut off", 7)], Some("a"), true).unwrap(), "c");
-    assert_eq!(winner(&[("a", "new", 0), ("b", "cut off", 0)], Some("a"), true).unwrap(), "b");
-    assert_eq!(winner(&[("a", "new", 0), ("b", "new", 0)], Some("b"), true).unwrap(), "b");
-    assert_eq!(winner(&[("b", "new", 0), ("c", "primary", 9)], Some("a"), false), None);
+fn the_server_with_the_most_data_takes_over_and_an_empty_one_never_does() {
+    assert_eq!(survey(&[("a", "empty", 0), ("b", "empty", 0)]).elect(&Status::default()).unwrap().name, "a");
+    assert_eq!(winner(&[("a", "primary", 5), ("b", "primary", 9)], &[]), "a");
+    assert_eq!(winner(&[("a", "silent", 0), ("b", "cut off", 5), ("c", "cut off", 7)], &[]), "c");
+    assert_eq!(winner(&[("a", "empty", 0), ("b", "cut off", 0)], &[]), "b");
+    assert_eq!(winner(&[("a", "restarted", 0), ("b", "cut off", 5)], &[]), "a");
+    assert_eq!(winner(&[("a", "empty", 0), ("b", "restarted", 0)], &[]), "b");
+    assert_eq!(winner(&[("b", "empty", 0), ("c", "primary", 9)], &[]), "none");
 }
 
 #[test]
-fn a_primary_that_its_replicas_still_reach_stays_while_its_pod_does() {
-    assert_eq!(winner(&[("b", "linked", 5)], Some("a"), true), None);
-    assert_eq!(winner(&[("b", "linked", 5)], Some("a"), false).unwrap(), "b");
+fn nobody_takes_over_from_a_primary_that_may_run_or_before_a_replica_that_may_have_more() {
+    assert_eq!(winner(&[("a", "silent", 0), ("b", "linked", 5)], &[]), "none");
+    assert_eq!(winner(&[("b", "linked", 5)], &[]), "b");
+    assert_eq!(winner(&[("b", "cut off", 5), ("c", "silent", 0)], &[]), "none");
+    assert_eq!(winner(&[("b", "cut off", 5), ("c", "silent", 0)], &["c"]), "b");
+    assert_eq!(winner(&[("b", "cut off", 5)], &["b"]), "none");
+    let status = Status { primary: Some("a".into()), stale: Vec::new() };
+    assert_eq!(survey(&[("a", "primary", 9), ("b", "cut off", 5), ("c", "silent", 0)]).stale(&status), ["b", "c"]);
+    assert!(survey(&[("a", "silent", 0), ("b", "cut off", 5)]).stale(&status).is_empty());
+}
+
+#[test]
+fn a_primary_that_is_scaled_away_stays_until_a_linked_replica_takes_over() {
+    let status = Status { primary: Some("a".into()), stale: Vec::new() };
+    for (state, winner) in [("cut off", "a"), ("linked", "b")] {
+        let mut survey = survey(&[("a", "primary", 9), ("b", state, 9)]);
+        survey.members[0].is_leaving = true;
+        assert_eq!(survey.elect(&status).unwrap().name, winner);
+    }
 }
 
 #[test]

@@ -59,7 +59,7 @@ impl Collector for PluginMetrics {
                         MetricType::Counter => out.encode_counter::<NoLabelSet, _, f64>(&series.value, None)?,
                         MetricType::Gauge => out.encode_gauge(&series.value)?,
                         MetricType::Histogram => {
-                            let bounds = metric.buckets.iter().copied().chain([f64::MAX]);
+                            let bounds = metric.buckets.iter().copied().chain([f64::INFINITY]);
                             let buckets: Vec<_> = bounds.zip(series.counts.iter().copied()).collect();
                             out.encode_histogram::<NoLabelSet>(
                                 series.value,

@@ -67,6 +67,9 @@ fn explain(descriptor: &Descriptor) -> String {
         section("intercepts", descriptor.webhooks.iter().map(|it| describe_webhook(it, None)).collect());
     }
     section("watches", descriptor.kinds.iter().filter(|usage| usage.is_watched()).map(watch).collect());
+    if !descriptor.metrics.is_empty() {
+        section("metrics", descriptor.metrics.iter().map(|metric| metric.name.clone()).collect());
+    }
     if !descriptor.crds.is_empty() {
         section(
             "crds",

@@ -91,7 +91,8 @@ pub struct Run {
 }
 
 impl Run {
-    pub async fn run(self) -> anyhow::Result<()> {
+    /// Refuses flags that are out of range.
+    fn check(&self) -> anyhow::Result<Timings> {
         let timings =
             Timings { lease: self.lease_duration, renew_deadline: self.renew_deadline, retry: self.retry_period };
         timings.check().map_err(anyhow::Error::msg)?;
@@ -99,6 +100,11 @@ impl Run {
         ensure!(watch_timeouts.contains(&self.watch_timeout), "--watch-timeout must be from 2s to 1h");
         ensure!(self.guest_memory >= Size::mebibytes(4), "--guest-memory must be at least 4Mi");
         ensure!(self.webhook_memory >= Size::mebibytes(4), "--webhook-memory must be at least 4Mi");
+        Ok(timings)
+    }
+
+    pub async fn run(self) -> anyhow::Result<()> {
+        let timings = self.check()?;
         let recordings = self.recording.open(Keep::Failures)?;
         start_logging(self.log_json);
         let (mut terminate, mut interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);

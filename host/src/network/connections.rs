@@ -9,6 +9,7 @@ use tokio::io::{AsyncReadExt as _, AsyncWriteExt as _};
 use tokio::net::TcpStream;
 use tokio::net::tcp::{OwnedReadHalf, OwnedWriteHalf};
 use tokio::sync::OwnedSemaphorePermit;
+use tokio_util::sync::{CancellationToken, DropGuard};
 
 use crate::base::http::failed;
 
@@ -25,35 +26,36 @@ struct Connection {
     reader: Shared<OwnedReadHalf>,
     /// The peer sees the end of the stream once this and the last send are gone.
     writer: Option<Shared<OwnedWriteHalf>>,
-    _permit: OwnedSemaphorePermit,
+    /// Ends a receive that is under way, which would keep the socket open.
+    closed: DropGuard,
+    permit: Arc<OwnedSemaphorePermit>,
 }
 
 impl Connections {
     pub fn add(&self, connection: u32, stream: TcpStream, permit: OwnedSemaphorePermit) {
         let (reader, writer) = stream.into_split();
         let (reader, writer) = (Arc::new(reader.into()), Some(Arc::new(writer.into())));
-        self.0.lock().insert(connection, Connection { reader, writer, _permit: permit });
+        self.0.lock().insert(
+            connection,
+            Connection { reader, writer, closed: CancellationToken::new().drop_guard(), permit: permit.into() },
+        );
     }
 
     /// The bytes go out even if the connection is closed before the future runs.
     pub fn send(&self, connection: u32, bytes: Vec<u8>) -> impl Future<Output = Result<(), NetworkError>> + use<> {
-        let writer = self.0.lock().get(&connection).and_then(|it| it.writer.clone());
+        let found = self.0.lock().get(&connection).and_then(|it| Some((it.writer.clone()?, it.permit.clone())));
         async move {
-            writer
-                .ok_or_else(NetworkError::closed)?
-                .lock()
-                .await
-                .write_all(&bytes)
-                .await
-                .map_err(|error| failed(&error))
+            let (writer, _permit) = found.ok_or_else(NetworkError::closed)?;
+            writer.lock().await.write_all(&bytes).await.map_err(|error| failed(&error))
         }
     }
 
     pub async fn receive(&self, connection: u32) -> Result<Vec<u8>, NetworkError> {
-        let (reader, mut bytes) =
-            (self.0.lock().get(&connection).map(|it| it.reader.clone()), Vec::with_capacity(MAX_CHUNK));
-        if let Some(reader) = reader {
-            reader.lock().await.read_buf(&mut bytes).await.map_err(|error| failed(&error))?;
+        let found = self.0.lock().get(&connection).map(|it| (it.reader.clone(), it.closed.token().clone()));
+        let mut bytes = Vec::with_capacity(MAX_CHUNK);
+        if let Some((reader, closed)) = found {
+            let read = closed.run_until_cancelled(async { reader.lock().await.read_buf(&mut bytes).await }).await;
+            read.transpose().map_err(|error| failed(&error))?;
         }
         Ok(bytes)
     }

@@ -182,9 +182,12 @@ impl Program {
     /// The pods or Services that may be granted. A cache that is falling behind may show an address that has since gone
     /// to another pod, so it shows none.
     pub fn cached_peers(&self, kind: PeerKind, filter: &Filter) -> Vec<Arc<Object>> {
-        let views = self.peer_views.iter().filter(|(own, view)| *own == kind && view.condition() == Condition::Synced);
-        let mut found: Vec<_> = views.flat_map(|(_, view)| view.list(filter)).collect();
-        found.sort_by(|a, b| a.id.cmp(&b.id));
+        let granted = self.peer_views.iter().filter(|(own, _)| *own == kind).map(|(_, view)| &**view);
+        // The module may have read an address from its own cache a moment before the others show it.
+        let declared = self.kind(&kind.kind()).filter(|it| !it.usage.metadata_only).map(|it| it.view);
+        let views = granted.chain(declared).filter(|view| view.condition() == Condition::Synced);
+        let mut found: Vec<_> = views.flat_map(|view| view.list(filter)).collect();
+        found.sort_by(|a, b| a.id.cmp(&b.id).then_with(|| b.version.cmp(&a.version)));
         found.dedup_by(|a, b| a.id == b.id);
         found
     }

@@ -122,15 +122,12 @@ impl Handler {
             found.unwrap_or(if is_coming { Choice::Wait } else { Choice::Unavailable(String::new()) })
         };
         let deadline = began + CONVERSION_TIMEOUT;
-        let converted = match self.choose(choose, deadline.saturating_sub(CALL_TIMEOUT)).await {
-            Choice::Call(caller, place) => {
-                caller.convert(&caller.program.unit_spec.webhooks[place], &mut review, deadline).await
-            }
-            _ => {
-                self.webhooks.unanswered.inc();
-                Err(format!("no plugin that runs converts {}; see `oarlock status`", review.describe()))
-            }
+        let Choice::Call(caller, place) = self.choose(choose, deadline.saturating_sub(CALL_TIMEOUT)).await else {
+            self.webhooks.unanswered.inc();
+            return review
+                .reply(Some(&format!("no plugin that runs converts {}; see `oarlock status`", review.describe())));
         };
+        let converted = caller.convert(&caller.program.unit_spec.webhooks[place], &mut review, deadline).await;
         review.reply(converted.err().as_deref())
     }
 

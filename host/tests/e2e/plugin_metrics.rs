@@ -21,7 +21,7 @@ async fn samples_reach_a_valid_scrape_and_a_gauge_goes_with_its_key() {
     let Some(shell) = Shell::new(&world, &["promtool"]) else { return };
     world.puppet(json!({"metrics": "usual", "uses": [uses(SECRET, "read")]}));
     world.plugin("rival", "puppet", json!({"config": {"metrics": "rival", "primary": WIDGET}}));
-    world.create(SECRET, "s", json!({"stringData": {"v": "hunter2"}})).await;
+    world.create(SECRET, "s", json!({"stringData": {"v": "hunter2", "name": "the-key"}})).await;
     let host = world.host().await;
     let steps = json!([
         step("get", SECRET, "s", json!({})), sample("counter", "a\"} 1\n\\ hunter2", 2.0), sample("counter", "b", -1.0),
@@ -37,6 +37,7 @@ async fn samples_reach_a_valid_scrape_and_a_gauge_goes_with_its_key() {
     assert!(counter.len() == 1 && counter[0].ends_with(r#" [secret]"} 2.0"#), "{counter:?}");
     let buckets: Vec<_> =
         series(&host, "puppet_size").await.iter().map(|it| it.rsplit(' ').next().unwrap().to_owned()).collect();
+    assert!(series(&host, "puppet_size_bucket").await[2].contains(r#"le="+Inf""#));
     assert_eq!(buckets, ["51.0", "2", "1", "1", "2"]);
     assert_eq!(series(&host, "plugin_rival_puppet_level_count").await.len(), 1);
     shell.write("scrape", host.ask("/metrics").await.1.replace(" info\n", " gauge\n"));
@@ -47,6 +48,11 @@ async fn samples_reach_a_valid_scrape_and_a_gauge_goes_with_its_key() {
     world.delete(SCRIPT, "b").await;
     becomes!(series(&host, "puppet_level{").await, [r#"puppet_level{tag="new"} 3.0"#]);
     assert_eq!(series(&host, "puppet_steps").await, counter);
+    world.script("the-key", json!([step("get", SECRET, "s", json!({})), sample("gauge", "$name", 4.0)])).await;
+    becomes!(
+        series(&host, r#"puppet_level{plugin="puppet",class="",tag="the"#).await,
+        [r#"puppet_level{tag="the-key"} 4.0"#]
+    );
 }
 
 #[tokio::test]

@@ -177,7 +177,7 @@ impl Cluster {
 
 /// Without empty metadata, and without nulls, which is how a type writes an absent field.
 fn comparable(object: &Value) -> Value {
-    let mut stated = without_nulls(object, &[].into());
+    let mut stated = without_nulls(object);
     stated["metadata"].as_object_mut().into_iter().for_each(|metadata| metadata.retain(|_, value| *value != json!({})));
     stated
         .as_object_mut()

@@ -188,13 +188,13 @@ impl SecretUse {
 impl fmt::Display for Call {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let (verb, Target { kind, namespace, name }) = match self {
-            Self::Get { target, .. } => ("get", target),
+            Self::Get { target, .. } | Self::PodLog { target, .. } => ("get", target),
             Self::Write { how, target, .. } => (how.operation().name(), target),
             Self::Delete { target, .. } => ("delete", target),
             Self::KeepChild { target, .. } => ("keep", target),
             Self::FreeChild { target, .. } => ("free", target),
             Self::Exec { target, .. } => ("create", target),
-            Self::PodLog { target, .. } => ("get", target),
+
             Self::Resolve { name } => return write!(f, "resolve {name}"),
             Self::Connect { address } => return write!(f, "connect to {address}"),
             Self::Send { connection, .. } => return write!(f, "send on connection {connection}"),

@@ -185,7 +185,7 @@ impl RecordingBuilder {
         }
         match &mut self.recording.withheld {
             None => {
-                let place = self.numbers.partition_point(|earlier| *earlier < number);
+                let place = self.numbers.partition_point(|earlier| *earlier <= number);
                 self.numbers.insert(place, number);
                 self.recording.calls.insert(place, Exchange { call, answer: answer.clone() });
             }

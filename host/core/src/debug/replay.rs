@@ -131,7 +131,9 @@ impl Player {
                 Provenance::Withheld,
             );
         }
-        if let Some(exchange) = self.behind.iter().rfind(|exchange| exchange.call == *call) {
+        // A read gives the same answer twice, and a connection does not.
+        let is_repeatable = !matches!(call, Call::Connect { .. } | Call::Send { .. } | Call::Receive { .. });
+        if let Some(exchange) = self.behind.iter().rfind(|exchange| is_repeatable && exchange.call == *call) {
             return (exchange.answer.clone(), Provenance::Recorded);
         }
         let answer = self.make_up(call);

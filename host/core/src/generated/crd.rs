@@ -73,6 +73,8 @@ fn the_published_crd_is_that_of_the_hosts_types() {
         "message": "set exactly one of oci and configMap, and to change sources set the old one to null; path works only in a plugin folder",
     }]);
     refuse_unknown_fields(&mut spec);
+    // Without a bound, the server finds the rule for the entries too costly.
+    spec["properties"]["network"]["maxItems"] = json!(10_000);
     let rule = &mut spec["properties"]["grants"]["items"]["properties"];
     rule["verbs"]["items"]["enum"] = Verb::ALL.map(Verb::as_str).into_iter().chain(["*"]).collect();
     for list in ["apiGroups", "resources", "verbs", "namespaces"] {

@@ -4,7 +4,7 @@ use std::collections::HashSet;
 
 use serde::Deserialize;
 
-use crate::base::text::line;
+use crate::base::text::{line, shorten};
 
 const MAX_METRICS: usize = 256;
 const MAX_LABELS: usize = 16;
@@ -81,7 +81,9 @@ impl Metric {
             (_, true) => {}
             _ => return Err("has buckets, so it must be a histogram, and they must rise".into()),
         }
-        self.help = line(&self.help, MAX_HELP).replace(['\\', '"'], "'");
+        // The formats differ in how they escape these.
+        let words = self.help.replace('"', "'").replace('\\', "/");
+        self.help = shorten(&words.split(char::is_control).collect::<Vec<_>>().join(" "), MAX_HELP).into_owned();
         Ok(())
     }
 }

@@ -7,7 +7,9 @@ use super::declaration::{Metric, MetricType};
 use crate::object::names::Key;
 
 /// Per unit. Each bucket of a histogram counts as one.
-pub const MAX_SERIES: usize = 50_000;
+const MAX_SERIES: usize = 50_000;
+/// Per unit, for the names and labels of all series in a scrape.
+const MAX_BYTES: usize = 16 << 20;
 
 /// In the order of the metric's label names.
 pub type LabelValues = Arc<[String]>;
@@ -34,12 +36,18 @@ pub struct SeriesStore {
     /// The gauges that each key has set, by metric.
     gauges: HashMap<Key, BTreeMap<String, BTreeSet<LabelValues>>>,
     count: usize,
+    bytes: usize,
     /// How many samples found no room for a new series.
     pub dropped: u64,
 }
 
 fn weight(metric: &Metric) -> usize {
     metric.buckets.len() + 1
+}
+
+/// What the names and labels of one series take up in a scrape.
+pub fn exposed_bytes(metric: &Metric, values: &[String]) -> usize {
+    weight(metric) * (metric.name.len() + metric.labels.iter().chain(values).map(String::len).sum::<usize>())
 }
 
 impl SeriesStore {
@@ -52,6 +60,8 @@ impl SeriesStore {
             self.families.insert(metric.name.clone(), Family { metric: metric.clone(), series });
         }
         self.count = self.families.values().map(|family| family.series.len() * weight(&family.metric)).sum();
+        self.bytes =
+            self.families().flat_map(|it| it.series.keys().map(|labels| exposed_bytes(&it.metric, labels))).sum();
         // A series that starts at 0 shows its first sample as a rise.
         for metric in metrics.iter().filter(|it| it.labels.is_empty() && it.r#type != MetricType::Gauge) {
             self.series(metric, &LabelValues::default());
@@ -108,6 +118,7 @@ impl SeriesStore {
             if family.series.get(&labels).is_some_and(|series| series.key.as_ref() == Some(key)) {
                 family.series.remove(&labels);
                 self.count -= 1;
+                self.bytes -= exposed_bytes(&family.metric, &labels);
             }
         }
     }
@@ -116,11 +127,12 @@ impl SeriesStore {
     fn series(&mut self, metric: &Metric, labels: &LabelValues) -> Option<&mut Series> {
         let family = self.families.get_mut(&metric.name).filter(|family| family.metric == *metric)?;
         if !family.series.contains_key(labels) {
-            if self.count + weight(metric) > MAX_SERIES {
+            let bytes = exposed_bytes(metric, labels);
+            if self.count + weight(metric) > MAX_SERIES || self.bytes + bytes > MAX_BYTES {
                 self.dropped += 1;
                 return None;
             }
-            self.count += weight(metric);
+            (self.count, self.bytes) = (self.count + weight(metric), self.bytes + bytes);
             let counts = if metric.r#type == MetricType::Histogram { vec![0; weight(metric)] } else { Vec::new() };
             family.series.insert(labels.clone(), Series { counts, ..Series::default() });
         }

@@ -119,7 +119,9 @@ impl<B: Backend> Http<'_, B> {
         let time_left = self.traffic.time_left(self.cx.backend.now(), timeout_ms);
         let exchange = self.cx.backend.http(&origin, request, tls, time_left);
         note(if exchange.is_ok() { StepResult::Sent } else { StepResult::Failed(Reason::Forbidden) });
-        let response = exchange?.await?;
+        let response = exchange?.await.inspect_err(|error| {
+            note(StepResult::Failed(CallError::from(error.clone()).reason));
+        })?;
         let fits = self.traffic.add_received(response.body.0.len() + size(&response.headers));
         if fits { Ok(response) } else { Err(NetworkError::TooLarge) }
     }

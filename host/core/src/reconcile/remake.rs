@@ -1,5 +1,7 @@
 //! Deletes a child whose change the API server refuses, so that it can be made again.
 
+use std::collections::BTreeSet;
+
 use super::Backend;
 use super::context::{Context, Subject};
 use super::delete::Deleter;
@@ -11,6 +13,13 @@ use crate::object::error::{CallError, Reason};
 use crate::plugin::grants::Verb;
 use crate::write::deletion::{DeleteOptions, Deletion, Propagation};
 use crate::write::{Operation, Write};
+
+/// The fields whose values the server finds invalid. A policy that forbids a change has the same code, but names none.
+pub(super) fn invalid_fields(refusal: &CallError) -> BTreeSet<String> {
+    let causes = refusal.detail("causes");
+    let causes = causes.as_array().into_iter().flatten().filter(|_| refusal.code == 422);
+    causes.filter_map(|cause| cause["field"].as_str().map(Into::into)).collect()
+}
 
 pub(super) struct Remaker<'a, B> {
     pub cx: &'a Context<B>,
@@ -47,6 +56,12 @@ impl<B: Backend> Remaker<'_, B> {
         {
             return Err(stays("it holds data; delete it yourself if that may go"));
         }
+        // A dry run does not show whether a cluster IP is free.
+        let cluster_ip = apply.body["spec"]["clusterIP"].as_str().filter(|address| !["", "None"].contains(address));
+        let is_new = |address: &str| child.value().is_none_or(|old| old["spec"]["clusterIP"] != address);
+        if subject.kind().unversioned() == "Service" && cluster_ip.is_some_and(is_new) {
+            return Err(stays("its new cluster IP may be taken; delete it yourself"));
+        }
         self.auth.permit(subject, Verb::Create, "")?;
         self.auth.permit(subject, Verb::Delete, "")?;
         let create = Write { operation: Operation::Create, ..apply.clone() };
@@ -60,7 +75,13 @@ impl<B: Backend> Remaker<'_, B> {
             self.deleter.delete_object(subject, &DeleteOptions { propagation, ..DeleteOptions::default() }).await?;
         let name = format!("{} {}", subject.kind().kind, subject.id);
         if deleted.was_sent {
-            Reporter(self.cx).event_on_primary(false, "Remade", &format!("deleted {name} to make it again: {refusal}"));
+            // The server's own message quotes the values.
+            let fields = Vec::from_iter(invalid_fields(&refusal)).join(", ");
+            Reporter(self.cx).event_on_primary(
+                false,
+                "Remade",
+                &format!("deleted {name} to make it again, since {fields} can't be changed"),
+            );
         }
         if deleted.state == Deletion::Terminating {
             return Err(Reason::Conflict.error(format!("{name} is made again once it is gone")));

@@ -28,8 +28,8 @@ impl<B: ReadBackend> Reporter<'_, B> {
     pub fn take_steps(&self) -> Steps {
         let (mut steps, is_confidential) = (self.0.take_steps(), self.0.secrets.is_confidential());
         for step in steps.kept.iter_mut().filter(|_| is_confidential) {
-            let is_doubtful =
-                step.action == Action::List || matches!(step.result, StepResult::Found(0) | StepResult::Failed(_));
+            let is_doubtful = matches!(step.action, Action::List | Action::Http)
+                || matches!(step.result, StepResult::Found(0) | StepResult::Failed(_));
             let is_foreign = step.id.namespace != self.0.key.id.namespace;
             let names = [(&mut step.id.namespace, is_foreign), (&mut step.id.name, true), (&mut step.part, true)];
             let names = names.into_iter().filter(|(name, is_chosen)| is_doubtful && *is_chosen && !name.is_empty());

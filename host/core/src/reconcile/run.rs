@@ -85,7 +85,7 @@ impl<B: Backend> Runner<'_, B> {
         let mut pruned = result.as_ref().map(|(_, pruned)| *pruned).unwrap_or_default();
         let mut result = result.map(|(finish, _)| finish);
         if matches!(work, Work::Run(_)) {
-            result = self.show_in_condition(result).await;
+            result = self.show_in_condition(phase, result).await;
         }
 
         let is_done = matches!(result, Ok(Success::Done | Success::Resync(_)));
@@ -116,11 +116,15 @@ impl<B: Backend> Runner<'_, B> {
     }
 
     /// If the condition can't be written, the key runs again.
-    async fn show_in_condition(&self, result: Result<Success, ReconcileError>) -> Result<Success, ReconcileError> {
+    async fn show_in_condition(
+        &self,
+        phase: Phase,
+        result: Result<Success, ReconcileError>,
+    ) -> Result<Success, ReconcileError> {
         if matches!(result, Ok(Success::Deferred) | Err(ReconcileError::Conflict(_))) {
             return result;
         }
-        match (self.condition.update(result.as_ref().err()).await, result) {
+        match (self.condition.update(phase, result.as_ref().err()).await, result) {
             (Err(error), Ok(_)) => Err(error.into()),
             (Err(error), Err(ReconcileError::Stalled(message) | ReconcileError::Retry(message))) => {
                 Err(ReconcileError::Retry(format!("{message} (and the condition can't be set: {error})")))

@@ -8,7 +8,7 @@ use super::conflicts::Conflicts;
 use super::context::{Context, Subject};
 use super::guard::Guard;
 use super::permit::Authorizer;
-use super::remake::Remaker;
+use super::remake::{Remaker, invalid_fields};
 use super::send::{MAX_ATTEMPTS, Sender, Sent};
 use super::wanted::WantedChildren;
 use crate::call::{Target, WriteOptions};
@@ -133,7 +133,7 @@ impl<B: Backend> Writer<'_, B> {
                     let changed =
                         self.change_existing(subject, write, preconditions, as_child, current, staleness).await;
                     match (changed, as_child.and_then(|as_child| as_child.remake)) {
-                        (Err(refusal), Some(propagation)) if refusal.code == 422 => {
+                        (Err(refusal), Some(propagation)) if !invalid_fields(&refusal).is_empty() => {
                             Box::pin(self.remaker.make_room(subject, write, current, propagation, refusal)).await?;
                             Sent::Changed(None)
                         }

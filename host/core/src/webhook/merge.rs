@@ -39,6 +39,18 @@ impl<'a> Rules<'a> {
         }
         Self { defaults, nullable }
     }
+
+    fn without_nulls(&self, value: &Value) -> Value {
+        match value {
+            Value::Object(fields) => {
+                let stated =
+                    fields.iter().filter(|(name, value)| !value.is_null() || self.nullable.contains(name.as_str()));
+                stated.map(|(name, value)| (name.clone(), self.without_nulls(value))).collect()
+            }
+            Value::Array(items) => items.iter().map(|item| self.without_nulls(item)).collect(),
+            _ => value.clone(),
+        }
+    }
 }
 
 /// `original` with just what differs between `before` and `after`.
@@ -96,23 +108,15 @@ fn merge(original: Option<&Value>, before: &Value, after: &Value, rules: &Rules)
                 Some(place) => {
                     merge(Some(&original[place]), &before[place], item, rules).map(Option::unwrap_or_default)
                 }
-                None => Ok(without_nulls(item, &rules.nullable)),
+                None => Ok(rules.without_nulls(item)),
             };
             let sources = Lists { original, before, after }.sources(rules.defaults == Defaults::Keep)?;
             Some(after.iter().zip(sources).map(item).collect::<Result<_, _>>()?)
         }
-        _ => Some(without_nulls(after, &rules.nullable)),
+        _ => Some(rules.without_nulls(after)),
     })
 }
 
-/// Leaves out the fields that are null, unless their names are in `kept`.
-pub fn without_nulls(value: &Value, kept: &HashSet<&str>) -> Value {
-    match value {
-        Value::Object(fields) => {
-            let stated = fields.iter().filter(|(name, value)| !value.is_null() || kept.contains(name.as_str()));
-            stated.map(|(name, value)| (name.clone(), without_nulls(value, kept))).collect()
-        }
-        Value::Array(items) => items.iter().map(|item| without_nulls(item, kept)).collect(),
-        _ => value.clone(),
-    }
+pub fn without_nulls(value: &Value) -> Value {
+    Rules::new(&Value::Null, Defaults::Omit).without_nulls(value)
 }

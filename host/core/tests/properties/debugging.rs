@@ -44,7 +44,7 @@ fn a_recording_of_the_first_format_opens_whole_and_replays_every_kind_of_call() 
 fn a_recording_stops_growing_at_its_bound_and_drops_randomness_that_a_secret_may_be_made_of() {
     let (mut large, mut secret) = (tape(), tape());
     for _ in 0..100 {
-        large.exchange(Call::List { kind: kind(), options: "{}".into() }, &vec!["x".repeat(100_000)].into());
+        large.exchange(0, Call::List { kind: kind(), options: "{}".into() }, &vec!["x".repeat(100_000)].into());
     }
     let large = large.finish(Outcome::Done, str::to_owned);
     assert!(large.text().len() < recording::MAX_BYTES + 100_000 && large.withheld.is_some());
@@ -99,8 +99,8 @@ proptest! {
     fn any_payload_comes_back_from_a_file(text in r#"[\[\]{}":,a1 ]{0,12}"#, depth in 0..140_usize, bytes: Vec<u8>) {
         for payload in [Json(text), Json("[".repeat(depth) + &"]".repeat(depth))] {
             let (mut tape, call) = (tape(), Call::List { kind: kind(), options: payload.clone() });
-            tape.exchange(call.clone(), &Answer::Objects(vec![payload.clone()]));
-            tape.exchange(call.clone(), &Answer::Stashed(Blob(bytes.clone())));
+            tape.exchange(0, call.clone(), &Answer::Objects(vec![payload.clone()]));
+            tape.exchange(0, call.clone(), &Answer::Stashed(Blob(bytes.clone())));
             let mut player = Player::new(&Recording::parse(&tape.finish(Outcome::Done, str::to_owned).text()).unwrap());
             prop_assert_eq!(player.answer(call.clone()), Answer::Objects(vec![payload]));
             prop_assert_eq!(player.answer(call), Answer::Stashed(Blob(bytes.clone())));

@@ -23,6 +23,8 @@ use crate::loader::{self, DescribeError, UnitSpecError};
 use crate::source::{manifest_paths, plugin_of, suggested_name};
 use crate::wasm::{Engine, EngineOptions, LoadedModule};
 
+const NETWORK_IMPORTS: [&str; 3] = ["oarlock:reconcile/network@", "wasi:http/outgoing-handler@", "wasi:sockets/tcp@"];
+
 /// Add a module to a plugin folder or a cluster with just the grants that it asks for, or update one that is there.
 ///
 /// Namespaces and names to which grants were narrowed by hand are kept. Only --cluster without --print needs a cluster.
@@ -110,6 +112,10 @@ impl Add {
         })?;
         new.spec.grants = regrant(&old.spec.grants, &loader::needs(&units));
         new.spec.webhooks = regrant_webhooks(&old.spec.webhooks, loader::webhooks(&units));
+        let is_network = |import: &String| NETWORK_IMPORTS.iter().any(|name| import.starts_with(name));
+        if is_new && new.spec.network.is_empty() && addition.module.imports.iter().any(is_network) {
+            super::note("the module can use the network, and reaches nothing until you add entries to spec.network");
+        }
         Ok(new)
     }
 

@@ -10,7 +10,8 @@ use oarlock_core::object::Id;
 use oarlock_core::object::error::{CallError, Reason};
 use oarlock_core::plugin::peers::Peer;
 use oarlock_core::reconcile::{MAX_RESPONSE, OutsideBackend};
-use tokio::time::timeout;
+use tokio::time::error::Elapsed;
+use tokio::time::{Instant, timeout, timeout_at};
 use tokio_util::sync::CancellationToken;
 
 use super::backend::LiveBackend;
@@ -19,16 +20,24 @@ use crate::reconcile::job::Job;
 
 const TOO_SLOW: &str = "no answer in time";
 
+fn too_slow(_: Elapsed) -> NetworkError {
+    NetworkError::Failed(TOO_SLOW.into())
+}
+
+fn stopped(error: CallError) -> NetworkError {
+    NetworkError::Failed(error.message)
+}
+
 impl LiveBackend {
-    /// The gate would let `work` run on when nobody waits for it, and so past the reconcile's end.
+    /// The gate would let `work` run on when nobody waits for it, and so past the end of the reconcile or the term.
     async fn while_awaited<T: Send + 'static>(
         &self,
-        work: impl Future<Output = Result<T, NetworkError>> + Send + 'static,
-    ) -> Result<T, NetworkError> {
+        work: impl Future<Output = T> + Send + 'static,
+    ) -> Result<T, CallError> {
         let abandoned = CancellationToken::new();
         let _guard = abandoned.clone().drop_guard();
-        let done = self.gate.pass(abandoned.run_until_cancelled_owned(work), |_| false).await;
-        done.map_err(|error| NetworkError::Failed(error.message))?.ok_or_else(NetworkError::closed)?
+        let done = self.gate.pass(abandoned.run_until_cancelled_owned(work), Option::is_none).await?;
+        done.ok_or_else(|| NetworkError::closed().into())
     }
 
     async fn stream<T: Send + 'static>(
@@ -36,8 +45,8 @@ impl LiveBackend {
         work: impl Future<Output = Result<T, CallError>> + Send + 'static,
         time_left: Duration,
     ) -> Result<T, CallError> {
-        let timely = self.gate.pass(async move { timeout(time_left, work).await }, Result::is_err).await?;
-        let reply = timely.map_err(|_| Reason::Unavailable.error(TOO_SLOW))?;
+        let reply =
+            timeout(time_left, self.while_awaited(work)).await.map_err(|_| Reason::Unavailable.error(TOO_SLOW))??;
         if reply.as_ref().is_err_and(|error| error.code == 403) {
             self.job.unit.may_lack_rights.notify_one();
         }
@@ -54,14 +63,14 @@ impl OutsideBackend for LiveBackend {
         time_left: Duration,
     ) -> Result<impl Future<Output = Result<Response, NetworkError>> + Send, NetworkError> {
         let (Job { services, unit, .. }, route) = (&self.job, self.job.route(origin)?);
-        Ok(async move {
+        let deadline = Instant::now() + time_left;
+        let send = async move {
             let sender =
                 unit.outbound.client(&route, &tls, &services.cluster, &services.namespace, &services.place).await?;
-            let exchange = async move { timeout(time_left, sender.send(request.map(Into::into))).await };
-            (self.gate.pass(exchange, |reply| !matches!(reply, Ok(Ok(_)))).await)
-                .map_err(|error| NetworkError::Failed(error.message))?
-                .map_err(|_| NetworkError::Failed(TOO_SLOW.into()))?
-        })
+            let exchange = async move { timeout_at(deadline, sender.send(request.map(Into::into))).await };
+            self.gate.pass(exchange, |reply| !matches!(reply, Ok(Ok(_)))).await.map_err(stopped)
+        };
+        Ok(async move { timeout_at(deadline, send).await.map_err(too_slow)??.map_err(too_slow)? })
     }
 
     fn peers(&self, host: &str, port: Option<u16>) -> Vec<Peer<'_>> {
@@ -73,13 +82,14 @@ impl OutsideBackend for LiveBackend {
             NetworkError::Denied(format!("a unit may have at most {MAX_UNIT_CONNECTIONS} connections open"))
         })?;
         let place = self.job.services.place.clone();
-        let stream = self.while_awaited(async move { network::connect(address, &place).await }).await?;
+        let stream =
+            self.while_awaited(async move { network::connect(address, &place).await }).await.map_err(stopped)??;
         self.connections.add(connection, stream, permit);
         Ok(())
     }
 
     async fn send_bytes(&self, connection: u32, bytes: Vec<u8>) -> Result<(), NetworkError> {
-        self.while_awaited(self.connections.send(connection, bytes)).await
+        self.while_awaited(self.connections.send(connection, bytes)).await.map_err(stopped)?
     }
 
     async fn receive_bytes(&self, connection: u32) -> Result<Vec<u8>, NetworkError> {

@@ -52,7 +52,7 @@ impl Echo {
 
 const PORT: u16 = 7007;
 
-fn dial(address: impl ToString) -> Value {
+fn dial(address: impl std::fmt::Display) -> Value {
     json!({"do": "tcp", "address": address.to_string(), "text": "ping"})
 }
 
@@ -160,8 +160,7 @@ async fn any_other_server_is_refused_before_a_packet_is_sent() {
     assert_eq!(servers.each_ref().map(Echo::counts), [[0; 3]; 7]);
 
     // Named namespaces replace the primary's. The host is refused even if a pod claims its address.
-    let (admin, in_system) =
-        (host.admin.to_string(), Echo::in_pod(&world.system(), "beside-the-host", json!({})).await);
+    let (admin, in_system) = (host.admin.clone(), Echo::in_pod(&world.system(), "beside-the-host", json!({})).await);
     pod(&other, "impostor", Ipv4Addr::LOCALHOST, json!({})).await;
     let admin_port: u16 = admin.rsplit(':').next().unwrap().parse().unwrap();
     spec["network"] =

@@ -96,5 +96,12 @@ async fn a_key_reaches_the_replicas_and_outlives_the_primary() {
     );
     assert!(metrics.contains(r#"valkey_failovers_total{plugin="valkey",class=""} 1.0"#), "{metrics}");
     eventually!(host.ask("/metrics").await.1.contains(&linked));
+
+    world.patch(VALKEY, "cache", json!({"spec": {"replicas": 1}})).await;
+    becomes!(
+        (status().await, members[0].call("set last 1")),
+        (["cache-0", "Replicating"].map(String::from), "OK".into())
+    );
+    eventually!(members[new].call("set lost 1").starts_with("READONLY"));
     assert!(!host.process.log().contains(&members[0].password));
 }

@@ -162,7 +162,7 @@ fn run(phase: &str, primary: Option<&Value>, cx: &Context<Config>) -> Result<Out
             "fail" => Err(Error::retry(step["text"].as_str().unwrap_or_default())),
             "stall" => Err(Error::stalled(step["text"].as_str().unwrap_or_default())),
             "http" | "request" => outside::http(&step),
-            "tcp" => tcp::run(&step),
+            "tcp" => Ok(tcp::run(&step)),
             "pod" => outside::pod(&step, cx),
             "sample" => outside::sample(&step),
             "stash" => outside::stash(&step, cx),

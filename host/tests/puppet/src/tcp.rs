@@ -3,7 +3,6 @@
 use std::io::{Read as _, Write as _};
 use std::net::{Shutdown, TcpStream};
 
-use oarlock_sdk::prelude::*;
 use serde_json::{Value, json};
 
 use crate::calls::text;
@@ -12,10 +11,10 @@ use crate::outside::{brief, millis};
 /// Connects to `address`, sends `text` times `count`, ends its sending, and returns all that comes back. With `ms` it does
 /// not end its sending, and waits that long. With `hold` it opens that many connections, and leaves them open. With
 /// `pulse` its sends are 50 ms apart.
-pub fn run(step: &Value) -> Result<Value> {
+pub fn run(step: &Value) -> Value {
     let connect = || TcpStream::connect(text(&step["address"]));
     if let Some(count) = step["hold"].as_u64() {
-        return Ok(json!((0..count).filter_map(|_| connect().ok()).collect::<Vec<_>>().leak().len()));
+        return json!((0..count).filter_map(|_| connect().ok()).collect::<Vec<_>>().leak().len());
     }
     let exchange = || {
         let (mut stream, mut reply) = (connect()?, Vec::new());
@@ -32,5 +31,5 @@ pub fn run(step: &Value) -> Result<Value> {
         }
         stream.read_to_end(&mut reply).map(|_| brief(&reply))
     };
-    Ok(exchange().unwrap_or_else(|error| json!({"failed": format!("{:?}", error.kind())})))
+    exchange().unwrap_or_else(|error| json!({"failed": format!("{:?}", error.kind())}))
 }
