@@ -14,7 +14,7 @@ NEEDS_PYTHON := the Python example needs Python 3.10 or later, with venv
 export CARGO_TARGET_DIR := $(CURDIR)/target
 export PATH := $(PATH):$(CURDIR)/target/tools/bin
 
-.PHONY: build dist test quick demo chaos bench soak lint lint-go kubelet-or-skip plugins python-example python-example-or-skip test-modules wasm-target
+.PHONY: build dist test quick demo chaos bench soak lint lint-go go-or-skip go-test-programs plugins python-example python-example-or-skip test-modules wasm-target
 .NOTPARALLEL:
 
 ## The host in target/release/oarlock, and every plugin and Rust example in target/plugins/NAME.wasm.
@@ -32,7 +32,7 @@ dist:
 
 ## Every test. TEST=word runs only those whose name has that word. Most of them mostly wait, so many run at once.
 THREADS := 8
-test: plugins test-modules python-example-or-skip kubelet-or-skip
+test: plugins test-modules python-example-or-skip go-or-skip
 	$(CARGO) test --locked $(addprefix -p ,annotations cronjob valkey $(DEPLOYED)) -- $(TEST)
 	$(CARGO) test --locked -- --test-threads $(THREADS) $(TEST)
 
@@ -77,13 +77,22 @@ lint: wasm-target $(PYTHON)/ready
 
 ## The Go code, which only those who change it need to check.
 lint-go:
-	test -z "$$(gofmt -l $(GO_PEER) $(KUBELET))"
+	test -z "$$(gofmt -l $(GO_PEER) $(KUBELET) sdk/go)"
 	go vet -C $(GO_PEER) .
 	go vet -C $(KUBELET) .
+	go vet -C sdk/go ./...
+	GOOS=wasip1 GOARCH=wasm go vet -C sdk/go ./oarlock
 
-kubelet-or-skip:
-	@if [ -n "$$CI$$(command -v go)" ]; then go build -C $(KUBELET) -o $(CURDIR)/target/test-modules/kubelet .; \
-		else echo "SKIPPED: the tests of pods/exec and pods/log need Go." >&2; fi
+go-or-skip:
+	@if [ -n "$$CI$$(command -v go)" ]; then $(MAKE) -s go-test-programs; \
+		else echo "SKIPPED: the tests of Go operators, pods/exec and pods/log need Go." >&2; fi
+
+go-test-programs: target/go-project/generated
+	go build -C $(KUBELET) -o $(CURDIR)/target/test-modules/kubelet .
+	go build -C sdk/go -o $(CURDIR)/target/test-modules/native-conformance ./conformance/native
+
+target/go-project/generated: host/tests/scaffold $(wildcard sdk/go/conformance/*.go)
+	host/tests/scaffold $(CURDIR)/$(@D) && touch $@
 
 plugins: $(PLUGINS:%=target/plugins/%.wasm)
 

@@ -5,12 +5,14 @@ use std::io;
 use std::path::{Path, PathBuf};
 
 /// Relative to the checkout.
-const EMBEDDED: [&str; 8] = [
+const EMBEDDED: [&str; 10] = [
     "Cargo.toml",
     "LICENSE",
     "host/core/Cargo.toml",
     "host/core/src",
     "sdk/Cargo.toml",
+    "sdk/go/entrypoint",
+    "sdk/go/oarlock",
     "sdk/src",
     "sdk/template",
     "wit",

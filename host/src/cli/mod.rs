@@ -6,6 +6,7 @@ mod build;
 mod dev;
 mod diff;
 mod flags;
+mod init;
 mod inspect;
 mod migrate;
 mod new;
@@ -43,6 +44,7 @@ struct Cli {
 #[derive(Subcommand)]
 enum Command {
     New(new::New),
+    Init(init::Init),
     Build(build::Build),
     Dev(dev::Dev),
     Run(run::Run),
@@ -76,6 +78,7 @@ pub fn main() -> ExitCode {
     let on_error = if matches!(command, Command::Diff(_) | Command::Replay(_)) { ERROR_EXIT_CODE } else { 1 };
     let result = match command {
         Command::New(new) => new.run().map(|()| ExitCode::SUCCESS),
+        Command::Init(init) => init.run().map(|()| ExitCode::SUCCESS),
         Command::Build(build) => block_on(build.run()),
         Command::Dev(dev) => block_on(dev.run()),
         Command::Completions { shell } => {

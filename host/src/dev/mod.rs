@@ -2,5 +2,9 @@
 //! it.
 
 pub mod control_plane;
+pub mod go;
 pub mod host;
 pub mod project;
+
+/// The paths and texts of the SDKs, the template and the WIT file.
+const FILES: &[(&str, &str)] = include!(concat!(env!("OUT_DIR"), "/embedded.rs"));

@@ -5,7 +5,7 @@ use std::fmt;
 use oarlock_core::base::size::Size;
 use oarlock_core::base::text::shorten;
 use oarlock_core::object::names::UnitId;
-use oarlock_core::plugin::descriptor::{DescribeRequest, Descriptor};
+use oarlock_core::plugin::descriptor::{Controller, DescribeRequest, Descriptor};
 use oarlock_core::plugin::manifest::Manifest;
 use oarlock_core::plugin::status::NotReadyReason;
 use oarlock_core::plugin::unit_spec::{ClassError, UnitSpec, link_siblings, unit_configs};
@@ -102,13 +102,18 @@ async fn describe(
     request: &DescribeRequest<'_>,
 ) -> Result<Descriptor, DescribeError> {
     let (has_config, request) = (request.config.is_some(), serde_json::json!(request).to_string());
-    let exports_webhooks = module.exports_webhooks();
+    let (exports_webhooks, exports_events) = (module.exports_webhooks(), module.exports_events());
     let (module, memory) = (module.clone(), engine.reserve(charged_to, memory).await);
     match engine.cpu_share().run(true, async move { module.describe(request, &memory).await }).await {
         Ok(Ok(json)) => match Descriptor::parse(&json) {
             Ok(descriptor) if !descriptor.webhooks.is_empty() && !exports_webhooks => {
                 Err(DescribeError::InvalidDescriptor(
                     "it lists webhooks, but is not built for the world module-with-webhooks".into(),
+                ))
+            }
+            Ok(descriptor) if descriptor.controllers.iter().any(Controller::maps_events) && !exports_events => {
+                Err(DescribeError::InvalidDescriptor(
+                    "a controller lists watches, but it is not built for the world module-with-events".into(),
                 ))
             }
             parsed => parsed.map_err(DescribeError::InvalidDescriptor),

@@ -32,6 +32,8 @@ pub struct UnitContext {
     pub waiting_for_memory: TaskTracker,
     pub cpu_share: CpuShare,
     pub series: Mutex<SeriesStore>,
+    /// Why the module has failed to map the newest events, if it has.
+    pub mapping_error: Mutex<Option<String>>,
     pub(super) outbound: Outbound,
     pub(super) connections: Arc<Semaphore>,
     pub(super) throttle: Throttle,
@@ -56,6 +58,7 @@ impl UnitContext {
             reporter: Reporter::default(),
             outbound: Outbound::default(),
             series: Mutex::default(),
+            mapping_error: Mutex::default(),
             connections: Arc::new(Semaphore::new(MAX_UNIT_CONNECTIONS)),
             stash: Mutex::default(),
             waiting_for_memory: TaskTracker::new(),

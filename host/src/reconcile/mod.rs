@@ -6,6 +6,7 @@ mod context;
 pub mod dry_run;
 pub mod job;
 pub mod live;
+pub mod mapper;
 mod program;
 pub mod recorder;
 pub mod recordings;

@@ -277,7 +277,7 @@ impl Program {
         let all = |declared: Declared| declared.view.list(&Filter::default());
         let children: Vec<_> = self.child_kinds().flat_map(all).filter(|object| object.stamp.is_some()).collect();
         let mut keys = BTreeSet::new();
-        for bound in &self.unit_spec.controllers {
+        for bound in self.unit_spec.controllers.iter().filter(|bound| !bound.controller.maps_events()) {
             let primaries = self.primary_kind(bound).into_iter().flat_map(all);
             let primaries = primaries.filter(|object| bound.concerns(object)).map(|object| object.id.clone());
             let parents = children.iter().filter_map(|child| parent_of(bound, child));

@@ -18,4 +18,4 @@ use oarlock_core::base::size::Size;
 pub use scan::{plugin_of, suggested_name};
 
 /// The limit on a module's size, from any source and after unzipping.
-const MAX_MODULE: Size = Size::mebibytes(64);
+const MAX_MODULE: Size = Size::mebibytes(128);

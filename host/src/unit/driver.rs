@@ -12,8 +12,10 @@ use tokio::sync::oneshot;
 use tokio::task::JoinSet;
 use tracing::Instrument as _;
 
+use super::router::Router;
 use super::waker::Waker;
 use crate::base::clock;
+use crate::base::tasks::Task;
 use crate::leader::{Candidate, Elections, Installed, LeaseView, StopReason};
 use crate::network::Connections;
 use crate::reconcile::job::Job;
@@ -21,6 +23,7 @@ use crate::reconcile::live::backend::LiveBackend;
 use crate::reconcile::live::gate::Gate;
 use crate::reconcile::live::review::SharedReview;
 use crate::reconcile::live::scheduler::SharedScheduler;
+use crate::reconcile::mapper::Mapper;
 use crate::reconcile::run::reconcile;
 use crate::reconcile::{Blocker, Program};
 use crate::unit::UnitState;
@@ -42,6 +45,7 @@ struct ActiveProgram {
     newest: Arc<Access>,
     served: Vec<bool>,
     _waker: Arc<Waker>,
+    _router: Option<Task>,
 }
 
 /// Decides whether a unit campaigns. One that can't work leaves the Lease to a replica that can: a standby at once, and
@@ -152,7 +156,11 @@ impl LeaderState {
             review.lock().note_unseen(unseen);
             self.review = Some(review);
             self.scheduler.lock().rerun(keys, clock::now());
-            self.active = Some(ActiveProgram { program, newest, served, _waker: waker });
+            let mapper =
+                Mapper { services: state.services.clone(), unit: state.context.clone(), program: program.clone() };
+            state.context.mapping_error.lock().take();
+            let router = Router::start(mapper, &self.scheduler);
+            self.active = Some(ActiveProgram { program, newest, served, _waker: waker, _router: router });
         }
     }
 }

@@ -4,6 +4,7 @@ mod driver;
 #[cfg(test)]
 mod driver_tests;
 mod explain;
+mod router;
 #[cfg(test)]
 pub mod test_host;
 mod waker;
@@ -144,6 +145,7 @@ impl UnitState {
             problem: election
                 .problem
                 .or_else(|| program.lag())
+                .or_else(|| self.context.mapping_error.lock().clone())
                 .or((!self.context.waiting_for_memory.is_empty())
                     .then(|| "reconciles wait for their share of --guest-memory".into()))
                 .or_else(|| describe_lost(program.access.lost())),

@@ -53,7 +53,7 @@ impl Listener for Waker {
     fn changed(&self, kind: &Kind, change: &Change) {
         let is_child_kind = self.program.kind(kind).is_some_and(|declared| declared.usage.children);
         let (mut keys, mut ignoring) = (Vec::new(), Vec::new());
-        for bound in &self.program.unit_spec.controllers {
+        for bound in self.program.unit_spec.controllers.iter().filter(|bound| !bound.controller.maps_events()) {
             if bound.controller.is_for(kind) && self.wakes_as_primary(bound, change) {
                 let key = bound.key(change.id.clone());
                 if let Some(primary) = change.states().find(|primary| primary.is_orphaning()) {

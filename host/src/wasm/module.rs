@@ -33,6 +33,8 @@ pub struct Module {
     linked: ModulePre<Sandbox>,
     /// The function of the optional interface `webhooks`.
     review: Option<ComponentExportIndex>,
+    /// The function of the optional interface `events`.
+    map_events: Option<ComponentExportIndex>,
     epochs: Arc<Epochs>,
 }
 
@@ -66,9 +68,17 @@ impl Module {
         let linked = linker.instantiate_pre(component).and_then(ModulePre::new);
         let linked = linked.map_err(|error| incompatible(format!(" ({})", shorten(&format!("{error:#}"), 500))))?;
         let imports = signature.imports(linker.engine()).map(|(name, _)| name.into()).collect();
-        let webhooks = component.get_export_index(None, format!("oarlock:reconcile/webhooks@{WORLD}").as_str());
-        let review = webhooks.and_then(|webhooks| component.get_export_index(Some(&webhooks), "review"));
-        Ok(Self { digest, world: world.into(), imports, exports, file: None, linked, review, epochs })
+        let optional = |interface: &str, function: &str| {
+            let interface =
+                component.get_export_index(None, format!("oarlock:reconcile/{interface}@{WORLD}").as_str())?;
+            component.get_export_index(Some(&interface), function)
+        };
+        let (review, map_events) = (optional("webhooks", "review"), optional("events", "map-events"));
+        Ok(Self { digest, world: world.into(), imports, exports, file: None, linked, review, map_events, epochs })
+    }
+
+    pub fn exports_events(&self) -> bool {
+        self.map_events.is_some()
     }
 
     pub fn exports_webhooks(&self) -> bool {
@@ -120,6 +130,23 @@ impl Module {
             let instance = self.linked.instance_pre().instantiate_async(&mut *store).await?;
             let review = instance.get_typed_func::<(&str, &str), (Result<String, String>,)>(&mut *store, export)?;
             Ok(review.call_async(store, (&request, &objects)).await?.0)
+        });
+        returned.await.ok_or_else(|| Fault::plain(format!("the module ran past its limit of {timeout:.0?}")))?
+    }
+
+    /// Returns the keys, or why the module could not tell them.
+    pub async fn map_events(
+        &self,
+        request: String,
+        imports: Arc<dyn Imports>,
+        memory: &Reservation,
+        timeout: Duration,
+    ) -> Result<Result<String, String>, Fault> {
+        let export = self.map_events.ok_or_else(|| Fault::plain("the module maps no events".into()))?;
+        let returned = self.call(imports, memory, timeout, async move |store| {
+            let instance = self.linked.instance_pre().instantiate_async(&mut *store).await?;
+            let map = instance.get_typed_func::<(&str,), (Result<String, String>,)>(&mut *store, export)?;
+            Ok(map.call_async(store, (&request,)).await?.0)
         });
         returned.await.ok_or_else(|| Fault::plain(format!("the module ran past its limit of {timeout:.0?}")))?
     }

@@ -44,6 +44,8 @@ impl Sandbox {
         let mut wasi = WasiCtx::builder();
         super::ambient::connect(&mut wasi, &imports);
         let wasi = (wasi.stdout(stdout.clone()).stderr(stderr.clone()))
+            // Go libraries take it for granted that a program has a name.
+            .arg("plugin")
             .allow_tcp(false)
             .allow_udp(false)
             .allow_ip_name_lookup(false)

@@ -19,6 +19,7 @@ mod examples;
 mod failure_conditions;
 mod faults;
 mod field_reads;
+mod go_operators;
 mod harness;
 mod network;
 mod noop;

@@ -3,6 +3,7 @@
 use schemars::schema_for;
 
 use crate::call::{DoneOptions, ExecOptions, GetOptions, HttpOptions, ListOptions, LogOptions, WriteOptions};
+use crate::lifecycle::events::{EventsRequest, EventsResponse};
 use crate::lifecycle::phase::ReconcileRequest;
 use crate::plugin::descriptor::{DescribeRequest, Descriptor};
 use crate::webhook::review::{ReviewRequest, ReviewResponse};
@@ -14,6 +15,8 @@ fn the_published_schemas_are_those_of_the_hosts_types() {
         ("describe-request", schema_for!(DescribeRequest)),
         ("descriptor", schema_for!(Descriptor)),
         ("reconcile-request", schema_for!(ReconcileRequest)),
+        ("events-request", schema_for!(EventsRequest)),
+        ("events-response", schema_for!(EventsResponse)),
         ("review-request", schema_for!(ReviewRequest)),
         ("review-response", schema_for!(ReviewResponse)),
         ("get-options", schema_for!(GetOptions)),

@@ -101,6 +101,8 @@ fn spellings(value: &[u8], room: usize) -> BTreeSet<String> {
         let quoted = [Value::from(value).to_string(), format!("{text:?}"), Value::from(&*text).to_string()];
         spellings.extend(quoted.map(|quoted| quoted[1..quoted.len() - 1].to_owned()));
         spellings.insert(BASE64_STANDARD.encode(value));
+        // Go prints bytes as numbers with spaces between them.
+        spellings.insert(value.iter().map(u8::to_string).collect::<Vec<_>>().join(" "));
     }
     spellings
 }

@@ -96,13 +96,18 @@ pub struct Controller {
     /// The type of a condition in the primary's status that the host sets to False, with the message, when a reconcile
     /// fails. Implies the verb patch on the status.
     pub failure_condition: Option<String>,
+    /// If there are any, the module maps each change of these kinds to keys, and nothing else runs a key. Each is then
+    /// called in the phase `apply`, whatever has become of its primary, and nothing is pruned. The module must export the
+    /// interface `events`.
+    #[serde(default)]
+    pub watches: Vec<Primary>,
 }
 
 fn yes() -> bool {
     true
 }
 
-/// A controller's primary kind.
+/// A kind that a controller is for, or watches.
 #[derive(Clone, Debug, PartialEq, Deserialize)]
 #[cfg_attr(test, derive(schemars::JsonSchema))]
 #[serde(deny_unknown_fields, rename_all = "camelCase")]
@@ -151,6 +156,14 @@ pub struct KindUse {
 impl Controller {
     pub fn primary_kind(&self) -> Option<Kind> {
         self.primary.as_ref().map(|primary| Kind::new(&primary.api_version, &primary.kind))
+    }
+
+    pub fn maps_events(&self) -> bool {
+        !self.watches.is_empty()
+    }
+
+    pub fn watched_kinds(&self) -> impl Iterator<Item = Kind> {
+        self.watches.iter().map(|watched| Kind::new(&watched.api_version, &watched.kind))
     }
 
     pub fn is_for(&self, kind: &Kind) -> bool {
@@ -320,6 +333,15 @@ fn use_of(kinds: &mut Vec<KindUse>, kind: Kind) -> &mut KindUse {
 
 /// Adds what `controller` needs of its primary kind to `kinds`.
 fn imply(controller: &mut Controller, kinds: &mut Vec<KindUse>) -> Result<(), &'static str> {
+    if controller.maps_events() {
+        let filters = !controller.selector.is_empty() || !controller.annotated.is_empty() || controller.ignore_status;
+        if filters || controller.finalizer || controller.per_class.is_some() || controller.failure_condition.is_some() {
+            return Err("maps events itself, so it takes no other option than its primary");
+        }
+        for kind in controller.watched_kinds() {
+            use_of(kinds, kind).verbs.extend([Verb::Get, Verb::List, Verb::Watch]);
+        }
+    }
     let no_rule = ClassRule { field: None, annotation: None };
     let Some(kind) = controller.primary_kind() else {
         let has_rule = controller.per_class.as_ref().is_some_and(|rule| *rule != no_rule);

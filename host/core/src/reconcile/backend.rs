@@ -110,7 +110,7 @@ pub trait ReadBackend {
 }
 
 fn only_cached() -> CallError {
-    Reason::Forbidden.error("a webhook reads only from the caches: not live, no subresource, and of a metadata-only kind only with `cached`")
+    Reason::Forbidden.error("a webhook or an event handler reads only from the caches: not live, no subresource, and of a metadata-only kind only with `cached`")
 }
 
 /// What lies beyond the API server's objects. By default there are no pods or Services to connect to.

@@ -15,10 +15,10 @@ use crate::object::Id;
 use crate::object::error::{CallError, Reason};
 use crate::plugin::webhook::WebhookType;
 
-/// Like [`Pass`](super::Pass), for one call of a webhook. Its reads pass the same checks as a reconcile's.
+/// Like [`Pass`](super::Pass), for one call of a webhook or of `map-events`. Its reads pass the same checks as a reconcile's.
 pub struct ReadOnlyPass<B> {
     cx: Context<B>,
-    r#type: WebhookType,
+    may_read: bool,
     narrowing: Narrowing,
     conflicts: Conflicts,
     calls: CallCount,
@@ -27,8 +27,17 @@ pub struct ReadOnlyPass<B> {
 impl<B: ReadBackend> ReadOnlyPass<B> {
     /// A read that names no namespace looks in that of `id`.
     pub fn new(backend: B, r#type: WebhookType, id: Id) -> Self {
+        Self::with(backend, r#type != WebhookType::Conversion, id)
+    }
+
+    /// For mapping events to keys.
+    pub fn for_events(backend: B) -> Self {
+        Self::with(backend, true, Id::default())
+    }
+
+    fn with(backend: B, may_read: bool, id: Id) -> Self {
         let (narrowing, conflicts, calls) = Default::default();
-        Self { cx: Context::without_controller(backend, id), r#type, narrowing, conflicts, calls }
+        Self { cx: Context::without_controller(backend, id), may_read, narrowing, conflicts, calls }
     }
 
     /// Call for each Secret that the module is given.
@@ -49,12 +58,11 @@ impl<B: ReadBackend> ReadOnlyPass<B> {
         self.calls.add()?;
         let reader = Reader { cx, auth: Authorizer { cx, narrowing }, conflicts };
         match call {
-            _ if self.r#type == WebhookType::Conversion => {
-                Err(Reason::Forbidden.error("a conversion can make no calls"))
-            }
+            _ if !self.may_read => Err(Reason::Forbidden.error("a conversion can make no calls")),
             Call::Get { target, options: json } => Ok(reader.get_object(&target, &options(&json.0)?).await?.into()),
             Call::List { kind, options: json } => Ok(reader.list_objects(&kind, &options(&json.0)?).await?.into()),
-            _ => Err(Reason::Forbidden.error(format!("a webhook can only read from the caches, so it can't {call}"))),
+            _ => Err(Reason::Forbidden
+                .error(format!("a webhook or an event handler can only read from the caches, so it can't {call}"))),
         }
     }
 

@@ -45,6 +45,9 @@ impl<B: Backend> Runner<'_, B> {
     where
         M: Future<Output = Outcome>,
     {
+        if self.cx.bound().controller.maps_events() {
+            return self.run_mapped(module).await;
+        }
         if let Some(result) = self.read_primary() {
             return result;
         }
@@ -112,6 +115,27 @@ impl<B: Backend> Runner<'_, B> {
             requeue,
             state,
             attempt: had_work.then_some(Attempt { phase, calls_module, has_successor, result }),
+        }
+    }
+
+    /// Runs a key that the module itself has named. The host does nothing before or after.
+    async fn run_mapped<M>(&self, module: impl FnOnce(String, Option<String>) -> M) -> ReconcileResult
+    where
+        M: Future<Output = Outcome>,
+    {
+        let (id, usage) = (&self.cx.key.id, self.cx.backend.unit_spec().primary_use(self.cx.bound()));
+        if let Some(usage) =
+            usage.filter(|usage| self.cx.granted(|access| access.allows(usage.need(Verb::Get, ""), id)))
+        {
+            self.cx.saw(&usage.kind(), id, self.cx.backend.cached(usage, id));
+        }
+        let uid = self.cx.primary().map(|primary| primary.uid.clone());
+        let ended = self.call(Phase::Apply, uid.as_deref(), None, module).await;
+        let result = ended.map(|delay| delay.map_or(Success::Done, Success::Again));
+        ReconcileResult {
+            requeue: requeue_for(&result, self.cx.primary().is_some(), PruneResult::default()),
+            state: self.next_state(None, result.is_ok()),
+            attempt: Some(Attempt { phase: Phase::Apply, calls_module: true, has_successor: false, result }),
         }
     }
 

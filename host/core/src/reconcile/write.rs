@@ -203,10 +203,11 @@ impl<B: Backend> Writer<'_, B> {
 
     /// Only an apply makes a missing object, never the primary, and only if it may create.
     fn check_create(&self, subject: &Subject, write: &Write) -> Result<(), CallError> {
-        if self.cx.is_primary(subject) && self.cx.primary().is_some() {
+        let is_primary = self.cx.is_primary(subject) && !self.cx.bound().controller.maps_events();
+        if is_primary && self.cx.primary().is_some() {
             return Err(CallError::conflict(subject.kind(), &subject.id));
         }
-        if !write.may_create() || self.cx.is_primary(subject) {
+        if !write.may_create() || is_primary {
             return Err(CallError::not_found(subject.kind(), &subject.id));
         }
         (self.cx.backend.unit_spec().declared(subject.kind(), Verb::Create, ""))

@@ -174,20 +174,23 @@ impl Scheduler {
         if woken.is_empty() {
             return false;
         }
-        let kind = shared(&kind.unversioned());
+        let unversioned = shared(&kind.unversioned());
         for key in &woken {
             match (self.running.get_mut(key), &change.new) {
                 (Some(unexplained), Some(new)) if unexplained.len() < MAX_UNEXPLAINED => {
-                    unexplained.insert((kind.clone(), new.id.clone(), new.version.clone()));
+                    unexplained.insert((unversioned.clone(), new.id.clone(), new.version.clone()));
                 }
-                (_, new) => {
-                    let cause = if new.is_some() { Cause::Changed } else { Cause::Deleted };
-                    self.causes.insert(key.clone(), cause(kind.clone(), change.id.clone()));
-                    self.queues.of_mut(key).push(key, Lane::Fresh, now);
-                }
+                _ => self.wake(key, kind, change, now),
             }
         }
         true
+    }
+
+    /// Queues a key for a change, even if its own write made that.
+    pub fn wake(&mut self, key: &Key, kind: &Kind, change: &Change, now: Moment) {
+        let cause = if change.new.is_some() { Cause::Changed } else { Cause::Deleted };
+        self.causes.insert(key.clone(), cause(shared(&kind.unversioned()), change.id.clone()));
+        self.queues.of_mut(key).push(key, Lane::Fresh, now);
     }
 
     /// Says that the key's own write made this version, directly from the one that it saw.

@@ -4,6 +4,7 @@ mod addresses;
 mod claims;
 mod debugging;
 mod election;
+mod events;
 mod fixtures;
 mod grants;
 mod holds;

@@ -75,6 +75,7 @@ proptest! {
         for value in &values {
             let text = format!("<{value}|{value:?}|{}|{:?}|{}>", json!(value), value.as_bytes(), BASE64_STANDARD.encode(value));
             let text = format!("{text}{:#?}{}", value.as_bytes(), json!(value.as_bytes()));
+                        let text = format!("{text}{}", json!(value.as_bytes()).to_string().replace(',', " "));
             let rest = redactor.redact(&text).replace("[secret]", "");
             prop_assert!(!rest.contains(char::is_alphanumeric), "{}", rest);
         }

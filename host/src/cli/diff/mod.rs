@@ -80,8 +80,12 @@ impl Diff {
             .map(|program| DryRun::new(&services, program.clone(), self.show_values))
             .collect();
 
-        let keys: Vec<_> =
-            units.iter().flat_map(|unit| unit.keys().into_iter().map(|key| (unit.clone(), key))).collect();
+        let (mut keys, mut idle) = (Vec::new(), Vec::new());
+        for unit in &units {
+            let own = unit.keys().await.map_err(in_file)?;
+            idle.extend(own.is_empty().then(|| unit.id()));
+            keys.extend(own.into_iter().map(|key| (unit.clone(), key)));
+        }
         bar.set_length(keys.len() as u64);
         bar.set_style(ProgressStyle::with_template("{bar:40} {pos}/{len} keys, {eta} left")?);
         let dry_runs = futures::stream::iter(keys).map(|(unit, key)| tokio::spawn(unit.run(key)));
@@ -105,7 +109,7 @@ impl Diff {
             );
         }
         bar.finish_and_clear();
-        for unit in units.iter().filter(|unit| unit.keys().is_empty()).map(DryRun::id) {
+        for unit in idle {
             note(&format!("{} has no objects to handle", unit_name(unit.plugin.as_str(), unit.class_text())));
         }
         if let Some(namespace) = &self.namespace {

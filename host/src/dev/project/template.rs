@@ -4,7 +4,8 @@ use std::path::Path;
 
 use oarlock_core::object::names::PluginName;
 
-const FILES: &[(&str, &str)] = include!(concat!(env!("OUT_DIR"), "/embedded.rs"));
+use crate::dev::FILES;
+
 const TEMPLATE: &str = "sdk/template/";
 const VENDOR: &str = "vendor/oarlock";
 /// The template's own name, which stands for the plugin's.
@@ -32,7 +33,7 @@ pub fn create(folder: &Path, name: &PluginName) -> std::io::Result<()> {
         std::fs::create_dir_all(path.with_file_name(""))?;
         std::fs::write(path, text)
     };
-    for (path, text) in FILES {
+    for (path, text) in FILES.iter().filter(|(path, _)| !path.starts_with("sdk/go/")) {
         let named = |text: &str| text.replace(PLACEHOLDER, name.as_str());
         match path.strip_prefix(TEMPLATE) {
             Some("Cargo.toml") => write(

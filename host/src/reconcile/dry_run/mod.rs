@@ -7,6 +7,7 @@ use std::sync::Arc;
 
 use oarlock_core::debug::mask::{Mask, comparable};
 use oarlock_core::debug::overlay::Layer;
+use oarlock_core::lifecycle::events::{MappedKey, batch};
 use oarlock_core::object::Id;
 use oarlock_core::object::kind::Kind;
 use oarlock_core::object::names::{Key, UnitId};
@@ -19,6 +20,7 @@ use tokio::sync::watch;
 use self::backend::DryRunBackend;
 pub use self::backend::UnsentEvent;
 use super::job::Job;
+use super::mapper::Mapper;
 use super::run::{brief, run};
 use super::{Program, Services, UnitContext};
 
@@ -80,8 +82,14 @@ impl DryRun {
         &self.unit.id
     }
 
-    pub fn keys(&self) -> BTreeSet<Key> {
-        self.program.keys()
+    pub async fn keys(&self) -> Result<BTreeSet<Key>, String> {
+        let mapper = Mapper { services: self.services.clone(), unit: self.unit.clone(), program: self.program.clone() };
+        let (mut initial, mut keys) =
+            (mapper.initial_events().into_iter().map(|event| vec![event]), self.program.keys());
+        while let events @ [_, ..] = &batch(&mut initial)[..] {
+            keys.extend(mapper.map(events).await?.iter().map(MappedKey::key));
+        }
+        Ok(keys)
     }
 
     /// None if the key has no work, and no Event.

@@ -139,7 +139,11 @@ impl ReadBackend for LiveBackend {
     }
 
     fn watch(&self, kind: &Kind, read: Read) {
-        self.scheduler.lock().read(&self.job.key, kind, read);
+        let Job { program, key, .. } = &self.job;
+        let mut controllers = program.unit_spec.controllers.iter().map(|bound| &bound.controller);
+        if !controllers.any(|controller| controller.maps_events() && controller.name == key.controller) {
+            self.scheduler.lock().read(key, kind, read);
+        }
     }
 }
 

@@ -5,7 +5,7 @@ use crate::harness::*;
 #[tokio::test]
 async fn a_module_or_manifest_that_is_too_large_is_refused() {
     let world = World::new().await;
-    std::fs::File::create(world.plugins().join("vast.wasm")).unwrap().set_len((64 << 20) + 1).unwrap();
+    std::fs::File::create(world.plugins().join("vast.wasm")).unwrap().set_len((128 << 20) + 1).unwrap();
     world.configure("vast", json!({}));
     world.configure("wordy", json!({"config": {"text": "x".repeat(1 << 20)}}));
     let doubling = (1..40).map(|n| format!("a{n}: &a{n} [*a{0}, *a{0}]", n - 1)).collect::<Vec<_>>().join(", ");
@@ -16,7 +16,7 @@ async fn a_module_or_manifest_that_is_too_large_is_refused() {
     world.plugin("greedy", "puppet", json!({"limits": {"memory": "3Gi"}}));
     let host = world.host().await;
     for (plugin, part) in [
-        ("vast", "the limit is 64Mi"),
+        ("vast", "the limit is 128Mi"),
         ("wordy", "the limit is 1Mi"),
         ("bomb", "line 1"),
         ("greedy", "raise --guest-memory"),

@@ -31,8 +31,8 @@ async fn a_config_map_may_come_late_be_plain_or_zipped_and_swaps_when_it_is_edit
 
     store(&world, "routes", &zipped(&first)[..5000]).await;
     refusal_becomes("can't unzip it").await;
-    store(&world, "routes", &zipped(&vec![0; 1 << 20]).repeat(65)).await;
-    refusal_becomes("unzips to more than the limit of 64Mi").await;
+    store(&world, "routes", &zipped(&vec![0; 1 << 20]).repeat(129)).await;
+    refusal_becomes("unzips to more than the limit of 128Mi").await;
     world.system().delete(CONFIG_MAP, "routes").await;
     refusal_becomes("there is none").await;
     assert_serves(&world, "192.0.2.10").await;

@@ -84,7 +84,7 @@ fn escape(address: &str) -> Value {
     json!({
         "read": std::fs::read_dir("/").is_ok() || std::fs::read_dir(".").is_ok(),
         "write": std::fs::write("escaped", "").is_ok(),
-        "environment": std::env::vars().count() + std::env::args().count(),
+        "environment": std::env::vars().count() + std::env::args().skip(1).count(),
         "tcp": std::net::TcpStream::connect(address).is_ok(),
         "listen": std::net::TcpListener::bind("127.0.0.1:0").is_ok(),
         "udp": std::net::UdpSocket::bind("127.0.0.1:0").is_ok(),

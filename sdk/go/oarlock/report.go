@@ -1,0 +1,91 @@
+//go:build wasip1
+
+package oarlock
+
+// Logs and Events.
+
+import (
+	"fmt"
+	"strings"
+
+	"github.com/go-logr/logr"
+	"github.com/go-logr/logr/funcr"
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/client-go/tools/reference"
+)
+
+// The cases of the enum `level`.
+const (
+	levelTrace = iota
+	levelDebug
+	levelInfo
+	levelWarn
+	levelError
+)
+
+// client-go shows whole requests above this.
+const maxVerbosity = 2
+
+type sink struct {
+	logger logr.Logger
+	// Takes an error's line in place of the host, while it is set.
+	onError func(line string)
+}
+
+func newSink() *sink {
+	s := &sink{}
+	write := func(name, fields string) {
+		// A line starts with its verbosity, unless it is an error's.
+		verbosity, rest, _ := strings.Cut(fields, " ")
+		level, isInfo := map[string]uint32{`"v"=0`: levelInfo, `"v"=1`: levelDebug, `"v"=2`: levelTrace}[verbosity]
+		if !isInfo {
+			level, rest = levelError, fields
+		}
+		line := validText(strings.TrimSpace(name + " " + rest))
+		if !isInfo && s.onError != nil {
+			s.onError(line)
+		}
+		hostLog(level, line)
+	}
+	s.logger = funcr.New(write, funcr.Options{Verbosity: maxVerbosity, LogInfoLevel: new("v")})
+	return s
+}
+
+type eventRecorder struct{ kinds *kinds }
+
+func (r eventRecorder) record(regarding runtime.Object, eventType, reason, note string) {
+	about, err := reference.GetReference(r.kinds.scheme, regarding)
+	if err != nil {
+		hostLog(levelWarn, validText(fmt.Sprintf("the Event %s is about no object: %v", reason, err)))
+		return
+	}
+	severity := uint32(0)
+	if eventType == corev1.EventTypeWarning {
+		severity = 1
+	}
+	hostEvent(severity, validText(reason), validText(note), target{about.APIVersion, about.Kind, about.Namespace, about.Name})
+}
+
+func (r eventRecorder) Eventf(regarding, _ runtime.Object, eventType, reason, _, note string, arguments ...any) {
+	r.record(regarding, eventType, reason, fmt.Sprintf(note, arguments...))
+}
+
+func (r eventRecorder) AnnotatedEventf(regarding, _ runtime.Object, _ map[string]string, eventType, reason, _, note string, arguments ...any) {
+	r.record(regarding, eventType, reason, fmt.Sprintf(note, arguments...))
+}
+
+// A coreRecorder has the older interface.
+type coreRecorder struct{ events eventRecorder }
+
+func (r coreRecorder) Event(regarding runtime.Object, eventType, reason, note string) {
+	r.events.record(regarding, eventType, reason, note)
+}
+
+func (r coreRecorder) Eventf(regarding runtime.Object, eventType, reason, note string, arguments ...any) {
+	r.Event(regarding, eventType, reason, fmt.Sprintf(note, arguments...))
+}
+
+func (r coreRecorder) AnnotatedEventf(regarding runtime.Object, _ map[string]string, eventType, reason, note string, arguments ...any) {
+	r.Eventf(regarding, eventType, reason, note, arguments...)
+}
