@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use oarlock_core::base::text::line;
 use oarlock_core::call::exchange::{Answer, Call, Level};
-use oarlock_core::lifecycle::events::{Event, EventsRequest, EventsResponse, MappedKey};
+use oarlock_core::lifecycle::events::{Event, EventsRequest, EventsResponse, MappedKey, batch};
 use oarlock_core::object::error::CallError;
 use oarlock_core::object::filter::Filter;
 use oarlock_core::object::kind::{Kind, Resource};
@@ -46,8 +46,8 @@ impl Mapper {
         allows(&self.program.access) && allows(&self.unit.newest.borrow())
     }
 
-    /// A creation for each object that there is, as an informer gives at its start.
-    pub fn initial_events(&self) -> Vec<Event> {
+    /// A creation for each object that there is, as an informer gives at its start, in batches for [`Self::map`].
+    pub fn initial_batches(&self) -> Vec<Vec<Event>> {
         let of_kind = |Declared { usage, view }: Declared| {
             let event = move |object: Arc<Object>| Event {
                 kind: usage.kind(),
@@ -56,7 +56,9 @@ impl Mapper {
             };
             view.list(&Filter::default()).into_iter().map(event).collect::<Vec<_>>()
         };
-        self.kinds().flat_map(of_kind).filter(|event| self.may_see(&event.kind, &event.change.id)).collect()
+        let visible = self.kinds().flat_map(of_kind).filter(|event| self.may_see(&event.kind, &event.change.id));
+        let mut events = visible.map(|event| vec![event]);
+        std::iter::repeat_with(|| batch(&mut events)).take_while(|batch| !batch.is_empty()).collect()
     }
 
     /// The error has no Secret's value in it.

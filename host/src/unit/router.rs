@@ -55,9 +55,9 @@ impl Router {
     }
 
     async fn run(self: Arc<Self>) {
-        let (mut initial, mut keys) = (self.mapper.initial_events().into_iter().map(|event| vec![event]), Vec::new());
-        while let events @ [_, ..] = &batch(&mut initial)[..] {
-            keys.extend(self.map(events).await.iter().map(MappedKey::key));
+        let mut keys = Vec::new();
+        for events in self.mapper.initial_batches() {
+            keys.extend(self.map(&events).await.iter().map(MappedKey::key));
         }
         self.scheduler.lock().rerun(keys, clock::now());
         // The queue keeps a timer only for a key that it knows, and that is not running.

@@ -1,4 +1,4 @@
-//! Answers the calls of a webhook, which may log and at most read the caches.
+//! Answers the calls of a webhook or an event handler, which may log and at most read the caches.
 
 use serde_json::Value;
 

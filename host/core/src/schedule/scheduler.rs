@@ -180,7 +180,7 @@ impl Scheduler {
                 (Some(unexplained), Some(new)) if unexplained.len() < MAX_UNEXPLAINED => {
                     unexplained.insert((unversioned.clone(), new.id.clone(), new.version.clone()));
                 }
-                _ => self.wake(key, kind, change, now),
+                _ => self.queue_for_change(key, unversioned.clone(), change, now),
             }
         }
         true
@@ -188,8 +188,12 @@ impl Scheduler {
 
     /// Queues a key for a change, even if its own write made that.
     pub fn wake(&mut self, key: &Key, kind: &Kind, change: &Change, now: Moment) {
+        self.queue_for_change(key, shared(&kind.unversioned()), change, now);
+    }
+
+    fn queue_for_change(&mut self, key: &Key, unversioned: Arc<str>, change: &Change, now: Moment) {
         let cause = if change.new.is_some() { Cause::Changed } else { Cause::Deleted };
-        self.causes.insert(key.clone(), cause(shared(&kind.unversioned()), change.id.clone()));
+        self.causes.insert(key.clone(), cause(unversioned, change.id.clone()));
         self.queues.of_mut(key).push(key, Lane::Fresh, now);
     }
 

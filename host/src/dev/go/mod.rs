@@ -13,7 +13,7 @@ use serde_json::json;
 use super::FILES;
 
 const CONTROLLER_RUNTIME: &str = "sigs.k8s.io/controller-runtime";
-/// The minor releases with which the SDK is tested. It reads fields that are not part of their API.
+/// The minor releases that the SDK is written for. It reads fields that are not part of their API.
 const SUPPORTED: [&str; 2] = ["v0.24", "v0.25"];
 pub const ENTRY_POINT: &str = "cmd/oarlock/main.go";
 pub const SDK: &str = "cmd/oarlock/sdk";

@@ -7,7 +7,7 @@ use std::sync::Arc;
 
 use oarlock_core::debug::mask::{Mask, comparable};
 use oarlock_core::debug::overlay::Layer;
-use oarlock_core::lifecycle::events::{MappedKey, batch};
+use oarlock_core::lifecycle::events::MappedKey;
 use oarlock_core::object::Id;
 use oarlock_core::object::kind::Kind;
 use oarlock_core::object::names::{Key, UnitId};
@@ -84,10 +84,9 @@ impl DryRun {
 
     pub async fn keys(&self) -> Result<BTreeSet<Key>, String> {
         let mapper = Mapper { services: self.services.clone(), unit: self.unit.clone(), program: self.program.clone() };
-        let (mut initial, mut keys) =
-            (mapper.initial_events().into_iter().map(|event| vec![event]), self.program.keys());
-        while let events @ [_, ..] = &batch(&mut initial)[..] {
-            keys.extend(mapper.map(events).await?.iter().map(MappedKey::key));
+        let mut keys = self.program.keys();
+        for events in mapper.initial_batches() {
+            keys.extend(mapper.map(&events).await?.iter().map(MappedKey::key));
         }
         Ok(keys)
     }
