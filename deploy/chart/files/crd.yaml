@@ -171,14 +171,20 @@ spec:
                       name:
                         description: The name of an object.
                         type: string
+                      rest:
+                        description: The config maps in which the same key has the rest of the bytes, in order.
+                        items:
+                          description: The name of an object.
+                          type: string
+                        type: array
                     required:
                     - name
                     - key
                     type: object
                     x-kubernetes-preserve-unknown-fields: true
                     x-kubernetes-validations:
-                    - message: it has an unknown field, or a blank list; the fields are key, name
-                      rule: "size(dyn(self)) == (has(self.key) ? 1 : 0) + (has(self.name) ? 1 : 0)"
+                    - message: it has an unknown field, or a blank list; the fields are key, name, rest
+                      rule: "size(dyn(self)) == (has(self.key) ? 1 : 0) + (has(self.name) ? 1 : 0) + (has(self.rest) ? 1 : 0)"
                   digest:
                     description: The SHA-256 of the .wasm file, as sha256:HEX. Any other module is refused.
                     type: string
@@ -273,6 +279,25 @@ spec:
                 minItems: 1
                 nullable: true
                 type: array
+              nativeLease:
+                description: >-
+                  The Lease of a native operator that does the same work. The plugin reconciles
+                  only while it holds that too.
+                properties:
+                  name:
+                    description: The name of an object.
+                    type: string
+                  namespace:
+                    description: The name of a namespace.
+                    type: string
+                required:
+                - namespace
+                - name
+                type: object
+                x-kubernetes-preserve-unknown-fields: true
+                x-kubernetes-validations:
+                - message: it has an unknown field, or a blank list; the fields are name, namespace
+                  rule: "size(dyn(self)) == (has(self.name) ? 1 : 0) + (has(self.__namespace__) ? 1 : 0)"
               network:
                 description: "The origins, pods and Services that the plugin may reach. Left out: nowhere."
                 items:
@@ -408,8 +433,8 @@ spec:
             x-kubernetes-validations:
             - message: >-
                 it has an unknown field, or a blank list; the fields are classes, config,
-                grants, limits, module, namespaces, network, webhooks
-              rule: "size(dyn(self)) == (has(self.classes) ? 1 : 0) + (has(self.config) ? 1 : 0) + (has(self.grants) ? 1 : 0) + (has(self.limits) ? 1 : 0) + (has(self.module) ? 1 : 0) + (has(self.namespaces) ? 1 : 0) + (has(self.network) ? 1 : 0) + (has(self.webhooks) ? 1 : 0)"
+                grants, limits, module, namespaces, nativeLease, network, webhooks
+              rule: "size(dyn(self)) == (has(self.classes) ? 1 : 0) + (has(self.config) ? 1 : 0) + (has(self.grants) ? 1 : 0) + (has(self.limits) ? 1 : 0) + (has(self.module) ? 1 : 0) + (has(self.namespaces) ? 1 : 0) + (has(self.nativeLease) ? 1 : 0) + (has(self.network) ? 1 : 0) + (has(self.webhooks) ? 1 : 0)"
           status:
             description: What the host has made of the spec.
             properties:

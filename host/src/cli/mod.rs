@@ -70,6 +70,8 @@ enum Command {
         memory: Size,
         #[arg(long)]
         compact: bool,
+        #[arg(long, value_enum, default_value_t)]
+        compiler: crate::wasm::Compiler,
     },
 }
 
@@ -98,7 +100,9 @@ pub fn main() -> ExitCode {
         Command::Approve(approve) => block_on(approve.run()),
         Command::Release(release) => block_on(release.run()),
         Command::Migrate(migrate) => block_on(migrate.run()),
-        Command::CompileModule { memory, compact } => crate::wasm::compile_in_this_process(memory, compact),
+        Command::CompileModule { memory, compact, compiler } => {
+            crate::wasm::compile_in_this_process(memory, compact, compiler)
+        }
     };
     result.unwrap_or_else(|error| {
         eprintln!("error: {}", printable(&format!("{error:#}")));

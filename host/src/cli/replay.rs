@@ -11,6 +11,7 @@ use oarlock_core::call::exchange::{Answer, Call};
 use oarlock_core::debug::recording::{Clock, Random, Recording};
 use oarlock_core::debug::replay::{Divergence, Player, Provenance, Replayed};
 use oarlock_core::object::names::{Class, UnitId};
+use oarlock_core::plugin::descriptor::DescribeRequest;
 use oarlock_core::webhook::review::ReviewResponse;
 use parking_lot::Mutex;
 use serde_json::json;
@@ -82,6 +83,8 @@ impl Replay {
             if module.digest == *digest { "as recorded".into() } else { format!("in place of {}", digest.short()) };
         show(&format!("module {}, {origin}\n\n", module.digest.short()));
 
+        let module =
+            module.configured(&DescribeRequest::new(Some(&recording.request.value()["config"]), class.as_ref()));
         let host = Arc::new(Host(Mutex::new(Player::new(&recording))));
         let memory = engine.reserve(&UnitId::loading(plugin), limits.memory).await;
         let (request, object) = (recording.request.0.clone(), recording.object.clone().map(|object| object.0));

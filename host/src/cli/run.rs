@@ -26,7 +26,7 @@ use crate::leader::Elections;
 use crate::reconcile::Services;
 use crate::reconcile::recordings::Keep;
 use crate::supervisor::Overview;
-use crate::wasm::{CACHE_DIR_VARIABLE, CacheOptions, CompileLimits, Engine, EngineOptions};
+use crate::wasm::{CACHE_DIR_VARIABLE, CacheOptions, CompileLimits, Compiler, Engine, EngineOptions};
 use crate::webhook::{Serving, Webhooks};
 use crate::{admin, source, supervisor};
 
@@ -80,6 +80,9 @@ pub struct Run {
     /// The most time for compiling one module
     #[arg(long, value_name = "TIME", default_value_t = CompileLimits::default().timeout.into(), help_heading = "Limits")]
     compile_timeout: humantime::Duration,
+    /// For `oarlock dev`
+    #[arg(long, value_enum, default_value_t, hide = true)]
+    compiler: Compiler,
     /// The most that --cache-dir keeps
     #[arg(long, value_name = "SIZE", default_value_t = CacheOptions::default().size, help_heading = "Limits")]
     cache_size: Size,
@@ -116,6 +119,7 @@ impl Run {
             guest_memory: self.guest_memory,
             webhook_memory: self.webhook_memory,
             compile,
+            compiler: self.compiler,
             cache,
             keeps_files: recordings.is_some(),
         };

@@ -10,11 +10,13 @@ use oarlock_core::election::Election;
 use oarlock_core::election::claims::{Claim, ClaimVerdict, Claims};
 use oarlock_core::object::error::{CallError, Reason};
 use oarlock_core::object::names::UnitId;
-use oarlock_core::object::{Extent, Id, Object, Version};
+use oarlock_core::object::{Id, Version};
+use oarlock_core::plugin::manifest::NativeLease;
 use tokio::sync::watch;
 use tokio::time::timeout;
 
-use super::lease::{self, LeaderStatus, Lease, LeaseRequest};
+use super::lease::{self, LeaderStatus, Lease, LeaseRequest, parse};
+use super::native_lease::{Hold, NativeElection};
 use super::{Candidacy, ElectionState, Elections, StopReason, Term};
 use crate::base::clock;
 use crate::cache::Condition;
@@ -28,6 +30,7 @@ struct Elector {
     unit: UnitId,
     id: Id,
     election: Election,
+    native: Option<NativeElection>,
     /// The Lease as last seen in a reply or in the watch.
     lease: Option<Lease>,
     /// The last version that the lease view showed.
@@ -54,6 +57,7 @@ pub(super) async fn run(
         election: Election::new(&elections.identity, elections.timings),
         elections,
         unit,
+        native: None,
         lease: None,
         watched: Version::default(),
         tenures: None,
@@ -71,7 +75,8 @@ pub(super) async fn run(
                 None
             }
             Candidacy::Leave(reason) => break reason,
-            Candidacy::Campaign(wanted) => {
+            Candidacy::Campaign(wanted, native_lease) => {
+                elector.follow(native_lease, &claims).await;
                 if std::mem::replace(&mut claims, wanted) != claims {
                     elector.election.hurry();
                 }
@@ -100,6 +105,18 @@ pub(super) async fn run(
 }
 
 impl Elector {
+    /// A term may go on only under the native Lease with which it began.
+    async fn follow(&mut self, wanted: Option<NativeLease>, claims: &Claims) {
+        if self.native.as_ref().map(|native| &native.lease) != wanted.as_ref() {
+            if wanted.is_some() {
+                self.resign(claims, StopReason::ForNow).await;
+            }
+            self.state.native_lease.clone_from(&wanted);
+            self.native = wanted.map(|lease| NativeElection::new(lease, &self.elections, &self.unit.plugin));
+            self.election.hurry();
+        }
+    }
+
     /// Does what is due, and returns when to look again.
     async fn step(&mut self, claims: &Claims) -> Moment {
         let verdict = self.update_state(claims);
@@ -165,19 +182,38 @@ impl Elector {
         // Half of the time that is left, so that one hung renewal leaves room for another.
         let left = self.election.leads_until(sent_at).map_or(timings.renew_deadline, |end| end.saturating_sub(sent_at));
         self.election.attempt(sent_at);
-        let attempt = timeout((left / 2).max(timings.retry), self.write_lease(claims, sent_at)).await;
-        let problem = match attempt {
-            Ok(Ok(())) => match self.elections.lease_view.condition() {
-                Condition::Failing(why) => Some(format!("can't watch the Leases: {why}")),
-                _ => None,
+        let patience = (left / 2).max(timings.retry);
+        let problem = match self.hold_native_lease(claims, patience).await {
+            Err(problem) => Some(problem),
+            Ok(()) => match timeout(patience, self.write_lease(claims, sent_at)).await {
+                Ok(Ok(())) => match self.elections.lease_view.condition() {
+                    Condition::Failing(why) => Some(format!("can't watch the Leases: {why}")),
+                    _ => None,
+                },
+                Ok(Err(error)) => Some(format!("can't write the Lease {}: {error}", self.id)),
+                Err(_) => Some(format!("can't write the Lease {}: no answer in time", self.id)),
             },
-            Ok(Err(error)) => Some(format!("can't write the Lease {}: {error}", self.id)),
-            Err(_) => Some(format!("can't write the Lease {}: no answer in time", self.id)),
         };
         if let Some(problem) = problem.as_ref().filter(|_| problem != self.state.problem) {
             tracing::warn!("{}", printable(problem));
         }
         self.state.problem = problem;
+    }
+
+    /// It is renewed before each renewal of the unit's own, so it outlasts every term.
+    async fn hold_native_lease(&mut self, claims: &Claims, patience: Duration) -> Result<(), String> {
+        let Some(native) = &mut self.native else { return Ok(()) };
+        let id = native.id();
+        match timeout(patience, native.hold()).await {
+            Ok(Ok(Hold::Held)) => Ok(()),
+            Ok(Ok(Hold::Taken(holder))) => {
+                self.resign(claims, StopReason::ForNow).await;
+                self.election.attempt(clock::now());
+                Err(format!("waiting for the native operator to stop: {holder} holds its Lease {id}"))
+            }
+            Ok(Err(error)) => Err(format!("can't write the native operator's Lease {id}: {error}")),
+            Err(_) => Err(format!("can't write the native operator's Lease {id}: no answer in time")),
+        }
     }
 
     async fn write_lease(&mut self, claims: &Claims, sent_at: Moment) -> Result<(), CallError> {
@@ -214,11 +250,7 @@ impl Elector {
     }
 
     async fn reread(&mut self) -> Result<(), CallError> {
-        let lease = match self.elections.cluster.get(lease::resource().object_path(&self.id, "")).await {
-            Ok(reply) => Some(parse(&reply)?),
-            Err(error) if error.reason == Reason::NotFound => None,
-            Err(error) => return Err(error),
-        };
+        let lease = lease::get(&self.elections.cluster, &self.id).await?;
         self.observe(lease, clock::now());
         self.may_be_stale = false;
         Ok(())
@@ -302,10 +334,4 @@ impl Elector {
             std::mem::replace(shown, self.state.clone()) != self.state
         });
     }
-}
-
-fn parse(reply: &str) -> Result<Lease, CallError> {
-    let object =
-        Object::parse(reply, &lease::resource().kind, Extent::Whole).map_err(|error| CallError::malformed(&error))?;
-    Ok(Lease::read(&object))
 }

@@ -29,7 +29,7 @@ fn campaign(server: &FakeServer, plugin: &str) -> Candidate {
     let namespace = NAMESPACE.parse().unwrap();
     let elections = Elections::new(&server.connect(), Tasks::default(), namespace, TIMINGS, Duration::from_mins(2));
     let candidate = elections.candidate(&unit(plugin));
-    candidate.campaign(Some(&claims()));
+    candidate.campaign(Some(&claims()), None);
     candidate
 }
 

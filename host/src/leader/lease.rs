@@ -6,10 +6,10 @@ use std::time::Duration;
 use oarlock_core::election::LeaseRecord;
 use oarlock_core::election::claims::{Claim, Claims, LeaseAge, Tenure, Tenures};
 use oarlock_core::lifecycle::hold;
-use oarlock_core::object::error::CallError;
+use oarlock_core::object::error::{CallError, Reason};
 use oarlock_core::object::kind::Resource;
 use oarlock_core::object::names::{Namespace, PLUGIN_LABEL as PLUGIN, PluginName, UnitId};
-use oarlock_core::object::{Id, Object};
+use oarlock_core::object::{Extent, Id, Object};
 use oarlock_core::schedule::scheduler::Failing;
 use oarlock_core::write::Request;
 use serde::{Deserialize, Serialize};
@@ -30,6 +30,18 @@ const INSTALLED: &str = "oarlock.dev/installed";
 
 pub fn resource() -> Resource {
     Resource::regular("coordination.k8s.io/v1", "Lease", true)
+}
+
+pub(super) async fn get(cluster: &Cluster, id: &Id) -> Result<Option<Lease>, CallError> {
+    match cluster.get(resource().object_path(id, "")).await {
+        Err(error) if error.reason == Reason::NotFound => Ok(None),
+        reply => parse(&reply?).map(Some),
+    }
+}
+
+pub(super) fn parse(reply: &str) -> Result<Lease, CallError> {
+    let object = Object::parse(reply, &resource().kind, Extent::Whole).map_err(|error| CallError::malformed(&error))?;
+    Ok(Lease::read(&object))
 }
 
 /// The Leases of all units.

@@ -7,6 +7,7 @@ mod elector;
 mod elector_tests;
 mod lease;
 mod lease_view;
+mod native_lease;
 mod term;
 
 use std::sync::Arc;
@@ -17,6 +18,7 @@ pub use lease_view::LeaseView;
 use oarlock_core::election::Timings;
 use oarlock_core::election::claims::Claims;
 use oarlock_core::object::names::{Namespace, UnitId};
+use oarlock_core::plugin::manifest::NativeLease;
 pub use term::Term;
 use tokio::sync::watch;
 use tracing::Instrument as _;
@@ -38,7 +40,7 @@ pub struct Elections {
 #[derive(Clone, Debug, PartialEq, Eq)]
 enum Candidacy {
     Abstain,
-    Campaign(Claims),
+    Campaign(Claims, Option<NativeLease>),
     Leave(StopReason),
 }
 
@@ -60,6 +62,8 @@ pub struct ElectionState {
     pub refusal: Option<String>,
     /// Why the Lease can't be read or written.
     pub problem: Option<String>,
+    /// The native operator's Lease under which the term began.
+    pub native_lease: Option<NativeLease>,
 }
 
 /// One unit's part in its election.
@@ -97,8 +101,9 @@ impl Elections {
 
 impl Candidate {
     /// Tries to take and keep the Lease with these claims. With `None`, it stops trying and releases the Lease.
-    pub fn campaign(&self, claims: Option<&Claims>) {
-        let candidacy = claims.cloned().map_or(Candidacy::Abstain, Candidacy::Campaign);
+    pub fn campaign(&self, claims: Option<&Claims>, native_lease: Option<&NativeLease>) {
+        let candidacy =
+            claims.map_or(Candidacy::Abstain, |claims| Candidacy::Campaign(claims.clone(), native_lease.cloned()));
         self.candidacy.send_if_modified(|current| std::mem::replace(current, candidacy.clone()) != candidacy);
     }
 

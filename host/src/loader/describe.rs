@@ -101,10 +101,10 @@ async fn describe(
     memory: Size,
     request: &DescribeRequest<'_>,
 ) -> Result<Descriptor, DescribeError> {
-    let (has_config, request) = (request.config.is_some(), serde_json::json!(request).to_string());
+    let has_config = request.config.is_some();
     let (exports_webhooks, exports_events) = (module.exports_webhooks(), module.exports_events());
-    let (module, memory) = (module.clone(), engine.reserve(charged_to, memory).await);
-    match engine.cpu_share().run(true, async move { module.describe(request, &memory).await }).await {
+    let (module, memory) = (module.configured(request), engine.reserve(charged_to, memory).await);
+    match engine.cpu_share().run(true, async move { module.describe(&memory).await }).await {
         Ok(Ok(json)) => match Descriptor::parse(&json) {
             Ok(descriptor) if !descriptor.webhooks.is_empty() && !exports_webhooks => {
                 Err(DescribeError::InvalidDescriptor(

@@ -5,7 +5,8 @@ use std::sync::Arc;
 
 use oarlock_core::base::text::line;
 use oarlock_core::call::exchange::{Answer, Call, Level};
-use oarlock_core::lifecycle::events::{Event, EventsRequest, EventsResponse, MappedKey, batch};
+use oarlock_core::lifecycle::events::{Event, EventsRequest, EventsResponse, batch};
+use oarlock_core::lifecycle::terms::TermIndex;
 use oarlock_core::object::error::CallError;
 use oarlock_core::object::filter::Filter;
 use oarlock_core::object::kind::{Kind, Resource};
@@ -36,7 +37,9 @@ impl Mapper {
     pub fn kinds(&self) -> impl Iterator<Item = Declared<'_>> {
         let controllers = self.program.unit_spec.controllers.iter();
         let watched: HashSet<Kind> = controllers.flat_map(|bound| bound.controller.watched_kinds()).collect();
-        self.program.kinds().filter(move |declared| watched.contains(&declared.usage.kind()))
+        self.program
+            .kinds()
+            .filter(move |declared| declared.usage.has_terms || watched.contains(&declared.usage.kind()))
     }
 
     /// A shared cache also holds objects that are not granted to this plugin.
@@ -47,7 +50,7 @@ impl Mapper {
     }
 
     /// A creation for each object that there is, as an informer gives at its start, in batches for [`Self::map`].
-    pub fn initial_batches(&self) -> Vec<Vec<Event>> {
+    pub fn initial_batches(&self, only_terms: bool) -> Vec<Vec<Event>> {
         let of_kind = |Declared { usage, view }: Declared| {
             let event = move |object: Arc<Object>| Event {
                 kind: usage.kind(),
@@ -56,13 +59,14 @@ impl Mapper {
             };
             view.list(&Filter::default()).into_iter().map(event).collect::<Vec<_>>()
         };
-        let visible = self.kinds().flat_map(of_kind).filter(|event| self.may_see(&event.kind, &event.change.id));
+        let kinds = self.kinds().filter(|declared| !only_terms || declared.usage.has_terms);
+        let visible = kinds.flat_map(of_kind).filter(|event| self.may_see(&event.kind, &event.change.id));
         let mut events = visible.map(|event| vec![event]);
         std::iter::repeat_with(|| batch(&mut events)).take_while(|batch| !batch.is_empty()).collect()
     }
 
     /// The error has no Secret's value in it.
-    pub async fn map(&self, events: &[Event]) -> Result<Vec<MappedKey>, String> {
+    pub async fn map(&self, events: &[Event], only_terms: bool) -> Result<EventsResponse, String> {
         let (Program { module, unit_spec, .. }, pass) =
             (&*self.program, Arc::new(ReadOnlyPass::for_events(self.clone())));
         for secret in events.iter().filter(|event| event.kind.is_secret()).flat_map(|event| event.change.states()) {
@@ -71,15 +75,16 @@ impl Mapper {
         // Reserved memory, so that hung reconciles hold no event up.
         let memory = self.services.engine.reserve(&unit_spec.id.reserve(), unit_spec.limits.memory).await;
         let (module, imports, timeout) = (module.clone(), pass.clone(), unit_spec.limits.timeout);
-        let request = EventsRequest::text(unit_spec, events);
+        let request = EventsRequest::text(unit_spec, events, only_terms);
         let returned = self
             .unit
             .cpu_share
             .run(false, async move { module.map_events(request, imports, &memory, timeout).await })
             .await;
         let response = returned.map_err(|fault| fault.to_string()).flatten();
-        let keys = response.and_then(|text| EventsResponse::read(&text, unit_spec, events.len()));
-        keys.map_err(|why| format!("the module can't map events to keys: {}", line(&pass.redact(&why), MAX_MESSAGE)))
+        let response = response.and_then(|text| EventsResponse::read(&text, unit_spec, events.len()));
+        response
+            .map_err(|why| format!("the module can't map events to keys: {}", line(&pass.redact(&why), MAX_MESSAGE)))
     }
 }
 
@@ -113,6 +118,10 @@ impl ReadBackend for Mapper {
 
     fn cached_list(&self, usage: &KindUse, filter: &Filter) -> Vec<Arc<Object>> {
         self.program.cached_list(usage, filter)
+    }
+
+    fn term_index(&self) -> Option<Arc<TermIndex>> {
+        self.program.term_index.lock().upgrade()
     }
 
     fn admits_log(&self, level: Level) -> bool {

@@ -1,11 +1,12 @@
 //! One version of what a unit runs: the module, its unit spec, its grants and the caches that it reads.
 
 use std::collections::BTreeSet;
-use std::sync::Arc;
+use std::sync::{Arc, Weak};
 
 use oarlock_core::Moment;
 use oarlock_core::election::claims::Claims;
 use oarlock_core::lifecycle::child::parent_of;
+use oarlock_core::lifecycle::terms::TermIndex;
 use oarlock_core::object::error::{CallError, Reason};
 use oarlock_core::object::filter::Filter;
 use oarlock_core::object::kind::{Kind, Resource};
@@ -13,13 +14,14 @@ use oarlock_core::object::names::{ControllerName, Key};
 use oarlock_core::object::{Extent, Id, Object};
 use oarlock_core::plugin::access::{Access, Loss};
 use oarlock_core::plugin::bound_controller::BoundController;
-use oarlock_core::plugin::descriptor::KindUse;
+use oarlock_core::plugin::descriptor::{DescribeRequest, KindUse};
 use oarlock_core::plugin::grants::{Verb, check_covered};
 use oarlock_core::plugin::manifest::Manifest;
 use oarlock_core::plugin::network::Destination;
 use oarlock_core::plugin::peers::PeerKind;
 use oarlock_core::plugin::status::NotReadyReason;
 use oarlock_core::plugin::unit_spec::UnitSpec;
+use parking_lot::Mutex;
 
 use crate::cache::{Caches, Condition, View, ViewSpec};
 use crate::loader::Refusal;
@@ -34,6 +36,8 @@ pub struct Program {
     pub version: Arc<str>,
     /// The names of the plugin's other units.
     pub peers: Vec<String>,
+    /// The router has it while the unit works.
+    pub term_index: Mutex<Weak<TermIndex>>,
     /// One for each of the unit spec's kinds.
     views: Vec<Arc<View>>,
     /// One for each entry of `spec.network` that grants pods or Services.
@@ -127,12 +131,13 @@ impl Program {
             Some((kind, caches.view(&ViewSpec { kind: kind.kind(), plural, scope, selector, extent: Extent::Whole })))
         };
         let program = |(unit_spec, name): (&UnitSpec, &String)| Self {
-            module: module.clone(),
+            module: module.configured(&DescribeRequest::new(Some(&unit_spec.config), unit_spec.id.class.as_ref())),
             unit_spec: unit_spec.clone(),
             claims: unit_spec.claims(),
             access: access.clone(),
             version: version.clone(),
             peers: names.iter().filter(|other| *other != name).cloned().collect(),
+            term_index: Mutex::default(),
             views: unit_spec.kinds.iter().map(view).collect(),
             peer_views: access.destinations().iter().filter_map(peer_view).collect(),
         };

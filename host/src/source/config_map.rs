@@ -20,10 +20,18 @@ pub fn resource() -> Resource {
 }
 
 pub async fn read(cluster: &Cluster, namespace: &Namespace, source: &ConfigMapSource) -> Result<Vec<u8>, String> {
-    let ConfigMapSource { name, key } = source;
-    let found = cluster.find(resource().object_path(&Id::new(namespace.as_str(), name.as_str()), "")).await;
-    let object = found.map_err(|error| format!("can't read it: {error}"))?;
-    stored(&object.ok_or_else(|| format!("there is none in the host's namespace, {namespace}"))?, key)
+    let mut bytes = Vec::new();
+    for name in source.names() {
+        let found = cluster.find(resource().object_path(&Id::new(namespace.as_str(), name.as_str()), "")).await;
+        let part = found.map_err(|error| format!("can't read it: {error}")).and_then(|object| {
+            stored(&object.ok_or_else(|| format!("there is none in the host's namespace, {namespace}"))?, &source.key)
+        });
+        bytes.extend(part.map_err(|why| if *name == source.name { why } else { format!("its part {name}: {why}") })?);
+        if bytes.len() > MAX_MODULE.as_usize() {
+            return Err(format!("its parts have more than the limit of {MAX_MODULE}"));
+        }
+    }
+    Ok(bytes)
 }
 
 /// The bytes under one key of a config map.
@@ -55,11 +63,11 @@ pub async fn unzip(bytes: Vec<u8>) -> Result<Vec<u8>, String> {
     }
 }
 
-/// Watches one ConfigMap for edits. Only metadata is cached, so no module stays in memory.
+/// Watches a module's ConfigMaps for edits. Only metadata is cached, so no module stays in memory.
 pub struct Edits {
     subscription: Subscription,
-    id: Id,
-    seen: Option<Version>,
+    ids: Vec<Id>,
+    seen: Vec<Option<Version>>,
 }
 
 impl Edits {
@@ -69,20 +77,21 @@ impl Edits {
         while subscription.watch.condition() == Condition::Starting {
             subscription.next().await;
         }
-        let mut edits = Self { subscription, id: Id::new(namespace.as_str(), source.name.as_str()), seen: None };
-        edits.seen = edits.version();
+        let ids = source.names().map(|name| Id::new(namespace.as_str(), name.as_str())).collect();
+        let mut edits = Self { subscription, ids, seen: Vec::new() };
+        edits.seen = edits.versions();
         edits
     }
 
-    /// Returns once it has been made, changed or deleted.
+    /// Returns once one has been made, changed or deleted.
     pub async fn next(&mut self) {
-        while self.version() == self.seen {
+        while self.versions() == self.seen {
             self.subscription.next().await;
         }
-        self.seen = self.version();
+        self.seen = self.versions();
     }
 
-    fn version(&self) -> Option<Version> {
-        self.subscription.watch.get(&self.id).map(|object| object.version.clone())
+    fn versions(&self) -> Vec<Option<Version>> {
+        self.ids.iter().map(|id| self.subscription.watch.get(id).map(|object| object.version.clone())).collect()
     }
 }

@@ -90,7 +90,7 @@ pub async fn run(
         let is_caught_up = election.term.as_ref().is_some_and(|term| program.catch_up_to(term.began));
         let is_stuck = blocker.is_some() || (!is_caught_up && program.needed_kind_lags());
         let campaigns = grace.should_campaign(is_stuck, election.term.is_some(), clock::now());
-        candidate.campaign(campaigns.then_some(&program.claims));
+        candidate.campaign(campaigns.then_some(&program.claims), program.unit_spec.native_lease.as_ref());
         if leading.as_ref().map(|leading| &leading.gate.term) != election.term.as_ref() {
             state.context.stats.terms.inc_by(election.term.is_some().into());
             state.context.set_held_deletions(0);
@@ -99,7 +99,9 @@ pub async fn run(
             leading = election.term.map(|term| LeaderState::new(Gate::new(term, state.services.cluster.clone())));
         }
         if let Some(leading) = &mut leading {
-            if is_caught_up && blocker.is_none() && program.claims.is_subset(&election.uncontested) {
+            let is_elected = program.claims.is_subset(&election.uncontested)
+                && program.unit_spec.native_lease == election.native_lease;
+            if is_caught_up && blocker.is_none() && is_elected {
                 leading.activate(&state, program, newest, &elections.lease_view);
             } else {
                 leading.active = None;

@@ -4,7 +4,8 @@ use std::sync::{Arc, Weak};
 use std::time::Duration;
 
 use oarlock_core::base::backoff::Backoff;
-use oarlock_core::lifecycle::events::{Delayed, Event, MappedKey, PendingEvents, batch};
+use oarlock_core::lifecycle::events::{Delayed, Event, EventsResponse, MappedKey, PendingEvents, batch};
+use oarlock_core::lifecycle::terms::TermIndex;
 use oarlock_core::object::kind::Kind;
 use oarlock_core::object::store::Change;
 use oarlock_core::schedule::queue::Lane;
@@ -26,11 +27,15 @@ pub struct Router {
     scheduler: Arc<SharedScheduler>,
     pending: Mutex<PendingEvents>,
     has_events: Notify,
+    term_index: Arc<TermIndex>,
 }
 
 impl Listener for Router {
     fn changed(&self, kind: &Kind, change: &Change) {
         if self.mapper.may_see(kind, &change.id) {
+            if self.has_terms(kind) {
+                self.term_index.changed(kind, change);
+            }
             self.pending.lock().push(kind, change);
             self.has_events.notify_one();
         }
@@ -46,6 +51,7 @@ impl Router {
             scheduler: scheduler.clone(),
             pending: Mutex::default(),
             has_events: Notify::new(),
+            term_index: Arc::default(),
         });
         router
             .mapper
@@ -55,9 +61,13 @@ impl Router {
     }
 
     async fn run(self: Arc<Self>) {
+        for events in self.mapper.initial_batches(true) {
+            self.map(&events, true).await;
+        }
+        *self.mapper.program.term_index.lock() = Arc::downgrade(&self.term_index);
         let mut keys = Vec::new();
-        for events in self.mapper.initial_batches() {
-            keys.extend(self.map(&events).await.iter().map(MappedKey::key));
+        for events in self.mapper.initial_batches(false) {
+            keys.extend(self.map(&events, false).await.iter().map(MappedKey::key));
         }
         self.scheduler.lock().rerun(keys, clock::now());
         // The queue keeps a timer only for a key that it knows, and that is not running.
@@ -75,7 +85,7 @@ impl Router {
                 }
                 continue;
             }
-            for mapped in self.map(&events).await {
+            for mapped in self.map(&events, false).await {
                 let Event { kind, change, .. } = &events[mapped.event];
                 match Duration::from_millis(mapped.after_ms) {
                     Duration::ZERO => self.scheduler.lock().wake(&mapped.key(), kind, change, clock::now()),
@@ -85,14 +95,23 @@ impl Router {
         }
     }
 
+    fn has_terms(&self, kind: &Kind) -> bool {
+        self.mapper.program.kind(kind).is_some_and(|declared| declared.usage.has_terms)
+    }
+
     /// Tries until it works, because an event that is lost would leave its keys unreconciled.
-    async fn map(&self, events: &[Event]) -> Vec<MappedKey> {
+    async fn map(&self, events: &[Event], only_terms: bool) -> Vec<MappedKey> {
         let mut failures = 0;
         loop {
-            let mapped = self.mapper.map(events).await;
+            let mapped = self.mapper.map(events, only_terms).await;
             self.mapper.unit.mapping_error.lock().clone_from(&mapped.as_ref().err().cloned());
             match mapped {
-                Ok(keys) => return keys,
+                Ok(EventsResponse { keys, terms }) => {
+                    for (place, event) in events.iter().enumerate().filter(|(_, event)| self.has_terms(&event.kind)) {
+                        self.term_index.computed(&event.kind, &event.change, terms.get(&place).map(Vec::as_slice));
+                    }
+                    return keys;
+                }
                 Err(why) => tracing::error!("{why}"),
             }
             failures += 1;

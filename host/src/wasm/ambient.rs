@@ -10,10 +10,11 @@ use wasmtime_wasi::{HostMonotonicClock, HostWallClock, WasiCtxBuilder};
 
 use super::Imports;
 
-pub fn connect(wasi: &mut WasiCtxBuilder, imports: &Arc<dyn Imports>) {
+/// The monotonic clock counts from `began`.
+pub fn connect(wasi: &mut WasiCtxBuilder, imports: &Arc<dyn Imports>, began: Instant) {
     let seed = u128::from_le_bytes(Source(imports.clone(), Random::Insecure).bytes());
-    wasi.wall_clock(Clocks(imports.clone(), Instant::now()))
-        .monotonic_clock(Clocks(imports.clone(), Instant::now()))
+    wasi.wall_clock(Clocks(imports.clone(), began))
+        .monotonic_clock(Clocks(imports.clone(), began))
         .secure_random(Source(imports.clone(), Random::Secure))
         .insecure_random(Source(imports.clone(), Random::Insecure))
         .insecure_random_seed(seed);

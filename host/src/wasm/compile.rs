@@ -17,7 +17,7 @@ use tokio::io::AsyncWriteExt as _;
 use wasmtime::component::Component;
 
 use super::disk_cache::{DiskCache, is_noexec};
-use super::engine::Layout;
+use super::engine::{Compiler, EngineOptions, Layout};
 
 const MAGIC: &[u8] = b"\0asm";
 const CORE_MODULE: &[u8] = b"\0asm\x01\0\0\0";
@@ -71,7 +71,7 @@ pub(super) async fn cached(runtime: &wasmtime::Engine, cache: &DiskCache, digest
 pub(super) async fn compile(
     runtime: &wasmtime::Engine,
     layout: Layout,
-    limits: CompileLimits,
+    &EngineOptions { compile: limits, compiler, .. }: &EngineOptions,
     cache: &DiskCache,
     digest: &Digest,
     bytes: &[u8],
@@ -89,6 +89,7 @@ pub(super) async fn compile(
     let mut child = tokio::process::Command::new(own_program()?)
         .args(["compile-module", "--memory", &limits.memory.to_string()])
         .args((layout == Layout::Compact).then_some("--compact"))
+        .args((compiler == Compiler::Winch).then_some("--compiler=winch"))
         .env_clear()
         // Otherwise the allocator takes a gigabyte before the child can set its limit.
         .env("MIMALLOC_ARENA_RESERVE", "32MiB")
@@ -143,7 +144,11 @@ fn own_program() -> std::io::Result<PathBuf> {
 }
 
 /// The child's side: a module on standard input, its code on standard output.
-pub fn compile_in_this_process(memory: Size, compact: bool) -> anyhow::Result<std::process::ExitCode> {
+pub fn compile_in_this_process(
+    memory: Size,
+    compact: bool,
+    compiler: Compiler,
+) -> anyhow::Result<std::process::ExitCode> {
     let max = getrlimit(Resource::Data).maximum.map_or(memory.0, |maximum| maximum.min(memory.0));
     // Not every system has these limits; the parent's timeout holds everywhere.
     _ = setrlimit(Resource::Data, Rlimit { current: Some(max), maximum: Some(max) });
@@ -154,7 +159,7 @@ pub fn compile_in_this_process(memory: Size, compact: bool) -> anyhow::Result<st
         std::process::abort();
     }
     let layout = if compact { Layout::Compact } else { Layout::Guarded };
-    match wasmtime::Engine::new(layout.config().parallel_compilation(true))?.precompile_component(&bytes) {
+    match wasmtime::Engine::new(layout.config(compiler).parallel_compilation(true))?.precompile_component(&bytes) {
         Ok(code) => {
             let mut output = std::io::stdout();
             output.write_all(&code).and_then(|()| output.flush())?;

@@ -9,7 +9,7 @@ use oarlock_core::object::names::{Digest, UnitId};
 use parking_lot::Mutex;
 use tokio::sync::{OnceCell, Semaphore};
 use wasmtime::component::{HasSelf, Linker};
-use wasmtime::{Config, Enabled, InstanceAllocationStrategy, PoolingAllocationConfig};
+use wasmtime::{Config, Enabled, InstanceAllocationStrategy, PoolingAllocationConfig, Strategy};
 
 use super::compile::{self, CompileError, CompileLimits};
 use super::cpu::{CpuShare, SlowThreads};
@@ -17,7 +17,7 @@ use super::disk_cache::{CacheOptions, DiskCache};
 use super::epoch::Epochs;
 use super::memory::{GuestMemory, Reservation};
 use super::sandbox::{MAX_MEMORIES, MAX_TABLE_ELEMENTS, MAX_TABLES, Sandbox};
-use super::{Module, bindings};
+use super::{LoadedModule, Module, bindings};
 use crate::base::tasks::Tasks;
 
 /// The most instances at once, for reconciles and for webhooks.
@@ -26,7 +26,7 @@ const MAX_WEBHOOK_CALLS: u32 = 32;
 const MAX_INSTANCES: u32 = MAX_RECONCILES + MAX_WEBHOOK_CALLS;
 const MAX_COMPILERS: usize = 2;
 /// How much of its last instance's memory an idle pool slot keeps resident.
-const MAX_RESIDENT_MEMORY: usize = 128 << 10;
+const MAX_RESIDENT_MEMORY: usize = 2 << 20;
 const MAX_RESIDENT_TABLE: usize = 16 << 10;
 
 #[derive(Clone, Debug)]
@@ -36,6 +36,7 @@ pub struct EngineOptions {
     /// The most memory for all running webhooks together. No reconcile can take it.
     pub webhook_memory: Size,
     pub compile: CompileLimits,
+    pub compiler: Compiler,
     pub cache: CacheOptions,
     /// Whether a loaded module keeps its file, to be put beside recordings.
     pub keeps_files: bool,
@@ -47,6 +48,7 @@ impl Default for EngineOptions {
             guest_memory: Size::mebibytes(2048),
             webhook_memory: Size::mebibytes(1024),
             compile: CompileLimits::default(),
+            compiler: Compiler::default(),
             cache: CacheOptions::default(),
             keeps_files: false,
         }
@@ -75,9 +77,18 @@ pub(super) enum Layout {
     Compact,
 }
 
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, clap::ValueEnum)]
+pub enum Compiler {
+    #[default]
+    Cranelift,
+    /// Compiles many times faster, to slower code.
+    Winch,
+}
+
 impl Layout {
-    pub fn config(self) -> Config {
+    pub fn config(self, compiler: Compiler) -> Config {
         let mut config = Config::new();
+        config.strategy(if compiler == Compiler::Winch { Strategy::Winch } else { Strategy::Cranelift });
         config.epoch_interruption(true).wasm_memory64(false).wasm_backtrace_max_frames(std::num::NonZero::new(48));
         // Only the child process compiles, so the host needs no threads for it.
         config.parallel_compilation(false);
@@ -88,7 +99,7 @@ impl Layout {
     }
 }
 
-fn pooled() -> wasmtime::Result<wasmtime::Engine> {
+fn pooled(compiler: Compiler) -> wasmtime::Result<wasmtime::Engine> {
     let mut pool = PoolingAllocationConfig::new();
     // Wiping a used page is far quicker than faulting it in again. Only Linux 6.7 and later say which were used;
     // without that, a slot would keep and wipe the bottom of the guest's stack, which is rarely touched.
@@ -111,16 +122,18 @@ fn pooled() -> wasmtime::Result<wasmtime::Engine> {
         .total_tables(MAX_INSTANCES * MAX_TABLES)
         .table_elements(MAX_TABLE_ELEMENTS)
         .max_unused_warm_slots(8);
-    wasmtime::Engine::new(Layout::Guarded.config().allocation_strategy(InstanceAllocationStrategy::Pooling(pool)))
+    wasmtime::Engine::new(
+        Layout::Guarded.config(compiler).allocation_strategy(InstanceAllocationStrategy::Pooling(pool)),
+    )
 }
 
 impl Engine {
     pub fn new(options: EngineOptions, tasks: &Tasks) -> anyhow::Result<Self> {
-        let (runtime, layout) = match pooled() {
+        let (runtime, layout) = match pooled(options.compiler) {
             Ok(runtime) => (runtime, Layout::Guarded),
             Err(error) => {
                 tracing::warn!("running without an instance pool, which is slower: {error:#}");
-                (wasmtime::Engine::new(&Layout::Compact.config())?, Layout::Compact)
+                (wasmtime::Engine::new(&Layout::Compact.config(options.compiler))?, Layout::Compact)
             }
         };
         let mut linker = Linker::new(&runtime);
@@ -147,7 +160,7 @@ impl Engine {
     /// The module with this digest, if a plugin still holds it.
     pub fn loaded(&self, digest: &Digest) -> Option<LoadedModule> {
         let cell = self.modules.lock().get(digest)?.upgrade()?;
-        Some(LoadedModule { module: cell.get()?.clone(), _cell: cell })
+        Some(LoadedModule::new(cell.get()?.clone(), cell))
     }
 
     /// Links a module, unless it is already loaded, and compiles it first unless the cache has its code.
@@ -164,17 +177,17 @@ impl Engine {
                 component
             } else {
                 let _permit = self.compilers.acquire().await;
-                let limits = self.options.compile;
-                let compiled = compile::compile(&self.runtime, self.layout, limits, &self.cache, digest, bytes).await;
+                let compiled =
+                    compile::compile(&self.runtime, self.layout, &self.options, &self.cache, digest, bytes).await;
                 self.trim_cache().await;
                 compiled?
             };
-            let mut module = Module::link(&self.linker, &component, digest.clone(), self.epochs.clone())?;
+            let mut module = Module::link(&self.linker, &component, digest.clone(), self.epochs.clone(), &self.cache)?;
             module.file = self.options.keeps_files.then(|| bytes.into());
             Ok::<_, CompileError>(Arc::new(module))
         };
         let module = cell.get_or_try_init(load).await?.clone();
-        Ok(LoadedModule { module, _cell: cell })
+        Ok(LoadedModule::new(module, cell))
     }
 
     /// Puts a module's file in the cache, for when its source is out of reach.
@@ -221,26 +234,12 @@ impl Engine {
         let engine = Self { slow_threads: SlowThreads::on_current_runtime(), ..Self::new(options, tasks).unwrap() };
         let (digest, _permit) = (Digest::of(module), COMPILING.acquire().await);
         if engine.cache.code(&digest).await.is_none() {
-            let compiler = wasmtime::Engine::new(engine.layout.config().parallel_compilation(true)).unwrap();
+            let compiler =
+                wasmtime::Engine::new(engine.layout.config(Compiler::default()).parallel_compilation(true)).unwrap();
             let code = tempfile::NamedTempFile::new().unwrap();
             std::fs::write(&code, compiler.precompile_component(module).unwrap()).unwrap();
             engine.cache.keep_code(&digest, code.into_file()).await.unwrap();
         }
         engine
-    }
-}
-
-/// A module that others with its digest share while this lives.
-#[derive(Clone)]
-pub struct LoadedModule {
-    module: Arc<Module>,
-    _cell: Arc<OnceCell<Arc<Module>>>,
-}
-
-impl std::ops::Deref for LoadedModule {
-    type Target = Module;
-
-    fn deref(&self) -> &Module {
-        &self.module
     }
 }

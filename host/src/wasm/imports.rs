@@ -9,7 +9,7 @@ use oarlock_core::object::error::{CallError, Reason};
 use oarlock_core::object::kind::Kind;
 use oarlock_core::write::deletion::Deletion;
 
-use super::bindings::oarlock::reconcile::{cluster, metrics, network, pods, report, stash};
+use super::bindings::oarlock::reconcile::{cluster, discovery, metrics, network, pods, report, stash};
 use super::sandbox::Sandbox;
 
 /// The host's side of `wit/reconcile.wit`.
@@ -26,7 +26,7 @@ pub trait Imports: Send + Sync {
     fn random(&self, _: Random, _: &mut [u8]) {}
 }
 
-/// The imports during `describe`.
+/// The imports during `describe` and `prepare`.
 pub struct NoCluster;
 
 #[async_trait::async_trait]
@@ -145,6 +145,12 @@ impl cluster::Host for Sandbox {
 
     async fn on_done(&mut self, options: String) -> Reply<()> {
         Ok(self.imports.answer(Call::OnDone { options: Json(options) }).await.done()?)
+    }
+}
+
+impl discovery::Host for Sandbox {
+    async fn discover(&mut self, kind: cluster::Kind) -> Reply<String> {
+        Ok(self.imports.answer(Call::Discover { kind: kind.into() }).await.object()?)
     }
 }
 

@@ -1,6 +1,7 @@
 //! Compiles and runs modules. This is the only code that imports `wasmtime`.
 
 mod ambient;
+mod calls;
 mod compile;
 mod cpu;
 mod disk_cache;
@@ -13,23 +14,32 @@ mod memory;
 mod module;
 mod output;
 mod sandbox;
+mod snapshot;
 mod socket_streams;
 mod sockets;
+mod tcp;
 
+pub use calls::LoadedModule;
 pub use compile::{CompileError, CompileLimits, compile_in_this_process};
 pub use cpu::CpuShare;
 pub use disk_cache::{CACHE_DIR_VARIABLE, CacheOptions};
-pub use engine::{Engine, EngineOptions, LoadedModule};
+pub use engine::{Compiler, Engine, EngineOptions};
 pub use fault::Fault;
 pub use imports::{Imports, NoCluster};
 pub use memory::Reservation;
 use module::Module;
+pub use snapshot::IMAGE_IMPORT;
 
 #[allow(clippy::all, clippy::pedantic)]
 mod bindings {
     wasmtime::component::bindgen!({
         path: "../wit",
-        world: "module",
+        inline: "package oarlock:host; world module {
+            include oarlock:reconcile/module@0.1.0;
+            import oarlock:reconcile/tcp@0.1.0;
+            import oarlock:reconcile/discovery@0.1.0;
+        }",
+        world: "oarlock:host/module",
         imports: { default: async },
         exports: { default: async },
     });

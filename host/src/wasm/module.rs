@@ -1,10 +1,9 @@
-//! A module that is ready to run, each call in a fresh instance.
+//! A compiled module, linked to the host.
 
 use std::sync::Arc;
 use std::time::Duration;
 
 use oarlock_core::base::text::shorten;
-use oarlock_core::call::Outcome;
 use oarlock_core::call::exchange::{Call, Level};
 use oarlock_core::object::names::Digest;
 use oarlock_core::plugin::descriptor::WORLD;
@@ -12,15 +11,15 @@ use wasmtime::Store;
 use wasmtime::component::{Component, ComponentExportIndex, Linker};
 
 use super::bindings::ModulePre;
-use super::bindings::exports::oarlock::reconcile::controllers;
+use super::disk_cache::DiskCache;
 use super::epoch::Epochs;
-use super::fault::split_panic;
+use super::fault::own_output;
 use super::memory::Reservation;
-use super::sandbox::Sandbox;
-use super::{CompileError, Fault, Imports, NoCluster};
+use super::sandbox::{Sandbox, Start};
+use super::snapshot::Snapshots;
+use super::{CompileError, Fault, Imports};
 
 const EXPORT: &str = "oarlock:reconcile/controllers@";
-const DESCRIBE_TIMEOUT: Duration = Duration::from_secs(10);
 
 pub struct Module {
     pub digest: Digest,
@@ -30,11 +29,13 @@ pub struct Module {
     pub exports: Vec<String>,
     /// The `.wasm` file, if the engine keeps those.
     pub file: Option<Arc<[u8]>>,
-    linked: ModulePre<Sandbox>,
+    /// Makes instances that start from nothing.
+    pub(super) linked: ModulePre<Sandbox>,
     /// The function of the optional interface `webhooks`.
-    review: Option<ComponentExportIndex>,
+    pub(super) review: Option<ComponentExportIndex>,
     /// The function of the optional interface `events`.
-    map_events: Option<ComponentExportIndex>,
+    pub(super) map_events: Option<ComponentExportIndex>,
+    pub(super) snapshots: Option<Snapshots>,
     epochs: Arc<Epochs>,
 }
 
@@ -44,6 +45,7 @@ impl Module {
         component: &Component,
         digest: Digest,
         epochs: Arc<Epochs>,
+        cache: &DiskCache,
     ) -> Result<Self, CompileError> {
         let signature = component.component_type();
         let exports: Vec<String> = signature.exports(linker.engine()).map(|(name, _)| name.into()).collect();
@@ -65,16 +67,40 @@ impl Module {
         if !world.split('.').take(2).eq(WORLD.split('.').take(2)) {
             return Err(incompatible(String::new()));
         }
-        let linked = linker.instantiate_pre(component).and_then(ModulePre::new);
-        let linked = linked.map_err(|error| incompatible(format!(" ({})", shorten(&format!("{error:#}"), 500))))?;
-        let imports = signature.imports(linker.engine()).map(|(name, _)| name.into()).collect();
         let optional = |interface: &str, function: &str| {
             let interface =
                 component.get_export_index(None, format!("oarlock:reconcile/{interface}@{WORLD}").as_str())?;
             component.get_export_index(Some(&interface), function)
         };
         let (review, map_events) = (optional("webhooks", "review"), optional("events", "map-events"));
-        Ok(Self { digest, world: world.into(), imports, exports, file: None, linked, review, map_events, epochs })
+        let snapshots =
+            (optional("snapshots", "prepare").zip(optional("snapshots", "memory"))).map(|(prepare, memory)| {
+                Snapshots {
+                    linker: linker.clone(),
+                    component: component.clone(),
+                    prepare,
+                    memory,
+                    cache: cache.clone(),
+                }
+            });
+        let linked = match &snapshots {
+            Some(snapshots) => snapshots.link_blank(),
+            None => linker.instantiate_pre(component).and_then(ModulePre::new),
+        };
+        let linked = linked.map_err(|error| incompatible(format!(" ({})", shorten(&format!("{error:#}"), 500))))?;
+        let imports = signature.imports(linker.engine()).map(|(name, _)| name.into()).collect();
+        Ok(Self {
+            digest,
+            world: world.into(),
+            imports,
+            exports,
+            file: None,
+            linked,
+            review,
+            map_events,
+            snapshots,
+            epochs,
+        })
     }
 
     pub fn exports_events(&self) -> bool {
@@ -85,88 +111,23 @@ impl Module {
         self.review.is_some()
     }
 
-    /// Returns the descriptor, or the module's objection to the config.
-    pub async fn describe(&self, request: String, memory: &Reservation) -> Result<Result<String, String>, Fault> {
-        self.call(Arc::new(NoCluster), memory, DESCRIBE_TIMEOUT, async move |store| {
-            let instance = self.linked.instantiate_async(&mut *store).await?;
-            instance.oarlock_reconcile_controllers().call_describe(store, &request).await
-        })
-        .await
-        .ok_or_else(|| Fault::plain(format!("the module ran past the limit of {DESCRIBE_TIMEOUT:?}")))?
-    }
-
-    pub async fn reconcile(
+    /// `call` makes an instance and calls it. None if the time runs out.
+    pub(super) async fn run<T: Send>(
         &self,
-        request: String,
-        object: Option<String>,
-        imports: Arc<dyn Imports>,
-        memory: &Reservation,
-        timeout: Duration,
-    ) -> Result<Outcome, Fault> {
-        let outcome = self.call(imports, memory, timeout, async move |store| {
-            let instance = self.linked.instantiate_async(&mut *store).await?;
-            instance.oarlock_reconcile_controllers().call_reconcile(store, &request, object.as_ref()).await
-        });
-        let late = || Fault::plain(format!("the module ran past its limit of {timeout:?} (spec.limits.timeout)"));
-        Ok(match outcome.await.ok_or_else(late)?? {
-            controllers::Outcome::Done => Outcome::Done,
-            controllers::Outcome::Again(after_ms) => Outcome::Again { after_ms },
-            controllers::Outcome::Retry(message) => Outcome::Retry { message },
-            controllers::Outcome::Stalled(message) => Outcome::Stalled { message },
-        })
-    }
-
-    /// Returns the webhook's response, or why it reached no verdict.
-    pub async fn review(
-        &self,
-        request: String,
-        objects: String,
-        imports: Arc<dyn Imports>,
-        memory: &Reservation,
-        timeout: Duration,
-    ) -> Result<Result<String, String>, Fault> {
-        let export = self.review.ok_or_else(|| Fault::plain("the module has no webhooks".into()))?;
-        let returned = self.call(imports, memory, timeout, async move |store| {
-            let instance = self.linked.instance_pre().instantiate_async(&mut *store).await?;
-            let review = instance.get_typed_func::<(&str, &str), (Result<String, String>,)>(&mut *store, export)?;
-            Ok(review.call_async(store, (&request, &objects)).await?.0)
-        });
-        returned.await.ok_or_else(|| Fault::plain(format!("the module ran past its limit of {timeout:.0?}")))?
-    }
-
-    /// Returns the keys, or why the module could not tell them.
-    pub async fn map_events(
-        &self,
-        request: String,
-        imports: Arc<dyn Imports>,
-        memory: &Reservation,
-        timeout: Duration,
-    ) -> Result<Result<String, String>, Fault> {
-        let export = self.map_events.ok_or_else(|| Fault::plain("the module maps no events".into()))?;
-        let returned = self.call(imports, memory, timeout, async move |store| {
-            let instance = self.linked.instance_pre().instantiate_async(&mut *store).await?;
-            let map = instance.get_typed_func::<(&str,), (Result<String, String>,)>(&mut *store, export)?;
-            Ok(map.call_async(store, (&request,)).await?.0)
-        });
-        returned.await.ok_or_else(|| Fault::plain(format!("the module ran past its limit of {timeout:.0?}")))?
-    }
-
-    /// `call` makes the instance and calls it. None if the time runs out.
-    async fn call<T: Send>(
-        &self,
+        start: Start<'_>,
         imports: Arc<dyn Imports>,
         memory: &Reservation,
         timeout: Duration,
         call: impl AsyncFnOnce(&mut Store<Sandbox>) -> wasmtime::Result<T>,
     ) -> Option<Result<T, Fault>> {
-        let mut store = Sandbox::store(self.linked.engine(), imports.clone(), memory.limit);
+        let mut store = Sandbox::store(self.linked.engine(), imports.clone(), memory.limit, start);
         // Epochs make a busy guest give way; this timeout then drops it, and a sleeping one too.
         let run = self.epochs.tick_during(call(&mut store));
         let result = tokio::time::timeout(timeout, run).await;
         let sandbox = store.data();
         memory.note_use(sandbox.memory.used);
         // A panic's message goes into the fault instead.
-        let outputs = [sandbox.stdout.text(), split_panic(&sandbox.stderr.text()).0.to_owned()];
+        let outputs = [sandbox.stdout.text(), own_output(&sandbox.stderr.text()).to_owned()];
         let result = result.ok().map(|result| result.map_err(|error| Fault::trap(&error, sandbox)));
         for message in outputs.into_iter().filter(|output| !output.is_empty()) {
             imports.answer(Call::Log { level: Level::Info, message }).await;
@@ -178,12 +139,14 @@ impl Module {
 #[cfg(test)]
 mod tests {
     use oarlock_core::base::size::Size;
+    use oarlock_core::call::Outcome;
     use oarlock_core::object::names::UnitId;
 
     use super::*;
     use crate::base::tasks::Tasks;
     use crate::wasm::engine::Layout;
     use crate::wasm::memory::GuestMemory;
+    use crate::wasm::{CacheOptions, Compiler, LoadedModule, NoCluster};
 
     #[test]
     fn the_world_version_is_that_of_the_wit_file() {
@@ -194,7 +157,7 @@ mod tests {
     async fn a_module_built_for_0_1_0_loads_in_a_host_whose_world_has_gained_a_function() {
         let bytes = std::fs::read(concat!(env!("CARGO_MANIFEST_DIR"), "/../target/test-modules/puppet.wasm"))
             .expect("run `make test`");
-        let runtime = wasmtime::Engine::new(&Layout::Guarded.config()).unwrap();
+        let runtime = wasmtime::Engine::new(&Layout::Guarded.config(Compiler::Cranelift)).unwrap();
         let component = Component::new(&runtime, &bytes).unwrap();
 
         // The later host has nothing at 0.1.0. Its `log` tells that the module's call reached it.
@@ -233,11 +196,16 @@ mod tests {
         assert!(component.get_export_index(None, "oarlock:reconcile/controllers@0.1.1").is_some());
 
         let epochs = Epochs::start(&runtime, &Tasks::default()).unwrap();
-        let module = Module::link(&linker, &component, Digest::of(&bytes), epochs).unwrap();
+        let folder = tempfile::tempdir().unwrap();
+        let options = CacheOptions { folder: Some(folder.path().join("cache")), ..CacheOptions::default() };
+        let cache = DiskCache::open(&options, &runtime).unwrap();
+        let module = Arc::new(Module::link(&linker, &component, Digest::of(&bytes), epochs, &cache).unwrap());
+        let module = LoadedModule::new(module, Arc::default());
         let (size, charged_to) = (Size::mebibytes(64), UnitId::loading(&"p".parse().unwrap()));
         let memory = GuestMemory::new(size, 1).reserve(&charged_to, size).await;
         let request = r#"{"controller":"puppet","namespace":"","name":"","phase":"apply","config":{"singleton":true}}"#;
-        let outcome = module.reconcile(request.into(), None, Arc::new(NoCluster), &memory, DESCRIBE_TIMEOUT).await;
+        let outcome =
+            module.reconcile(request.into(), None, Arc::new(NoCluster), &memory, Duration::from_mins(1)).await;
         assert_eq!((module.world.as_str(), outcome.unwrap(), calls.try_recv()), ("0.1.0", Outcome::Done, Ok("log")));
     }
 }

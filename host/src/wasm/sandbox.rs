@@ -1,9 +1,12 @@
 //! All that one instance has, and the limits on it.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
+use std::time::Instant;
 
 use oarlock_core::base::size::Size;
 use oarlock_core::write::MAX_BODY;
+use serde::Deserialize;
 use wasmtime::component::ResourceTable;
 use wasmtime::{ResourceLimiter, Store};
 use wasmtime_wasi::{WasiCtx, WasiCtxView, WasiView};
@@ -12,10 +15,11 @@ use wasmtime_wasi_http::{WasiHttpCtx, WasiHttpCtxView, WasiHttpView};
 use super::Imports;
 use super::http::Http;
 use super::output::Output;
+use super::tcp::Transfers;
 
 pub const MAX_MEMORIES: u32 = 2;
 pub const MAX_TABLES: u32 = 8;
-pub const MAX_TABLE_ELEMENTS: usize = 100_000;
+pub const MAX_TABLE_ELEMENTS: usize = 250_000;
 const MAX_HEADERS: usize = 32 << 10;
 const MAX_HANDLES: usize = 1024;
 /// The most that one call may hand the host. Above the limit on a body, so that a large body gets a typed error.
@@ -29,6 +33,21 @@ pub struct Sandbox {
     wasi: WasiCtx,
     http: (WasiHttpCtx, Http),
     pub handles: ResourceTable,
+    pub transfers: Transfers,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+pub struct Environment {
+    env: BTreeMap<String, String>,
+    args: Vec<String>,
+}
+
+#[derive(Clone, Copy)]
+pub enum Start<'a> {
+    Fresh(&'a Environment),
+    /// From the snapshot of an instance that began at this moment.
+    Resumed(Instant),
 }
 
 /// Limits the sum of an instance's memories.
@@ -39,13 +58,20 @@ pub struct MemoryLimit {
 }
 
 impl Sandbox {
-    pub fn store(runtime: &wasmtime::Engine, imports: Arc<dyn Imports>, limit: Size) -> Store<Self> {
+    pub fn store(runtime: &wasmtime::Engine, imports: Arc<dyn Imports>, limit: Size, start: Start) -> Store<Self> {
         let (stdout, stderr) = (Output::default(), Output::default());
         let mut wasi = WasiCtx::builder();
-        super::ambient::connect(&mut wasi, &imports);
+        // Go libraries take it for granted that a program has a name.
+        wasi.arg("plugin");
+        let began = match start {
+            Start::Fresh(Environment { env, args }) => {
+                wasi.envs(&Vec::from_iter(env)).args(args);
+                Instant::now()
+            }
+            Start::Resumed(began) => began,
+        };
+        super::ambient::connect(&mut wasi, &imports, began);
         let wasi = (wasi.stdout(stdout.clone()).stderr(stderr.clone()))
-            // Go libraries take it for granted that a program has a name.
-            .arg("plugin")
             .allow_tcp(false)
             .allow_udp(false)
             .allow_ip_name_lookup(false)
@@ -56,7 +82,8 @@ impl Sandbox {
         let mut http = (WasiHttpCtx::new(), Http::new(imports.clone()));
         http.0.set_field_size_limit(MAX_HEADERS);
         let memory = MemoryLimit { limit, was_hit: false, used: 0 };
-        let mut store = Store::new(runtime, Self { imports, stdout, stderr, memory, wasi, http, handles });
+        let transfers = Transfers::new();
+        let mut store = Store::new(runtime, Self { imports, stdout, stderr, memory, wasi, http, handles, transfers });
         store.limiter(|sandbox| &mut sandbox.memory);
         store.set_hostcall_fuel(MAX_CALL.as_usize());
         store.set_max_component_handles(MAX_HANDLES);

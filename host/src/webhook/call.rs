@@ -8,6 +8,7 @@ use oarlock_core::Moment;
 use oarlock_core::base::text::{line, printable};
 use oarlock_core::call::Outcome;
 use oarlock_core::call::exchange::{Answer, Call, Level};
+use oarlock_core::lifecycle::terms::TermIndex;
 use oarlock_core::object::error::CallError;
 use oarlock_core::object::filter::Filter;
 use oarlock_core::object::kind::Resource;
@@ -235,6 +236,10 @@ impl ReadBackend for Caller {
 
     fn cached_list(&self, usage: &KindUse, filter: &Filter) -> Vec<Arc<Object>> {
         self.program.cached_list(usage, filter)
+    }
+
+    fn term_index(&self) -> Option<Arc<TermIndex>> {
+        self.program.term_index.lock().upgrade()
     }
 
     fn admits_log(&self, level: Level) -> bool {

@@ -136,8 +136,15 @@ struct Trial<'a> {
 impl Trial<'_> {
     fn write(&self, operation: Operation, manager: &str, body: &Value) -> Write {
         let (resource, id) = (self.resource.clone(), self.id.clone());
-        let mut write =
-            Write { operation, resource, id, subresource: String::new(), manager: manager.into(), body: body.clone() };
+        let mut write = Write {
+            operation,
+            resource,
+            id,
+            subresource: String::new(),
+            manager: manager.into(),
+            validation: None,
+            body: body.clone(),
+        };
         write.normalize().unwrap();
         write
     }

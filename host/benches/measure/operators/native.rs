@@ -92,8 +92,15 @@ impl Native {
             let options: WriteOptions = options(&json.0)?;
             let (operation, role) = options.resolve(how.operation(), options.child.is_none())?;
             let (manager, body) = (bound.names.manager(role, None), parse_body(&body.0)?);
-            let mut write =
-                Write { operation, resource: resource.clone(), id, subresource: options.subresource, manager, body };
+            let mut write = Write {
+                operation,
+                resource: resource.clone(),
+                id,
+                subresource: options.subresource,
+                manager,
+                validation: None,
+                body,
+            };
             write.normalize()?;
             if options.child.is_some() {
                 let extras = current.stamp.as_ref().unwrap().extras();

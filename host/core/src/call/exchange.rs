@@ -26,6 +26,9 @@ pub enum Call {
         kind: Kind,
         options: Json,
     },
+    Discover {
+        kind: Kind,
+    },
     Write {
         how: WriteMethod,
         target: Target,
@@ -152,6 +155,7 @@ impl Call {
             Self::PodLog { .. } => ("read a pod's log", false),
             Self::Get { .. }
             | Self::List { .. }
+            | Self::Discover { .. }
             | Self::Write { .. }
             | Self::Delete { .. }
             | Self::KeepChild { .. }
@@ -203,6 +207,7 @@ impl fmt::Display for Call {
             Self::Sample { metric, .. } => return write!(f, "record {metric}"),
             Self::OnDone { .. } => return f.write_str("say what follows done"),
             Self::List { kind, .. } => return write!(f, "list {}", kind.kind),
+            Self::Discover { kind } => return write!(f, "discover {kind}"),
             Self::Http { method, url, .. } => {
                 let origin = url.parse().ok().and_then(|url| Origin::of(&url));
                 return write!(f, "{method} {}", origin.map(|origin| origin.to_string()).unwrap_or_default());

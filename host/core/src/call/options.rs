@@ -11,12 +11,12 @@ use crate::object::error::{CallError, Reason};
 use crate::object::field_path::FieldPath;
 use crate::object::filter::{Filter, Index};
 use crate::object::kind::{Kind, Resource};
-use crate::object::names::{ControllerName, ManagerSuffix, Namespace, Role};
+use crate::object::names::{ControllerName, FieldManager, ManagerSuffix, Namespace, Role};
 use crate::object::projection::{MAX_PATHS, Projection};
 use crate::object::selector::Selector;
 use crate::plugin::descriptor::KindUse;
-use crate::write::Operation;
 use crate::write::deletion::Propagation;
+use crate::write::{FieldValidation, Operation};
 
 /// The most bytes of a call's options.
 const MAX_OPTIONS: usize = 16 * 1024;
@@ -155,7 +155,10 @@ impl ListOptions {
             Some(Lookup::Index { field, value }) => Some((Index::Field(field.clone()), value.clone())),
             Some(Lookup::Lacking(field)) => Some((Index::Lacking(field.clone()), String::new())),
             Some(Lookup::Owner(uid)) => Some((Index::Owner, uid.clone())),
-            None => None,
+            Some(Lookup::Term(_)) if !usage.has_terms => {
+                return Err(Reason::Forbidden.error(format!("the module did not declare terms on {}", resource.kind)));
+            }
+            Some(Lookup::Term(_)) | None => None,
         };
         let needs_more = self.from == Source::Live || self.managed_fields;
         let projection = self.fields.as_deref().map(|paths| projection(paths, usage, needs_more)).transpose()?;
@@ -181,17 +184,28 @@ pub enum Lookup {
     Lacking(FieldPath),
     /// The objects that have an owner with this uid.
     Owner(String),
+    /// The objects to which `map-events` gave this term, and all that it has not seen in their newest state.
+    Term(String),
 }
 
 /// The options of `create`, `update`, `apply` and `patch`.
 #[derive(Clone, Debug, Default, Deserialize)]
 #[cfg_attr(test, derive(schemars::JsonSchema))]
 #[serde(default, deny_unknown_fields, rename_all = "camelCase")]
+#[allow(clippy::struct_excessive_bools)]
 pub struct WriteOptions {
     /// Write this subresource, such as `status`.
     pub subresource: String,
     /// A suffix for the field manager, so that this apply keeps its own set of fields.
     pub manager: Option<ManagerSuffix>,
+    /// The field manager's whole name, in place of the host's. Not for a child.
+    pub field_manager: Option<FieldManager>,
+    /// What the API server does with an unknown field. Left out: `Warn`. An apply always fails.
+    pub field_validation: Option<FieldValidation>,
+    /// Have the API server answer, and store nothing. Not for a child.
+    pub dry_run: bool,
+    /// Keep `metadata.managedFields` in the returned object.
+    pub managed_fields: bool,
     /// Let the write land on a newer version than this reconcile saw. If it changes the object, it runs the key again.
     pub unpinned: bool,
     /// For `apply`: fail with `field-conflict` rather than take a field from another manager.
@@ -218,6 +232,9 @@ impl WriteOptions {
             (_, None) if self.once => invalid("only the apply of a child takes the option once"),
             _ if self.remake.is_some() && (self.child.is_none() || self.once || self.manager.is_some()) => {
                 invalid("only the apply of a whole child takes the option remake, so not with once or manager")
+            }
+            (_, Some(_)) if self.dry_run || self.field_manager.is_some() => {
+                invalid("the apply of a child takes neither dryRun nor fieldManager")
             }
             (true, Some(_)) => invalid("the primary can't be its own child"),
             (false, Some(_)) if self.unpinned || !self.subresource.is_empty() => {

@@ -170,7 +170,9 @@ impl Player {
             | Call::Connect { .. }
             | Call::Send { .. }
             | Call::Receive { .. } => Answer::NoResponse(NetworkError::Failed(NOT_RECORDED.into())),
-            Call::Exec { .. } | Call::PodLog { .. } => Answer::Error(Reason::Unavailable.error(NOT_RECORDED)),
+            Call::Discover { .. } | Call::Exec { .. } | Call::PodLog { .. } => {
+                Answer::Error(Reason::Unavailable.error(NOT_RECORDED))
+            }
             Call::KeepChild { .. }
             | Call::FreeChild { .. }
             | Call::OnDone { .. }

@@ -121,11 +121,14 @@ pub fn batch(events: &mut impl Iterator<Item = Vec<Event>>) -> Vec<Event> {
 /// What `map-events` is called with.
 #[derive(Serialize)]
 #[cfg_attr(test, derive(schemars::JsonSchema))]
+#[serde(rename_all = "camelCase")]
 pub struct EventsRequest<'a> {
     /// The unit's class, if it has one.
     class: Option<&'a Class>,
     config: &'a Value,
     events: Vec<ShownEvent<'a>>,
+    /// Return only terms. The same events come again for their keys, once lists can look terms up.
+    only_terms: bool,
 }
 
 /// One change. Its objects have no `managedFields`.
@@ -148,7 +151,7 @@ struct ShownEvent<'a> {
 }
 
 impl<'a> EventsRequest<'a> {
-    pub fn text(unit: &'a UnitSpec, events: &'a [Event]) -> String {
+    pub fn text(unit: &'a UnitSpec, events: &'a [Event], only_terms: bool) -> String {
         let raw = |object: &'a Option<Arc<Object>>| serde_json::from_str(object.as_ref()?.json()).ok();
         let shown = |Event { kind, change, is_initial }: &'a Event| ShownEvent {
             api_version: &kind.api_version,
@@ -157,8 +160,12 @@ impl<'a> EventsRequest<'a> {
             new: raw(&change.new),
             initial: *is_initial,
         };
-        let request =
-            Self { class: unit.id.class.as_ref(), config: &unit.config, events: events.iter().map(shown).collect() };
+        let request = Self {
+            class: unit.id.class.as_ref(),
+            config: &unit.config,
+            events: events.iter().map(shown).collect(),
+            only_terms,
+        };
         serde_json::to_string(&request).unwrap_or_default()
     }
 }
@@ -168,7 +175,10 @@ impl<'a> EventsRequest<'a> {
 #[cfg_attr(test, derive(schemars::JsonSchema))]
 #[serde(deny_unknown_fields)]
 pub struct EventsResponse {
-    keys: Vec<MappedKey>,
+    pub keys: Vec<MappedKey>,
+    /// For the kinds that have terms: those of the new object, by the place of its event in the request.
+    #[serde(default)]
+    pub terms: HashMap<usize, Vec<String>>,
 }
 
 /// A key to run.
@@ -195,8 +205,8 @@ impl MappedKey {
 impl EventsResponse {
     /// `events` is how many the request had. A key whose names no object could have is left out, because they may come
     /// from any text in a user's object.
-    pub fn read(text: &str, unit: &UnitSpec, events: usize) -> Result<Vec<MappedKey>, String> {
-        let Self { mut keys } = serde_json::from_str(text).map_err(|error| error.to_string())?;
+    pub fn read(text: &str, unit: &UnitSpec, events: usize) -> Result<Self, String> {
+        let Self { mut keys, terms } = serde_json::from_str(text).map_err(|error| error.to_string())?;
         let maps = |name: &ControllerName| {
             unit.controllers.iter().any(|it| it.controller.name == *name && it.controller.maps_events())
         };
@@ -204,6 +214,6 @@ impl EventsResponse {
             return Err("a key names an event or a controller that there is not".into());
         }
         keys.retain(|key| key.name.len().max(key.namespace.len()) <= MAX_NAME);
-        Ok(keys)
+        Ok(Self { keys, terms })
     }
 }

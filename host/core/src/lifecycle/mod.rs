@@ -7,3 +7,4 @@ pub mod hold;
 pub(crate) mod inherit;
 pub mod leftover;
 pub mod phase;
+pub mod terms;

@@ -101,6 +101,13 @@ checked_name!(
 );
 
 checked_name!(
+    /// A whole name of a field manager, which is not one of the host's.
+    FieldManager,
+    |text| (1..=128).contains(&text.len()) && !text.contains(char::is_control) && !text.starts_with("oarlock"),
+    "a field manager; use 1 to 128 printable characters that don't start with \"oarlock\""
+);
+
+checked_name!(
     /// A module's SHA-256, as `sha256:HEX`.
     Digest,
     |text| text

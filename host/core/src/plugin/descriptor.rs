@@ -97,8 +97,8 @@ pub struct Controller {
     /// fails. Implies the verb patch on the status.
     pub failure_condition: Option<String>,
     /// If there are any, the module maps each change of these kinds to keys, and nothing else runs a key. Each is then
-    /// called in the phase `apply`, whatever has become of its primary, and nothing is pruned. The module must export the
-    /// interface `events`.
+    /// called in the phase `apply`, whatever has become of its primary, and nothing is pruned. Only a primary of another
+    /// class is passed over. The module must export the interface `events`.
     #[serde(default)]
     pub watches: Vec<Primary>,
 }
@@ -145,6 +145,9 @@ pub struct KindUse {
     /// The fields by which lists may look objects up.
     #[serde(default)]
     pub indexes: Vec<FieldPath>,
+    /// The module's `map-events` gets each change of this kind, and returns the terms by which lists may look objects up.
+    #[serde(default)]
+    pub has_terms: bool,
     /// The unit runs even while the cluster does not serve this kind.
     #[serde(default)]
     pub optional: bool,
@@ -335,8 +338,8 @@ fn use_of(kinds: &mut Vec<KindUse>, kind: Kind) -> &mut KindUse {
 fn imply(controller: &mut Controller, kinds: &mut Vec<KindUse>) -> Result<(), &'static str> {
     if controller.maps_events() {
         let filters = !controller.selector.is_empty() || !controller.annotated.is_empty() || controller.ignore_status;
-        if filters || controller.finalizer || controller.per_class.is_some() || controller.failure_condition.is_some() {
-            return Err("maps events itself, so it takes no other option than its primary");
+        if filters || controller.finalizer || controller.failure_condition.is_some() {
+            return Err("maps events itself, so it takes no other option than its primary and its class rule");
         }
         for kind in controller.watched_kinds() {
             use_of(kinds, kind).verbs.extend([Verb::Get, Verb::List, Verb::Watch]);

@@ -10,7 +10,7 @@ use serde_json::{Map, Value};
 use crate::base::defaults::{is_default, or_default, stated};
 use crate::base::fingerprint::Fingerprint;
 use crate::base::size::{Size, scalar_text};
-use crate::object::names::{Class, Digest, Namespace, PluginName};
+use crate::object::names::{Class, Digest, Namespace, ObjectName, PluginName};
 use crate::plugin::grants::Rule;
 use crate::plugin::module_source::ModuleSource;
 use crate::plugin::network::{Destination, check_destinations};
@@ -53,7 +53,7 @@ pub struct Metadata {
 /// Which module to run, for which classes, with what config and with what access.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[cfg_attr(test, derive(schemars::JsonSchema))]
-#[serde(deny_unknown_fields)]
+#[serde(deny_unknown_fields, rename_all = "camelCase")]
 pub struct Spec {
     pub module: ModuleSource,
     /// Given to the module, which checks it. It is not secret: keep credentials in Secrets.
@@ -76,6 +76,17 @@ pub struct Spec {
     pub webhooks: Vec<WebhookGrant>,
     #[serde(default, deserialize_with = "or_default", skip_serializing_if = "is_default")]
     pub limits: Limits,
+    /// The Lease of a native operator that does the same work. The plugin reconciles only while it holds that too.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub native_lease: Option<NativeLease>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
+#[serde(deny_unknown_fields)]
+pub struct NativeLease {
+    pub namespace: Namespace,
+    pub name: ObjectName,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

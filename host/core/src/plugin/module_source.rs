@@ -49,6 +49,15 @@ pub struct OciSource {
 pub struct ConfigMapSource {
     pub name: ObjectName,
     pub key: String,
+    /// The config maps in which the same key has the rest of the bytes, in order.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub rest: Vec<ObjectName>,
+}
+
+impl ConfigMapSource {
+    pub fn names(&self) -> impl Iterator<Item = &ObjectName> {
+        [&self.name].into_iter().chain(&self.rest)
+    }
 }
 
 #[derive(Clone, Copy, Debug)]

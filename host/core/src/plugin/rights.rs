@@ -7,7 +7,7 @@ use crate::object::kind::{Kind, Resource, cluster_scoped_kinds, qualified};
 use crate::object::names::Namespace;
 use crate::plugin::access::{Access, Scope};
 use crate::plugin::grants::{Need, RBAC, Rule, Verb, names_or_star};
-use crate::plugin::manifest::Spec;
+use crate::plugin::manifest::{NativeLease, Spec};
 use crate::plugin::webhook::{WebhookType, configuration_name};
 
 /// One verb on one resource, in one place.
@@ -104,8 +104,21 @@ pub fn essential(spec: &Spec, host_namespace: &Namespace, cluster_scoped: &Clust
         rights.insert(if is_nameless { right.on_all(Verb::Create, "") } else { right });
     }
     rights.extend(for_webhooks(spec, host_namespace));
+    rights.extend(spec.native_lease.iter().flat_map(for_native_lease));
     rights.extend(for_peers(&Access::new(spec, host_namespace)));
     without_repeats(&rights)
+}
+
+/// They are cluster-wide, because the Lease's namespace may come and go with the native operator.
+fn for_native_lease(lease: &NativeLease) -> [Right; 3] {
+    [Verb::Get, Verb::Create, Verb::Patch].map(|verb| Right {
+        namespace: String::new(),
+        group: "coordination.k8s.io".into(),
+        plural: "leases".into(),
+        subresource: String::new(),
+        name: lease.name.to_string(),
+        verb,
+    })
 }
 
 /// The rights to watch the pods and Services that the plugin may reach.

@@ -15,7 +15,7 @@ use crate::object::primary_filter::PrimaryFilter;
 use crate::plugin::bound_controller::{BoundController, Sibling};
 use crate::plugin::descriptor::{Controller, Descriptor, KindUse};
 use crate::plugin::grants::Verb;
-use crate::plugin::manifest::{ClassSpec, Limits, Manifest};
+use crate::plugin::manifest::{ClassSpec, Limits, Manifest, NativeLease};
 use crate::plugin::webhook::Webhook;
 
 /// A unit that a manifest asks for, before the module has described it.
@@ -27,6 +27,7 @@ pub struct UnitConfig {
     pub place: String,
     default: bool,
     limits: Limits,
+    native_lease: Option<NativeLease>,
     /// The names of the module's CRDs, which it gives only when it has no config.
     crds: BTreeSet<String>,
     /// Whether the plugin has a unit without a class, which is the one that has the webhooks.
@@ -39,6 +40,7 @@ pub struct UnitSpec {
     pub id: UnitId,
     pub config: Value,
     pub limits: Limits,
+    pub native_lease: Option<NativeLease>,
     pub controllers: Vec<BoundController>,
     pub kinds: Vec<KindUse>,
     /// Only the unit without a class has any. They answer on every replica, whoever leads the unit.
@@ -74,6 +76,7 @@ pub fn unit_configs(manifest: &Manifest, bare: &Descriptor) -> Result<Vec<UnitCo
         place,
         default: class.is_some_and(|class| class.default),
         limits: spec.limits,
+        native_lease: spec.native_lease.clone(),
         crds: bare.defined(),
         has_classless_unit: has_others,
     };
@@ -128,6 +131,7 @@ impl UnitConfig {
             id: self.id,
             config: self.config,
             limits: self.limits,
+            native_lease: self.native_lease,
             controllers,
             kinds: descriptor.kinds,
             metrics: descriptor.metrics,

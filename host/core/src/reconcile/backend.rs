@@ -11,6 +11,7 @@ use crate::call::exchange::{Level, NetworkError, Output, Response};
 use crate::call::stash::Stash;
 use crate::election::claims::Claim;
 use crate::lifecycle::hold::{ChildId, Pruning};
+use crate::lifecycle::terms::TermIndex;
 use crate::metrics::series::SeriesStore;
 use crate::network::origin::Origin;
 use crate::network::tls::Tls;
@@ -75,6 +76,11 @@ pub trait ReadBackend {
 
     /// By namespace and then name.
     fn cached_list(&self, usage: &KindUse, filter: &Filter) -> Vec<Arc<Object>>;
+
+    /// None unless this host keeps one, and has filled it.
+    fn term_index(&self) -> Option<Arc<TermIndex>> {
+        None
+    }
 
     /// The whole object, as the API server has it now.
     fn get(&self, _: &Resource, _: &Id) -> impl Future<Output = Found> + Send {
@@ -212,9 +218,9 @@ pub trait Backend: ReadBackend + OutsideBackend {
         self.get(resource, id)
     }
 
-    /// Sends a write as a dry run.
-    fn try_out(&self, _: Request) -> impl Future<Output = Result<(), CallError>> + Send {
-        ready(Ok(()))
+    /// Sends a write as a dry run, and returns the reply.
+    fn try_out(&self, request: Request) -> impl Future<Output = Result<String, CallError>> + Send {
+        ready(Ok(request.body))
     }
 
     /// Does nothing where no metrics are kept.

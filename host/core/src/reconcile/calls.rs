@@ -91,7 +91,8 @@ impl<B: Backend> Dispatcher<'_, B> {
             Call::Write { how, target, .. } => (how.operation().into(), target),
             Call::Delete { target, .. } => (Action::Delete, target),
             Call::List { kind, .. } => return step(Action::List, kind, Id::default()),
-            Call::KeepChild { .. }
+            Call::Discover { .. }
+            | Call::KeepChild { .. }
             | Call::FreeChild { .. }
             | Call::OnDone { .. }
             | Call::Http { .. }
@@ -123,6 +124,7 @@ impl<B: Backend> Dispatcher<'_, B> {
         Ok(match call {
             Call::Get { target, options: json } => self.reader.get_object(target, &options(&json.0)?).await?.into(),
             Call::List { kind, options: json } => self.reader.list_objects(kind, &options(&json.0)?).await?.into(),
+            Call::Discover { kind } => Some(self.reader.discover(kind)?).into(),
             Call::Write { how, target, body, options: json } => {
                 Some(self.writer.write_object(how.operation(), target, &body.0, &options(&json.0)?).await?).into()
             }

@@ -60,6 +60,7 @@ impl Conflicts {
             | Call::Delete { .. }
             | Call::FreeChild { .. } => true,
             Call::KeepChild { .. }
+            | Call::Discover { .. }
             | Call::OnDone { .. }
             | Call::Http { .. }
             | Call::Resolve { .. }

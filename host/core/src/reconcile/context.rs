@@ -170,6 +170,6 @@ impl Subject<'_> {
 
     pub fn write(&self, operation: Operation, subresource: &str, manager: String, body: Value) -> Write {
         let (resource, id) = ((*self.resource).clone(), self.id.clone());
-        Write { operation, resource, id, subresource: subresource.into(), manager, body }
+        Write { operation, resource, id, subresource: subresource.into(), manager, validation: None, body }
     }
 }

@@ -58,6 +58,10 @@ impl<B: Backend> Deleter<'_, B> {
                 break;
             }
             let request = Request::delete(&subject.resource, &object, preconditions.is_pinned(), options);
+            if options.dry_run {
+                self.cx.backend.try_out(request).await?;
+                return Ok(Deleted { state: Deletion::Terminating, was_sent: false });
+            }
             let fingerprint = Fingerprint::of([request.method, &request.path]);
             if let Err(error) = self.cx.backend.delete(&subject.resource, &object, request).await {
                 current = self.sender.changed_state(subject, Some(&object), error).await?;

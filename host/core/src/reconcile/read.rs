@@ -7,7 +7,7 @@ use super::conflicts::Conflicts;
 use super::context::{Context, Subject};
 use super::permit::Authorizer;
 use crate::base::size::Size;
-use crate::call::{GetOptions, ListOptions, Source, Target};
+use crate::call::{GetOptions, ListOptions, Lookup, Source, Target};
 use crate::object::error::{CallError, Reason};
 use crate::object::filter::Filter;
 use crate::object::kind::Kind;
@@ -105,6 +105,13 @@ impl<B: ReadBackend> Reader<'_, B> {
         Ok(object.map(|object| object.text(options.managed_fields)))
     }
 
+    pub(super) fn discover(&self, kind: &Kind) -> Result<String, CallError> {
+        let usage = self.cx.backend.unit_spec().kinds.iter().find(|usage| usage.is(kind));
+        let usage = usage.ok_or_else(|| Reason::Forbidden.error("the module did not declare this kind"))?;
+        let resource = self.cx.backend.resource(usage)?;
+        Ok(serde_json::json!({"plural": resource.plural, "namespaced": resource.namespaced}).to_string())
+    }
+
     fn get_fields(&self, subject: &Subject, projection: &Arc<Projection>) -> Option<String> {
         self.cx.backend.watch(subject.kind(), Read::Fields(subject.id.clone(), projection.clone()));
         let object = self.cx.cached(subject);
@@ -114,6 +121,17 @@ impl<B: ReadBackend> Reader<'_, B> {
         // An earlier pin stays: the module may still act on other fields, as it saw them then.
         self.cx.observations().add(subject.kind(), &subject.id, object.clone());
         object.map(|object| projection.of(&object).to_string())
+    }
+
+    fn cached(&self, usage: &KindUse, filter: &Filter, by: Option<&Lookup>) -> Vec<Arc<Object>> {
+        let backend = &self.cx.backend;
+        if let Some(Lookup::Term(term)) = by
+            && let Some(index) = backend.term_index()
+        {
+            let ids = index.candidates(&usage.kind(), filter.namespace.as_deref(), term);
+            return ids.iter().filter_map(|id| backend.cached(usage, id)).filter(|it| filter.matches(it)).collect();
+        }
+        backend.cached_list(usage, filter)
     }
 
     pub(super) async fn list_objects(&self, kind: &Kind, options: &ListOptions) -> Result<Vec<String>, CallError> {
@@ -147,7 +165,7 @@ impl<B: ReadBackend> Reader<'_, B> {
             // Checking each object as it arrives stops a list that is too large early.
             self.cx.backend.list(usage, &filter, move |object| list_filter.admit(object)).await
         } else {
-            let all = self.cx.backend.cached_list(usage, &filter).into_iter();
+            let all = self.cached(usage, &filter, options.by.as_ref()).into_iter();
             all.filter_map(|object| list_filter.admit(&object).map(|it| it.then_some(object)).transpose()).collect()
         };
         let objects: Vec<Arc<Object>> = objects.inspect_err(|error| {

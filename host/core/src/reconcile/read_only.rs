@@ -61,6 +61,7 @@ impl<B: ReadBackend> ReadOnlyPass<B> {
             _ if !self.may_read => Err(Reason::Forbidden.error("a conversion can make no calls")),
             Call::Get { target, options: json } => Ok(reader.get_object(&target, &options(&json.0)?).await?.into()),
             Call::List { kind, options: json } => Ok(reader.list_objects(&kind, &options(&json.0)?).await?.into()),
+            Call::Discover { kind } => Ok(Some(reader.discover(&kind)?).into()),
             _ => Err(Reason::Forbidden
                 .error(format!("a webhook or an event handler can only read from the caches, so it can't {call}"))),
         }

@@ -129,6 +129,9 @@ impl<B: Backend> Runner<'_, B> {
         {
             self.cx.saw(&usage.kind(), id, self.cx.backend.cached(usage, id));
         }
+        if self.cx.primary().is_some_and(|primary| !self.cx.bound().takes(&primary)) {
+            return ReconcileResult::gone();
+        }
         let uid = self.cx.primary().map(|primary| primary.uid.clone());
         let ended = self.call(Phase::Apply, uid.as_deref(), None, module).await;
         let result = ended.map(|delay| delay.map_or(Success::Done, Success::Again));

@@ -50,10 +50,15 @@ impl<B: Backend> Writer<'_, B> {
             self.cx.secrets.learn(&body);
         }
         let (operation, role) = options.resolve(operation, self.cx.is_primary(&subject))?;
-        let manager = self.cx.bound().names.manager(role, options.manager.as_ref());
+        let own_manager = || self.cx.bound().names.manager(role, options.manager.as_ref());
+        let manager = options.field_manager.as_ref().map_or_else(own_manager, ToString::to_string);
         let mut write = subject.write(operation, &options.subresource, manager, body);
+        write.validation = options.field_validation;
         let preconditions = Preconditions { unpinned: options.unpinned, ..write.normalize()? };
         write.check_owners(&self.cx.observations())?;
+        if options.dry_run {
+            return Box::pin(self.try_out(&subject, &write, &preconditions, options.managed_fields)).await;
+        }
         let as_child =
             options.child.map(|mode| ChildOptions { mode, once: options.once, remake: options.remake, is_generated });
         self.wanted.note_written(&subject);
@@ -62,7 +67,7 @@ impl<B: Backend> Writer<'_, B> {
         }
         self.cx.backend.admit(subject.kind(), operation.verb())?;
         if operation == Operation::Create {
-            return self.create(subject, &write).await;
+            return self.create(subject, &write, options.managed_fields).await;
         }
         // A change of the primary wakes its key anyway. Watching it here would override the controller's
         // `ignoreStatus`.
@@ -70,10 +75,35 @@ impl<B: Backend> Writer<'_, B> {
             self.cx.watch_object(&subject);
         }
         let stored = self.change(&subject, &mut write, &preconditions, as_child).await;
-        Ok(stored.inspect_err(|error| self.conflicts.note_refusal(self.cx, &subject, error))?.json().to_owned())
+        Ok(stored
+            .inspect_err(|error| self.conflicts.note_refusal(self.cx, &subject, error))?
+            .text(options.managed_fields))
     }
 
-    async fn create(&self, mut subject: Subject<'_>, write: &Write) -> Result<String, CallError> {
+    /// A dry run passes the same checks as the write would.
+    async fn try_out(
+        &self,
+        subject: &Subject<'_>,
+        write: &Write,
+        preconditions: &Preconditions,
+        managed_fields: bool,
+    ) -> Result<String, CallError> {
+        self.cx.backend.admit(subject.kind(), write.operation.verb())?;
+        let is_create = write.operation == Operation::Create;
+        let current = if is_create { None } else { self.sender.current(subject, Extent::Whole).await? };
+        if !is_create && current.is_none() {
+            self.check_create(subject, write)?;
+        }
+        self.cx.secrets.note_objects(subject.kind(), current.iter());
+        self.guard.check(subject, write, current.as_deref()).await?;
+        let reply = self.cx.backend.try_out(write.request_as_stated(preconditions)).await?;
+        if is_create && !write.subresource.is_empty() {
+            return self.cx.subresource_text(subject, &reply);
+        }
+        Ok(self.sender.parse(&reply, write)?.text(managed_fields))
+    }
+
+    async fn create(&self, mut subject: Subject<'_>, write: &Write, managed_fields: bool) -> Result<String, CallError> {
         let is_generated = subject.id.name.is_empty();
         if !is_generated && subject.usage.is_watched() {
             self.cx.watch_object(&subject);
@@ -103,7 +133,7 @@ impl<B: Backend> Writer<'_, B> {
                 self.cx.backend.requeue();
             }
         }
-        Ok(stored.json().to_owned())
+        Ok(stored.text(managed_fields))
     }
 
     /// Updates, applies or patches. Returns the stored object, or the `Scale` of it.

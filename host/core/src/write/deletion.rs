@@ -18,6 +18,8 @@ pub struct DeleteOptions {
     pub propagation: Propagation,
     /// Left out: the kind's default.
     pub grace_period_seconds: Option<u32>,
+    /// Have the API server answer, and delete nothing. The result is then `terminating`.
+    pub dry_run: bool,
 }
 
 impl DeleteOptions {

@@ -1,5 +1,6 @@
 //! Turns what a module wants to write into a request that can only land where it was meant to.
 
+use serde::Deserialize;
 use serde_json::{Map, Value, json};
 
 use crate::base::fingerprint::Fingerprint;
@@ -69,6 +70,15 @@ impl Request {
     }
 }
 
+/// What the API server does with a field that it does not know.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
+pub enum FieldValidation {
+    Ignore,
+    Warn,
+    Strict,
+}
+
 /// A create, update, apply or patch.
 #[derive(Clone, Debug)]
 pub struct Write {
@@ -77,6 +87,7 @@ pub struct Write {
     pub id: Id,
     pub subresource: String,
     pub manager: String,
+    pub validation: Option<FieldValidation>,
     pub body: Value,
 }
 
@@ -255,6 +266,12 @@ impl Write {
         self.request_with(&[])
     }
 
+    /// The request with only the pins that the module stated.
+    pub fn request_as_stated(&self, Preconditions { uid, version, .. }: &Preconditions) -> Request {
+        let pins = [("uid", uid), ("resourceVersion", version)];
+        self.request_with(&Vec::from_iter(pins.into_iter().filter_map(|(name, value)| Some((name, value.as_deref()?)))))
+    }
+
     fn request_with(&self, pins: &[(&str, &str)]) -> Request {
         let mut body = self.body.clone();
         for &(name, value) in pins {
@@ -270,9 +287,10 @@ impl Write {
         };
         // An apply with an unknown field fails either way. Validation would only make the server parse it again, to
         // find repeated names, which this body can't have.
-        let more = match self.operation {
-            Operation::Apply { force: true } => "&fieldValidation=Ignore&force=true",
-            Operation::Apply { force: false } => "&fieldValidation=Ignore",
+        let more = match (self.operation, self.validation) {
+            (Operation::Apply { force: true }, _) => "&fieldValidation=Ignore&force=true",
+            (Operation::Apply { force: false }, _) | (_, Some(FieldValidation::Ignore)) => "&fieldValidation=Ignore",
+            (_, Some(FieldValidation::Strict)) => "&fieldValidation=Strict",
             _ => "",
         };
         let (method, content_type) = self.operation.method_and_type();

@@ -10,7 +10,7 @@ use flate2::Compression;
 use flate2::read::GzEncoder;
 use oarlock_core::base::size::Size;
 use oarlock_core::object::kind::{Resource, qualified};
-use oarlock_core::object::names::{Namespace, PLUGIN_LABEL};
+use oarlock_core::object::names::{Namespace, ObjectName, PLUGIN_LABEL};
 use oarlock_core::plugin::manifest::{API_VERSION, Manifest};
 use oarlock_core::plugin::module_source::{ConfigMapSource, ModuleSource};
 use oarlock_core::plugin::rights::ClusterScoped;
@@ -26,24 +26,26 @@ use crate::source::read_module;
 
 const KEY: &str = "module.wasm.gz";
 const MAX_CONFIG_MAP: Size = Size::mebibytes(1);
+/// etcd keeps up to three versions of a plugin, and has 2 GiB by default.
+const MAX_ZIPPED: Size = Size::mebibytes(32);
 
 pub struct Bundle {
     pub manifest: Manifest,
     pub webhooks: Vec<Webhook>,
     pub crds: Vec<Value>,
-    /// The config map and the RBAC, which are of no use without the Plugin.
+    /// The config maps and the RBAC, which are of no use without the Plugin.
     pub dependents: Vec<Value>,
     pub plugin: Value,
 }
 
-/// The module as a config map holds it. One that is too large is refused before it has all been zipped.
+/// The module as config maps hold it. One that is too large is refused before it has all been zipped.
 pub fn zip(file: &Path) -> anyhow::Result<Vec<u8>> {
     let bytes = read_module(file).with_context(|| format!("can't read {}", file.display()))?;
     let mut zipped = Vec::new();
-    GzEncoder::new(&bytes[..], Compression::best()).take(MAX_CONFIG_MAP.0 + 1).read_to_end(&mut zipped)?;
+    GzEncoder::new(&bytes[..], Compression::best()).take(MAX_ZIPPED.0 + 1).read_to_end(&mut zipped)?;
     ensure!(
-        zipped.len() <= MAX_CONFIG_MAP.as_usize(),
-        "even zipped, {} is more than the {MAX_CONFIG_MAP} that a ConfigMap holds; publish it with `oarlock push`",
+        zipped.len() <= MAX_ZIPPED.as_usize(),
+        "even zipped, {} is more than the {MAX_ZIPPED} that may go into ConfigMaps; publish it with `oarlock push`",
         file.display(),
     );
     Ok(zipped)
@@ -58,17 +60,22 @@ impl Bundle {
         served: &[Resource],
     ) -> anyhow::Result<Self> {
         let Addition { engine, module, name, .. } = addition;
-        let holder = format!("{name}-{}", module.digest.short()).parse().map_err(anyhow::Error::msg)?;
-        let source = ConfigMapSource { name: holder, key: KEY.into() };
-        let config_map = json!({
-            "apiVersion": "v1", "kind": "ConfigMap",
-            "metadata": {
-                "namespace": command.account.namespace, "name": source.name, "labels": {PLUGIN_LABEL: name},
-                // A client-side apply would repeat the module in an annotation, where it may not fit.
-                "annotations": {"argocd.argoproj.io/sync-options": "ServerSideApply=true"},
-            },
-            "binaryData": {KEY: BASE64_STANDARD.encode(zipped)},
-        });
+        let (parts, first) = (zipped.chunks(MAX_CONFIG_MAP.as_usize()), format!("{name}-{}", module.digest.short()));
+        let holder = |name: String| name.parse::<ObjectName>().map_err(anyhow::Error::msg);
+        let rest = (2..=parts.len()).map(|number| holder(format!("{first}-{number}"))).collect::<Result<_, _>>()?;
+        let source = ConfigMapSource { name: holder(first)?, key: KEY.into(), rest };
+        let config_map = |(holder, part): (&ObjectName, &[u8])| {
+            json!({
+                "apiVersion": "v1", "kind": "ConfigMap",
+                "metadata": {
+                    "namespace": command.account.namespace, "name": holder, "labels": {PLUGIN_LABEL: name},
+                    // A client-side apply would repeat the module in an annotation, where it may not fit.
+                    "annotations": {"argocd.argoproj.io/sync-options": "ServerSideApply=true"},
+                },
+                "binaryData": {KEY: BASE64_STANDARD.encode(part)},
+            })
+        };
+        let config_maps: Vec<Value> = source.names().zip(parts).map(config_map).collect();
         manifest.spec.module =
             ModuleSource { config_map: Some(source), digest: Some(module.digest.clone()), ..ModuleSource::default() };
 
@@ -95,7 +102,7 @@ impl Bundle {
         let roles = command.account.roles(&manifest, cluster_scoped).map_err(anyhow::Error::msg)?;
         let plugin =
             json!({"apiVersion": API_VERSION, "kind": "Plugin", "metadata": {"name": name}, "spec": manifest.spec});
-        Ok(Self { manifest, webhooks, crds, dependents: [config_map].into_iter().chain(roles).collect(), plugin })
+        Ok(Self { manifest, webhooks, crds, dependents: config_maps.into_iter().chain(roles).collect(), plugin })
     }
 
     pub fn objects(&self) -> impl Iterator<Item = &Value> {
@@ -113,7 +120,10 @@ impl Bundle {
         let grant = |webhook| spec.webhooks.iter().find(|grant| grant.covers(webhook));
         let webhooks =
             self.webhooks.iter().map(|webhook| format!("a webhook that {}", describe_webhook(webhook, grant(webhook))));
-        let lines: Vec<String> = spec.grants.iter().map(ToString::to_string).chain(origins).chain(webhooks).collect();
+        let lease =
+            spec.native_lease.iter().map(|it| format!("the native operator's Lease {}/{}", it.namespace, it.name));
+        let lines: Vec<String> =
+            spec.grants.iter().map(ToString::to_string).chain(origins).chain(webhooks).chain(lease).collect();
         let defines = self
             .crds
             .iter()

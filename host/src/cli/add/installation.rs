@@ -126,7 +126,9 @@ impl Installation<'_> {
     async fn remove_leftovers(&self, earlier: &[(Resource, Arc<Object>)]) -> anyhow::Result<()> {
         let fallbacks =
             self.before.into_iter().flat_map(|before| [&before["spec"], &before["status"]["lastGood"]["spec"]]);
-        let fallbacks = fallbacks.filter_map(|spec| spec["module"]["configMap"]["name"].as_str());
+        let sources = fallbacks.map(|spec| &spec["module"]["configMap"]);
+        let fallbacks = sources.flat_map(|it| it["rest"].as_array().into_iter().flatten().chain([&it["name"]]));
+        let fallbacks = fallbacks.filter_map(Value::as_str);
         let fallbacks = fallbacks
             .map(|name| config_map::resource().object_path(&Id::new(self.account.namespace.as_str(), name), ""));
         let wanted: Vec<String> = self.bundle.dependents.iter().map(path_of).chain(fallbacks).collect();

@@ -13,7 +13,7 @@ use anyhow::{Context as _, anyhow, bail};
 use futures::{StreamExt as _, TryStreamExt as _};
 use indicatif::{ProgressBar, ProgressStyle};
 use oarlock_core::network::address::HostPlace;
-use oarlock_core::object::names::Namespace;
+use oarlock_core::object::names::{Namespace, ObjectName};
 use oarlock_core::plugin::access::Access;
 use oarlock_core::plugin::manifest::Manifest;
 use serde_json::Value;
@@ -155,9 +155,12 @@ impl Diff {
     ) -> Result<LoadedModule, String> {
         let source = &manifest.spec.module;
         let beside = source.config_map.as_ref().and_then(|named| {
-            let is_named =
-                |object: &&Value| object["kind"] == "ConfigMap" && object["metadata"]["name"] == named.name.as_str();
-            Some(config_map::stored(objects.iter().find(is_named)?, &named.key))
+            let part = |name: &ObjectName| {
+                let is_named =
+                    |object: &&Value| object["kind"] == "ConfigMap" && object["metadata"]["name"] == name.as_str();
+                Some(config_map::stored(objects.iter().find(is_named)?, &named.key))
+            };
+            Some(named.names().map(part).collect::<Option<Result<Vec<_>, _>>>()?.map(|parts| parts.concat()))
         });
         let origin = Origin::File { path: self.manifest.clone(), module: None };
         let module = match (&self.module, beside) {

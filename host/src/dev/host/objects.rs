@@ -68,7 +68,8 @@ pub async fn apply(
         }
     }
     let (operation, manager) = (Operation::Apply { force: true }, "oarlock-dev".into());
-    let write = Write { operation, resource, id, subresource: String::new(), manager, body: object.clone() };
+    let write =
+        Write { operation, resource, id, subresource: String::new(), manager, validation: None, body: object.clone() };
     let stored = cluster
         .value(write.unconditional_request())
         .await

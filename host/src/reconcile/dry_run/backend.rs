@@ -232,8 +232,8 @@ impl Backend for DryRunBackend {
         self.overlay().deleted(&resource.kind, current, &format!("{:.0}", jiff::Timestamp::now()))
     }
 
-    async fn try_out(&self, request: Request) -> Result<(), CallError> {
-        self.send(request).await.map(drop)
+    async fn try_out(&self, request: Request) -> Result<String, CallError> {
+        Ok(self.send(request).await?.0)
     }
 
     async fn lease(&self, name: &str) -> Result<Option<serde_json::Value>, CallError> {

@@ -85,8 +85,8 @@ impl DryRun {
     pub async fn keys(&self) -> Result<BTreeSet<Key>, String> {
         let mapper = Mapper { services: self.services.clone(), unit: self.unit.clone(), program: self.program.clone() };
         let mut keys = self.program.keys();
-        for events in mapper.initial_batches() {
-            keys.extend(mapper.map(&events).await?.iter().map(MappedKey::key));
+        for events in mapper.initial_batches(false) {
+            keys.extend(mapper.map(&events, false).await?.keys.iter().map(MappedKey::key));
         }
         Ok(keys)
     }

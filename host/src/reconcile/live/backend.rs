@@ -12,6 +12,7 @@ use oarlock_core::call::exchange::Level;
 use oarlock_core::call::stash::Stash;
 use oarlock_core::election::claims::Claim;
 use oarlock_core::lifecycle::hold::{ChildId, Pruning};
+use oarlock_core::lifecycle::terms::TermIndex;
 use oarlock_core::metrics::series::SeriesStore;
 use oarlock_core::object::error::{CallError, Reason};
 use oarlock_core::object::filter::Filter;
@@ -113,6 +114,10 @@ impl ReadBackend for LiveBackend {
         self.job.program.cached_list(usage, filter)
     }
 
+    fn term_index(&self) -> Option<Arc<TermIndex>> {
+        self.job.program.term_index.lock().upgrade()
+    }
+
     async fn get(&self, resource: &Resource, id: &Id) -> Result<Option<Arc<Object>>, CallError> {
         self.job.get(resource, id).await
     }
@@ -189,9 +194,9 @@ impl Backend for LiveBackend {
         self.job.services.caches.refresh_after_write(resource, id).await
     }
 
-    async fn try_out(&self, request: Request) -> Result<(), CallError> {
+    async fn try_out(&self, request: Request) -> Result<String, CallError> {
         let _permit = self.job.unit.throttle.acquire().await;
-        self.job.services.cluster.send(request.dry_run()).await.map(drop)
+        self.job.services.cluster.send(request.dry_run()).await
     }
 
     fn with_series(&self, work: impl FnOnce(&mut SeriesStore)) {
