@@ -5,14 +5,15 @@ use std::io;
 use std::path::{Path, PathBuf};
 
 /// Relative to the checkout.
-const EMBEDDED: [&str; 10] = [
+const EMBEDDED: [&str; 11] = [
     "Cargo.toml",
     "LICENSE",
     "host/core/Cargo.toml",
     "host/core/src",
     "sdk/Cargo.toml",
-    "sdk/go/entrypoint",
+    "sdk/go/_std",
     "sdk/go/oarlock",
+    "sdk/go/tool",
     "sdk/src",
     "sdk/template",
     "wit",

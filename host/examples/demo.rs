@@ -6,7 +6,7 @@ use std::process::{Command, Stdio};
 use std::time::{Duration, Instant};
 
 use anyhow::{Context as _, bail, ensure};
-use oarlock::dev::host::DevHost;
+use oarlock::dev::host::{Compiler, DevHost};
 use oarlock_core::object::names::Digest;
 use oarlock_core::write::Request;
 use serde_json::{Value, json};
@@ -51,7 +51,7 @@ fn text(value: &Value) -> &str {
 impl Demo {
     async fn start() -> anyhow::Result<Self> {
         println!("\nStarting etcd, kube-apiserver and one oarlock host, all on loopback.");
-        let mut bench = DevHost::start(&in_checkout("target/debug/oarlock"), None).await?;
+        let mut bench = DevHost::start(&in_checkout("target/debug/oarlock"), None, Compiler::default()).await?;
         bench.install("ingress-routes.wasm", &std::fs::read(in_checkout("target/plugins/ingress-routes.wasm"))?)?;
         bench.install(
             "ingress-routes.yaml",

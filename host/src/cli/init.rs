@@ -1,57 +1,57 @@
 //! `oarlock init`
 
-use std::fmt::Write as _;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
-use anyhow::Context as _;
-use oarlock_core::plugin::manifest::API_VERSION;
+use anyhow::{Context as _, bail};
 
 use super::show;
-use crate::dev::go::{ENTRY_POINT, GoProject, SDK, config};
+use crate::dev::go::{ENTRY_POINT, GoProject, SDK, manifest};
+use crate::dev::project::{Project, Source};
+
+const USUAL_MAINS: [&str; 2] = ["cmd/main.go", "main.go"];
 
 /// Add a module to the Go operator in this folder, which kubebuilder or operator-sdk has laid out.
 ///
-/// It writes an entry point, a copy of the SDK and a manifest, and changes no other file. Run again, it renews only the SDK.
+/// It writes an entry point, a copy of the SDK and a manifest, and changes no other file. Run again, it writes only what is missing.
 #[derive(clap::Args)]
 pub struct Init {
-    /// The native manager's main file, from the top of the project
-    #[arg(long, value_name = "FILE", default_value = "cmd/main.go")]
-    main: PathBuf,
+    /// The native manager's main file, from the top of the project [default: cmd/main.go, or main.go]
+    #[arg(long, value_name = "FILE")]
+    main: Option<PathBuf>,
 }
 
 impl Init {
-    pub fn run(self) -> anyhow::Result<()> {
-        let project = GoProject::find()?.context("there is no go.mod here; go to an operator's folder")?;
-        let is_missing = |path: &String| !project.folder.join(path).exists();
-        let mut files = Vec::new();
-        if let Some(path) = Some(ENTRY_POINT.to_owned()).filter(is_missing) {
-            files.push((path, project.entry_point(&project.folder.join(&self.main))?));
-        }
-        if let Some(path) = Some(format!("{}.yaml", project.name)).filter(is_missing) {
-            files.push((path, manifest(&project)?));
-        }
-        project.write_sdk()?;
-        show(&format!("wrote {SDK}"));
-        for (path, text) in files {
-            std::fs::write(project.folder.join(&path), text)?;
-            show(&format!("wrote {path}"));
-        }
-        show("Next, run `oarlock build`.");
+    pub async fn run(self) -> anyhow::Result<()> {
+        let Source::Go(project) = Project::find().await?.source else {
+            bail!("this is a Cargo package, which needs no `init`; run `oarlock build`")
+        };
+        add_module(&project, self.main.as_deref()).await?;
+        show("Next, run `oarlock dev` or `oarlock build`.");
         Ok(())
     }
 }
 
-fn manifest(project: &GoProject) -> anyhow::Result<String> {
-    let name = &project.name;
-    let mut text = format!(
-        "apiVersion: {API_VERSION}\nkind: Plugin\nmetadata:\n  name: \"{name}\"\nspec:\n  module:\n    path: {name}.wasm\n  \
-         config:\n    env: {{}}\n    args: []\n  limits:\n    memory: 128Mi\n    workers: 1\n  grants:\n"
-    );
-    for rule in config::rules(&project.folder)? {
-        writeln!(text, "    - {rule}")?;
+pub async fn add_module(project: &GoProject, main: Option<&Path>) -> anyhow::Result<()> {
+    let (folder, manifest_name) = (&project.folder, format!("{}.yaml", project.name));
+    let main = main.or_else(|| USUAL_MAINS.iter().map(Path::new).find(|file| folder.join(file).exists()));
+    let main = main.context("there is no cmd/main.go or main.go; name the manager's main file with --main")?;
+    let native =
+        std::fs::read_to_string(folder.join(main)).with_context(|| format!("can't read {}", main.display()))?;
+    let entry_point = match std::fs::read_to_string(folder.join(ENTRY_POINT)) {
+        Ok(own) => own,
+        Err(_) => project.entry_point(main).await?,
+    };
+    let drafted = manifest::draft(project, &native, &entry_point)?;
+    project.write_sdk()?;
+    show(&format!("wrote {SDK}"));
+    for (path, text, notes) in [(ENTRY_POINT, entry_point, Vec::new()), (&manifest_name, drafted.text, drafted.notes)] {
+        if !folder.join(path).exists() {
+            std::fs::write(folder.join(path), text)?;
+            show(&format!("wrote {path}"));
+            for note in notes {
+                show(&format!("note: {note}"));
+            }
+        }
     }
-    for (place, grant) in config::webhook_grants(&project.folder)?.iter().enumerate() {
-        writeln!(text, "{}    - {grant}", if place == 0 { "  webhooks:\n" } else { "" })?;
-    }
-    Ok(text)
+    Ok(())
 }

@@ -79,8 +79,8 @@ pub fn main() -> ExitCode {
     let command = Cli::parse().command;
     let on_error = if matches!(command, Command::Diff(_) | Command::Replay(_)) { ERROR_EXIT_CODE } else { 1 };
     let result = match command {
-        Command::New(new) => new.run().map(|()| ExitCode::SUCCESS),
-        Command::Init(init) => init.run().map(|()| ExitCode::SUCCESS),
+        Command::New(new) => block_on(new.run()),
+        Command::Init(init) => block_on(init.run()),
         Command::Build(build) => block_on(build.run()),
         Command::Dev(dev) => block_on(dev.run()),
         Command::Completions { shell } => {

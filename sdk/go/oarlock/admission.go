@@ -2,24 +2,19 @@
 
 package oarlock
 
-// Admission webhooks: the handlers that the setup registers, behind the host's reviews.
+// Admission webhooks.
 
 import (
-	"context"
 	"encoding/json"
-	"errors"
 	"fmt"
-	"maps"
-	"net/http"
 	"slices"
 
 	jsonpatch "github.com/evanphx/json-patch/v5"
 	admissionv1 "k8s.io/api/admission/v1"
-	authenticationv1 "k8s.io/api/authentication/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/runtime/schema"
-	"sigs.k8s.io/controller-runtime/pkg/webhook"
+	"k8s.io/apimachinery/pkg/util/uuid"
 	"sigs.k8s.io/controller-runtime/pkg/webhook/admission"
 )
 
@@ -30,95 +25,74 @@ type route struct {
 	ObjectSelector                                  *metav1.LabelSelector
 }
 
-// A webhookServer has just the methods that a setup uses.
-type webhookServer struct {
-	webhook.Server
-	op *operator
-}
-
-func (op *operator) GetWebhookServer() webhook.Server { return webhookServer{op: op} }
-
-func (s webhookServer) WebhookMux() *http.ServeMux { return s.op.mux }
-
-func (s webhookServer) Register(path string, handler http.Handler) {
-	s.op.mux.Handle(path, handler)
-	if hook, isAdmission := handler.(*admission.Webhook); isAdmission {
-		s.op.webhooks[path] = hook
-	} else {
-		_ = s.op.refuse("%s is no admission webhook, and conversions in Go are not supported; leave it out of the setup", path)
-	}
-}
-
 func (op *operator) routeKind(r route) *kind {
-	return first(op.kinds.known, func(k *kind) bool { return k.Group == r.Group && k.Version == r.Version && k.plural == r.Plural })
+	return first(op.kinds.all, func(k *kind) bool { return k.Group == r.Group && k.Version == r.Version && k.plural == r.Plural })
 }
 
-func (op *operator) declareWebhooks() ([]object, error) {
-	declared := []object{}
-	for _, path := range slices.Sorted(maps.Keys(op.webhooks)) {
-		count := len(declared)
-		for _, r := range op.kinds.routes {
-			if r.Path != path {
-				continue
-			}
-			k := op.routeKind(r)
-			if k == nil {
-				return nil, fmt.Errorf("the webhook %s is for %s at %s, whose type the scheme lacks", path, r.Plural, r.Version)
-			}
-			hook := kindObject(k.GroupVersionKind)
-			hook["type"], hook["subresource"], hook["operations"] = r.Type, r.Subresource, r.Operations
-			if r.ObjectSelector != nil {
-				selector, err := metav1.LabelSelectorAsSelector(r.ObjectSelector)
-				if err != nil {
-					return nil, fmt.Errorf("the webhook %s: %w", path, err)
-				}
-				hook["selector"] = selector.String()
-			}
-			declared = append(declared, hook)
+func (op *operator) declareAdmission(path string) (declared []object, err error) {
+	for _, r := range op.kinds.Routes {
+		if r.Path != path {
+			continue
 		}
-		if len(declared) == count {
-			return nil, fmt.Errorf("config/webhook does not have the webhook %s; add its marker, and run `make manifests`", path)
+		k := op.routeKind(r)
+		if k == nil {
+			return nil, fmt.Errorf("the webhook %s is for %s at %s, whose type the scheme lacks", path, r.Plural, r.Version)
 		}
+		hook := kindObject(k.GroupVersionKind)
+		hook["type"], hook["subresource"], hook["operations"] = r.Type, r.Subresource, r.Operations
+		if slices.Contains(r.Operations, "*") {
+			hook["operations"] = []string{"CREATE", "UPDATE", "DELETE"}
+		}
+		if r.ObjectSelector != nil {
+			selector, err := metav1.LabelSelectorAsSelector(r.ObjectSelector)
+			if err != nil {
+				return nil, fmt.Errorf("the webhook %s: %w", path, err)
+			}
+			hook["selector"] = selector.String()
+		}
+		declared = append(declared, hook)
+	}
+	if declared == nil {
+		return nil, fmt.Errorf("config/webhook does not have the webhook %s; add its marker and run `make manifests`, %s", path, orForgo(path))
 	}
 	return declared, nil
 }
 
-// See wit/schemas/review-request.json.
-type reviewRequest struct {
-	Type, APIVersion, Kind, Subresource string
-	Admission                           struct {
-		Operation       admissionv1.Operation
-		Namespace, Name string
-		User            authenticationv1.UserInfo
-		DryRun          bool
-	}
-}
-
-func review(text, objectsText []byte) (any, error) {
-	var asked reviewRequest
-	var objects [2]runtime.RawExtension
-	_, op, err := start(text)
-	if err = errors.Join(err, json.Unmarshal(text, &asked), json.Unmarshal(objectsText, &objects)); err != nil {
-		return nil, err
-	}
+// admit takes the new object and the old one.
+func (op *operator) admit(asked reviewRequest, objects []runtime.RawExtension) (object, error) {
 	gvk, about := schema.FromAPIVersionAndKind(asked.APIVersion, asked.Kind), asked.Admission
-	for _, r := range op.kinds.routes {
-		k, hook := op.routeKind(r), op.webhooks[r.Path]
-		if hook == nil || k == nil || k.GroupVersionKind != gvk || r.Type != asked.Type || r.Subresource != asked.Subresource {
+	for _, r := range op.kinds.Routes {
+		k := op.routeKind(r)
+		if op.webhooks[r.Path] == nil || k == nil || k.GroupVersionKind != gvk || r.Type != asked.Type || r.Subresource != asked.Subresource {
 			continue
 		}
-		request := admission.Request{AdmissionRequest: admissionv1.AdmissionRequest{
-			Kind: metav1.GroupVersionKind(gvk), Resource: metav1.GroupVersionResource(k.GroupVersion().WithResource(k.plural)),
+		kind, resource := metav1.GroupVersionKind(gvk), metav1.GroupVersionResource(k.GroupVersion().WithResource(k.plural))
+		request := admissionv1.AdmissionRequest{
+			UID: uuid.NewUUID(), Kind: kind, RequestKind: &kind, Resource: resource, RequestResource: &resource,
 			SubResource: r.Subresource, Namespace: about.Namespace, Name: about.Name, Operation: about.Operation,
 			UserInfo: about.User, DryRun: &about.DryRun, Object: objects[0], OldObject: objects[1],
-		}}
-		return verdict(request, hook.Handle(context.Background(), request))
+		}
+		response, err := op.handle(r.Path, request)
+		if err != nil {
+			return nil, err
+		}
+		return verdict(request, response)
 	}
 	return nil, fmt.Errorf("the setup has not added the %s webhook for %s", asked.Type, gvk.Kind)
 }
 
+func (op *operator) handle(path string, request admissionv1.AdmissionRequest) (admissionv1.AdmissionResponse, error) {
+	// The usual handler needs no JSON around the objects.
+	if hook, isUsual := op.webhooks[path].(*admission.Webhook); isUsual && hook.WithContextFunc == nil {
+		return hook.Handle(op.baseContext, admission.Request{AdmissionRequest: request}).AdmissionResponse, nil
+	}
+	var answer struct{ Response admissionv1.AdmissionResponse }
+	err := op.post(path, object{"apiVersion": "admission.k8s.io/v1", "kind": "AdmissionReview", "request": request}, &answer)
+	return answer.Response, err
+}
+
 // verdict returns wit/schemas/review-response.json.
-func verdict(request admission.Request, response admission.Response) (object, error) {
+func verdict(request admissionv1.AdmissionRequest, response admissionv1.AdmissionResponse) (object, error) {
 	answer := object{"warnings": append([]string{}, response.Warnings...)}
 	if !response.Allowed {
 		answer["errors"] = fieldErrors(response.Result)
@@ -137,7 +111,9 @@ func verdict(request admission.Request, response admission.Response) (object, er
 }
 
 func fieldErrors(status *metav1.Status) (all []object) {
-	if status.Details != nil {
+	if status == nil {
+		status = &metav1.Status{Message: "denied"}
+	} else if status.Details != nil {
 		for _, cause := range status.Details.Causes {
 			all = append(all, object{"field": cause.Field, "message": cause.Message})
 		}

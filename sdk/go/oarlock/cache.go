@@ -5,12 +5,12 @@ package oarlock
 // controller-runtime's cache, over the host's.
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
 	"reflect"
 	"slices"
-	"strings"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/api/meta"
@@ -18,7 +18,6 @@ import (
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apimachinery/pkg/selection"
-	"k8s.io/apimachinery/pkg/util/json"
 	toolscache "k8s.io/client-go/tools/cache"
 	"sigs.k8s.io/controller-runtime/pkg/cache"
 	"sigs.k8s.io/controller-runtime/pkg/client"
@@ -26,46 +25,47 @@ import (
 
 type hostCache struct {
 	kinds    *kinds
-	indexes  map[index]client.IndexerFunc
-	handlers []handler
-	// A source would ask for an informer again and again.
-	onFailure func(error)
+	views    views
+	indexes  map[*kind][]index
+	starting *startingSource
+}
+
+// A startingSource is the one that may ask for an informer now.
+type startingSource struct {
+	controller *controller
+	// It would ask again and again.
+	fail func(error)
 }
 
 type index struct {
-	kind  schema.GroupVersionKind
-	field string
+	field    string
+	example  client.Object
+	valuesOf client.IndexerFunc
 }
 
-type handler struct {
-	toolscache.ResourceEventHandler
-	kind schema.GroupVersionKind
-	// An empty object of the type that it takes.
-	example client.Object
-}
-
-func decodeInto(text string, object runtime.Object) error {
-	reflect.ValueOf(object).Elem().SetZero()
-	return json.Unmarshal([]byte(text), object)
-}
+// term is what the host keeps of one value of an index.
+func (i index) term(value string) string { return i.field + "=" + value }
 
 func (c *hostCache) Get(_ context.Context, key client.ObjectKey, object client.Object, _ ...client.GetOption) error {
 	k, err := c.kinds.of(object)
 	if err != nil {
 		return err
+	} else if _, isCached := c.views.of(k, key.Namespace); !isCached {
+		return fmt.Errorf("unable to get %v, because the cache does not have its namespace", key)
 	}
-	missing := apierrors.NewNotFound(schema.GroupResource{Group: k.Group, Resource: k.Kind}, key.Name)
-	if key.Name == "" {
-		return missing
+	found, isSeen, failure := emptyLike(object), false, (*hostError)(nil)
+	if key.Name != "" {
+		read := func(text []byte) { isSeen, err = c.views.read(k, text, found) }
+		_, failure = hostGet(k.target(key.Namespace, key.Name), `{"managedFields": true}`, read)
 	}
-	text, failure := hostGet(k.target(key.Namespace, key.Name), `{"managedFields": true}`)
-	// The host finds a name invalid that no object can have, and only it knows whether the kind has namespaces.
-	if failure == nil && text == "" || failure != nil && failure.reason == invalid {
-		return missing
-	} else if failure != nil {
+	// The host finds a name invalid that no object can have.
+	if failure != nil && failure.reason != invalid {
 		return failure.clientError(k, key.Name)
+	} else if !isSeen {
+		return cmp.Or[error](err, apierrors.NewNotFound(schema.GroupResource{Group: k.Group, Resource: k.Kind}, key.Name))
 	}
-	return decodeInto(text, object)
+	assign(object, found)
+	return nil
 }
 
 func (c *hostCache) List(_ context.Context, list client.ObjectList, given ...client.ListOption) error {
@@ -73,30 +73,32 @@ func (c *hostCache) List(_ context.Context, list client.ObjectList, given ...cli
 	if err != nil {
 		return err
 	}
-	options, selector := new(client.ListOptions).ApplyOptions(given), ""
+	options := new(client.ListOptions).ApplyOptions(given)
 	if options.Continue != "" {
 		return errors.New("continue list option is not supported by the cache")
+	} else if _, isCached := c.views.of(k, options.Namespace); !isCached {
+		return fmt.Errorf("unable to list %s, because the cache does not have that namespace", options.Namespace)
 	}
+	asked := listOptions(options.Namespace, "default")
 	if options.LabelSelector != nil {
 		// The selector that matches nothing is spelled like the one that matches all.
 		if _, canMatch := options.LabelSelector.Requirements(); !canMatch {
 			return meta.SetList(list, nil)
 		}
-		selector = options.LabelSelector.String()
+		asked["selector"] = options.LabelSelector.String()
 	}
-	texts, failure := hostList(k.target("", ""), listOptions(options.Namespace, selector, "default"))
-	if failure != nil {
-		return failure.clientError(k, "")
-	}
-	if err := decodeInto(k.list(texts), list); err != nil {
-		return err
-	}
-	objects, err := meta.ExtractList(list)
-	if err == nil && options.FieldSelector != nil {
-		objects, err = c.matching(k, objects, options.FieldSelector)
-	}
+	lookups, err := c.lookups(k, options.FieldSelector)
 	if err != nil {
 		return err
+	} else if len(lookups) > 0 {
+		asked["by"] = object{"term": lookups[0].term(lookups[0].value)}
+	}
+	objects, err := c.read(k, asked, list)
+	if err != nil {
+		return err
+	}
+	for _, l := range lookups {
+		objects = slices.DeleteFunc(objects, func(o runtime.Object) bool { return !slices.Contains(l.valuesOf(o.(client.Object)), l.value) })
 	}
 	if options.Limit > 0 {
 		objects = objects[:min(int64(len(objects)), options.Limit)]
@@ -105,56 +107,74 @@ func (c *hostCache) List(_ context.Context, list client.ObjectList, given ...cli
 	return meta.SetList(list, objects)
 }
 
-func (c *hostCache) matching(k *kind, objects []runtime.Object, selector fields.Selector) ([]runtime.Object, error) {
+// read returns objects of the type that list holds.
+func (c *hostCache) read(k *kind, asked object, list client.ObjectList) (objects []runtime.Object, err error) {
+	itemsPointer, err := meta.GetItemsPtr(list)
+	if err != nil {
+		return nil, err
+	}
+	itemType := reflect.TypeOf(itemsPointer).Elem().Elem()
+	if itemType.Kind() == reflect.Pointer {
+		itemType = itemType.Elem()
+	}
+	failure := hostList(k.target("", ""), encode(asked), func(text []byte) {
+		item := reflect.New(itemType).Interface().(client.Object)
+		isSeen, itemErr := c.views.read(k, text, item)
+		if err = cmp.Or(err, itemErr); isSeen {
+			objects = append(objects, item)
+		}
+	})
+	return objects, cmp.Or(failure.clientError(k, ""), err)
+}
+
+type lookup struct {
+	index
+	value string
+}
+
+func (c *hostCache) lookups(k *kind, selector fields.Selector) (all []lookup, err error) {
+	if selector == nil {
+		return nil, nil
+	}
 	for _, requirement := range selector.Requirements() {
+		place := slices.IndexFunc(c.indexes[k], func(i index) bool { return i.field == requirement.Field })
 		if requirement.Operator == selection.NotEquals {
 			return nil, errors.New("non-exact field matches are not supported by the cache")
-		}
-		valuesOf := c.indexes[index{k.GroupVersionKind, requirement.Field}]
-		if valuesOf == nil {
+		} else if place < 0 {
 			return nil, fmt.Errorf("the field %s of %s has no index; add one with IndexField", requirement.Field, k.Kind)
 		}
-		objects = slices.DeleteFunc(objects, func(object runtime.Object) bool {
-			return !slices.Contains(valuesOf(object.(client.Object)), requirement.Value)
-		})
+		all = append(all, lookup{c.indexes[k][place], requirement.Value})
 	}
-	return objects, nil
+	return all, nil
 }
 
-func listOptions(namespace, selector, from string) string {
-	if namespace == "" {
-		namespace = "*"
-	}
-	return encode(map[string]any{"namespace": namespace, "selector": selector, "from": from, "managedFields": true})
-}
-
-// list puts objects into a list, as the API server would.
-func (k *kind) list(objects []string) string {
-	return fmt.Sprintf(`{"apiVersion":%q,"kind":%q,"items":[%s]}`, k.GroupVersion(), k.Kind+"List", strings.Join(objects, ","))
+func listOptions(namespace, from string) object {
+	return object{"namespace": cmp.Or(namespace, "*"), "from": from, "managedFields": true}
 }
 
 func (c *hostCache) IndexField(_ context.Context, object client.Object, field string, valuesOf client.IndexerFunc) error {
 	k, err := c.kinds.of(object)
 	if err != nil {
 		return err
+	} else if stage != settingUp {
+		return errors.New("a module can add an index only in its setup")
+	} else if slices.ContainsFunc(c.indexes[k], func(i index) bool { return i.field == field }) {
+		return fmt.Errorf("indexer conflict: %s has the index %s already", k.Kind, field)
 	}
-	if c.indexes == nil {
-		c.indexes = map[index]client.IndexerFunc{}
-	}
-	c.indexes[index{k.GroupVersionKind, field}] = valuesOf
+	c.indexes[k] = append(c.indexes[k], index{field, object, valuesOf})
 	return nil
 }
 
 func (c *hostCache) GetInformer(_ context.Context, object client.Object, _ ...cache.InformerGetOption) (cache.Informer, error) {
-	if c.onFailure == nil {
+	if c.starting == nil {
 		return nil, errNoInformer
 	}
 	k, err := c.kinds.of(object)
-	if err != nil {
-		c.onFailure(err)
+	if err != nil && !meta.IsNoMatchError(err) {
+		c.starting.fail(err)
 		return nil, err
 	}
-	return informer{cache: c, kind: k.GroupVersionKind, example: object}, nil
+	return informer{controller: c.starting.controller, kind: k, example: object}, nil
 }
 
 var errNoInformer = errors.New("a module has informers only for its controllers' watches; use Watches with a handler")
@@ -172,13 +192,17 @@ func (c *hostCache) WaitForCacheSync(context.Context) bool { return true }
 // An informer has just the methods that a source uses.
 type informer struct {
 	cache.Informer
-	cache   *hostCache
-	kind    schema.GroupVersionKind
+	controller *controller
+	// Nil if it is forgone.
+	kind    *kind
 	example client.Object
 }
 
 func (i informer) AddEventHandlerWithOptions(h toolscache.ResourceEventHandler, _ toolscache.HandlerOptions) (toolscache.ResourceEventHandlerRegistration, error) {
-	i.cache.handlers = append(i.cache.handlers, handler{h, i.kind, i.example})
+	if i.kind != nil {
+		i.kind.isWatched = true
+		i.controller.handlers = append(i.controller.handlers, handler{h, i.kind, i.example})
+	}
 	return registration{}, nil
 }
 

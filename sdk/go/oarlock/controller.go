@@ -14,65 +14,125 @@ import (
 	"time"
 	"unsafe"
 
+	"github.com/go-logr/logr"
+	"sigs.k8s.io/controller-runtime/pkg/log"
 	"sigs.k8s.io/controller-runtime/pkg/manager"
 	"sigs.k8s.io/controller-runtime/pkg/reconcile"
 	"sigs.k8s.io/controller-runtime/pkg/source"
 )
 
+const controllerRuntime = "sigs.k8s.io/controller-runtime/"
+
 type controller struct {
-	// As the host knows it.
-	name       string
+	name string
+	// The name as the host knows it.
+	label      string
 	reconciler reconcile.Reconciler
+	logger     func(*reconcile.Request) logr.Logger
 	timeout    time.Duration
+	workers    int64
 	// The setup adds to these after it has added the controller.
-	sources *[]source.Source
+	sources  *[]source.Source
+	handlers []handler
+	queue    keyQueue
 }
 
-func readController(runnable manager.Runnable) (*controller, error) {
+// unexported makes a field of another package's struct usable.
+func unexported(fields reflect.Value, name string) reflect.Value {
+	field := reflect.Indirect(fields).FieldByName(name)
+	return reflect.NewAt(field.Type(), unsafe.Pointer(field.UnsafeAddr())).Elem()
+}
+
+func (op *operator) Add(runnable manager.Runnable) error {
 	fields := reflect.Indirect(reflect.ValueOf(runnable))
-	if fields.Type().PkgPath() != "sigs.k8s.io/controller-runtime/pkg/internal/controller" {
-		return nil, fmt.Errorf("the runnable %T would run in the background, which a module can't; "+
-			"do its work in a reconciler that returns RequeueAfter", runnable)
+	if fields.Type().PkgPath() != controllerRuntime+"pkg/internal/controller" {
+		name := fmt.Sprintf("%T", runnable)
+		if fields.Kind() == reflect.Func {
+			name = functionName(runnable)
+		}
+		if !isForgone(name) {
+			op.refuse("the runnable %s would run in the background, which a module can't; "+
+				"do its work in a reconciler that returns RequeueAfter, %s", name, orForgo(name))
+		}
+		return nil
 	}
-	name, watches := fields.FieldByName("Name").String(), fields.FieldByName("startWatches")
+	name := fields.FieldByName("Name").String()
 	reconciler, hasUsualKeys := fields.FieldByName("Do").Interface().(reconcile.Reconciler)
-	if !hasUsualKeys {
-		return nil, fmt.Errorf("the controller %s has keys of its own type; use reconcile.Request", name)
+	if isForgone(name) {
+		return nil
+	} else if !hasUsualKeys {
+		op.refuse("the controller %s has keys of its own type; use reconcile.Request, %s", name, orForgo(name))
+		return nil
 	}
-	return &controller{
-		name:       dnsLabel(name, 63),
+	c := &controller{
+		name:       name,
+		label:      dnsLabel(name),
 		reconciler: reconciler,
+		logger:     fields.FieldByName("LogConstructor").Interface().(func(*reconcile.Request) logr.Logger),
 		timeout:    time.Duration(fields.FieldByName("ReconciliationTimeout").Int()),
-		sources:    reflect.NewAt(watches.Type(), unsafe.Pointer(watches.UnsafeAddr())).Interface().(*[]source.Source),
-	}, nil
+		workers:    fields.FieldByName("MaxConcurrentReconciles").Int(),
+		sources:    unexported(fields, "startWatches").Addr().Interface().(*[]source.Source),
+	}
+	// The usual one adds only what the host adds too.
+	if strings.HasPrefix(functionName(c.logger), controllerRuntime) {
+		c.logger = func(*reconcile.Request) logr.Logger { return log.Log }
+	}
+	c.queue.controller = c.label
+	op.controllers = append(op.controllers, c)
+	return nil
 }
 
-var notInLabel = regexp.MustCompile("[^a-z0-9]+")
-
-func dnsLabel(name string, maxLength int) string {
-	label := notInLabel.ReplaceAllString(strings.ToLower(name), "-")
-	return strings.Trim(label[:min(len(label), maxLength)], "-")
+func dnsLabel(name string) string {
+	label := regexp.MustCompile("[^a-z0-9]+").ReplaceAllString(strings.ToLower(name), "-")
+	return strings.Trim(label[:min(len(label), 63)], "-")
 }
 
-// watch starts the controller's sources, which register their handlers with the cache and add keys to queue.
-func (c *controller) watch(cache *hostCache, queue *keyQueue) ([]handler, error) {
-	first := len(cache.handlers)
-	for _, watched := range *c.sources {
-		syncing, isSyncing := watched.(source.SyncingSource)
-		if !isSyncing {
-			return nil, fmt.Errorf("the controller %s has the source %T, which nothing could feed between reconciles; "+
-				"watch a kind, or return RequeueAfter", c.name, watched)
+// isInUnit tells whether the controller runs for this class, or for none.
+func (c *controller) isInUnit() bool {
+	_, isPerClass := entry.classRules[c.name]
+	return isPerClass == (class != "")
+}
+
+func (op *operator) startWatches() {
+	for _, c := range op.controllers {
+		for _, watched := range *c.sources {
+			if err := c.watch(watched, op.cache); err != nil {
+				op.refuse("the controller %s %w", c.name, err)
+			}
 		}
-		// The handlers keep this context.
-		ctx, cancel := context.WithCancelCause(context.Background())
-		cache.onFailure = cancel
-		err := syncing.Start(ctx, queue)
-		if err == nil {
-			err = syncing.WaitForSync(ctx)
-		}
-		if err = cmp.Or(context.Cause(ctx), err); err != nil {
-			return nil, fmt.Errorf("the controller %s can't watch: %w", c.name, err)
+		if len(c.handlers) == 0 && len(op.refusals) == 0 {
+			op.refuse("the controller %s watches no kind, so it would never run; add a watch, %s", c.name, orForgo(c.name))
 		}
 	}
-	return cache.handlers[first:], nil
+	for name := range entry.classRules {
+		if first(op.controllers, func(c *controller) bool { return c.name == name }) == nil {
+			op.refuse("oarlock.PerClass names the controller %q, which the setup has not added", name)
+		}
+	}
+}
+
+// watch starts a source, which registers its handler with the cache.
+func (c *controller) watch(watched source.Source, cache *hostCache) error {
+	syncing, isSyncing := watched.(source.SyncingSource)
+	if !isSyncing {
+		sourceType, _, _ := strings.Cut(fmt.Sprintf("%T", watched), "[")
+		name := c.name + "/" + strings.TrimPrefix(sourceType, "*")
+		if isForgone(name) {
+			return nil
+		}
+		return fmt.Errorf("has the source %s, which nothing could feed between reconciles; "+
+			"watch a kind, return RequeueAfter, %s", sourceType, orForgo(name))
+	}
+	// The handler keeps this context.
+	ctx, cancel := context.WithCancelCause(running.baseContext)
+	cache.starting = &startingSource{c, cancel}
+	defer func() { cache.starting = nil }()
+	err := syncing.Start(ctx, &c.queue)
+	if err == nil {
+		err = syncing.WaitForSync(ctx)
+	}
+	if err = cmp.Or(context.Cause(ctx), err); err != nil {
+		return fmt.Errorf("can't watch: %w", err)
+	}
+	return nil
 }

@@ -2,23 +2,39 @@
 
 package oarlock
 
-// Runs the watches' predicates and handlers on the host's events.
+// Runs the watches' predicates and handlers, and the indexes' functions, on the host's events.
 
 import (
 	"encoding/json"
 	"fmt"
+	"reflect"
 	"time"
 
+	"k8s.io/apimachinery/pkg/runtime/schema"
+	toolscache "k8s.io/client-go/tools/cache"
 	"k8s.io/client-go/util/workqueue"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/controller-runtime/pkg/reconcile"
 )
 
 // See wit/schemas/events-request.json.
+type eventsRequest struct {
+	Events    []event
+	OnlyTerms bool
+}
+
 type event struct {
 	APIVersion, Kind string
 	Old, New         json.RawMessage
 	Initial          bool
+}
+
+// See wit/schemas/events-response.json.
+type eventsResponse struct {
+	Keys  []mappedKey      `json:"keys"`
+	Terms map[int][]string `json:"terms"`
+	// The place of the event at hand.
+	event int
 }
 
 type mappedKey struct {
@@ -29,65 +45,116 @@ type mappedKey struct {
 	AfterMs    int64  `json:"afterMs"`
 }
 
+type handler struct {
+	toolscache.ResourceEventHandler
+	kind *kind
+	// An object of the type that it takes.
+	example client.Object
+}
+
 // A keyQueue collects the keys that handlers add. It has none of a queue's other methods.
 type keyQueue struct {
 	workqueue.TypedRateLimitingInterface[reconcile.Request]
 	controller string
-	event      int
-	keys       *[]mappedKey
+	response   *eventsResponse
 }
 
 func (q *keyQueue) Add(key reconcile.Request)            { q.AddAfter(key, 0) }
-func (q *keyQueue) AddRateLimited(key reconcile.Request) { q.AddAfter(key, requeueDelay) }
+func (q *keyQueue) AddRateLimited(key reconcile.Request) { q.AddAfter(key, firstBackoff) }
+func (q *keyQueue) Forget(reconcile.Request)             {}
 
 func (q *keyQueue) AddAfter(key reconcile.Request, delay time.Duration) {
-	*q.keys = append(*q.keys, mappedKey{q.event, q.controller, key.Namespace, key.Name, max(delay.Milliseconds(), 0)})
+	r := q.response
+	r.Keys = append(r.Keys, mappedKey{r.event, q.controller, key.Namespace, key.Name, max(delay.Milliseconds(), 0)})
 }
 
-func mapEvents(text []byte) (any, error) {
-	asked, op, err := start(text)
-	if err != nil {
+func (op *operator) mapEvents(text []byte) (any, error) {
+	var asked eventsRequest
+	if err := json.Unmarshal(text, &asked); err != nil {
 		return nil, err
 	}
-	keys := []mappedKey{}
-	for _, c := range op.controllers {
-		queue := &keyQueue{controller: c.name, keys: &keys}
-		handlers, err := c.watch(op.cache, queue)
-		if err != nil {
-			return nil, err
+	response := &eventsResponse{Keys: []mappedKey{}, Terms: map[int][]string{}}
+	for place, e := range asked.Events {
+		response.event = place
+		k := op.kinds.find(schema.FromAPIVersionAndKind(e.APIVersion, e.Kind))
+		change := &change{event: e, kind: k, views: op.cache.views}
+		if indexes := op.cache.indexes[k]; len(indexes) > 0 && e.New != nil {
+			response.Terms[place] = change.terms(indexes)
 		}
-		for place, e := range asked.Events {
-			queue.event = place
-			for _, h := range handlers {
-				if h.kind.Kind == e.Kind && h.kind.GroupVersion().String() == e.APIVersion {
-					h.handle(e)
+		for _, c := range op.controllers {
+			c.queue.response = response
+			for _, h := range c.handlers {
+				if h.kind == k && c.isInUnit() && !asked.OnlyTerms {
+					change.offer(h)
 				}
 			}
 		}
 	}
-	return map[string]any{"keys": keys}, nil
+	return response, nil
 }
 
-// handle logs a failure, so that one bad object holds no other up.
-func (h handler) handle(e event) {
-	defer func() {
-		if cause := recover(); cause != nil {
-			hostLog(levelError, validText(fmt.Sprintf("a handler of %s failed: %v%s", e.Kind, cause, panicPlace())))
-		}
-	}()
-	decode := func(text json.RawMessage) client.Object {
-		object := h.example.DeepCopyObject().(client.Object)
-		if err := decodeInto(string(text), object); err != nil {
-			panic(err)
-		}
+// A change decodes the objects of an event once for all who take the same type.
+type change struct {
+	event
+	kind    *kind
+	views   views
+	decoded map[decoding]client.Object
+}
+
+type decoding struct {
+	as   reflect.Type
+	text *json.RawMessage
+}
+
+// object returns nil for one that the operator's cache would not hold.
+func (c *change) object(text *json.RawMessage, example client.Object) client.Object {
+	place := decoding{reflect.TypeOf(example), text}
+	if object, isDecoded := c.decoded[place]; isDecoded || *text == nil {
 		return object
 	}
-	switch {
-	case e.Old == nil:
-		h.OnAdd(decode(e.New), e.Initial)
-	case e.New == nil:
-		h.OnDelete(decode(e.Old))
-	default:
-		h.OnUpdate(decode(e.Old), decode(e.New))
+	object := emptyLike(example)
+	if isSeen, err := c.views.read(c.kind, *text, object); err != nil {
+		panic(err)
+	} else if !isSeen {
+		object = nil
+	}
+	if c.decoded == nil {
+		c.decoded = map[decoding]client.Object{}
+	}
+	c.decoded[place] = object
+	return object
+}
+
+// logPanic lets the other objects go on after a bad one.
+func (c *change) logPanic(what string) {
+	if cause := recover(); cause != nil {
+		hostLog(levelError, validText(fmt.Sprintf("%s of %s failed: %s", what, c.Kind, panicText(cause))))
+	}
+}
+
+func (c *change) terms(indexes []index) []string {
+	terms := []string{}
+	for _, i := range indexes {
+		func() {
+			defer c.logPanic("an index")
+			if object := c.object(&c.New, i.example); object != nil {
+				for _, value := range i.valuesOf(object) {
+					terms = append(terms, i.term(value))
+				}
+			}
+		}()
+	}
+	return terms
+}
+
+func (c *change) offer(h handler) {
+	defer c.logPanic("a handler")
+	switch before, after := c.object(&c.Old, h.example), c.object(&c.New, h.example); {
+	case before != nil && after != nil:
+		h.OnUpdate(before, after)
+	case after != nil:
+		h.OnAdd(after, c.Initial)
+	case before != nil:
+		h.OnDelete(before)
 	}
 }

@@ -28,9 +28,8 @@ const (
 const maxVerbosity = 2
 
 type sink struct {
-	logger logr.Logger
-	// Takes an error's line in place of the host, while it is set.
-	onError func(line string)
+	logger    logr.Logger
+	lastError string
 }
 
 func newSink() *sink {
@@ -43,8 +42,8 @@ func newSink() *sink {
 			level, rest = levelError, fields
 		}
 		line := validText(strings.TrimSpace(name + " " + rest))
-		if !isInfo && s.onError != nil {
-			s.onError(line)
+		if !isInfo {
+			s.lastError = line
 		}
 		hostLog(level, line)
 	}
@@ -58,6 +57,10 @@ func (r eventRecorder) record(regarding runtime.Object, eventType, reason, note 
 	about, err := reference.GetReference(r.kinds.scheme, regarding)
 	if err != nil {
 		hostLog(levelWarn, validText(fmt.Sprintf("the Event %s is about no object: %v", reason, err)))
+		return
+	}
+	if stage != reconciling {
+		hostLog(levelWarn, validText(fmt.Sprintf("only a reconcile can record the Event %s: %s", reason, note)))
 		return
 	}
 	severity := uint32(0)

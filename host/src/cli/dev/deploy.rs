@@ -16,7 +16,7 @@ use crate::dev::host::DevHost;
 use crate::dev::project::Project;
 use crate::loader;
 use crate::source::{manifest_paths, parse_manifest, read_manifest_text, read_module, read_objects};
-use crate::wasm::{Engine, EngineOptions, LoadedModule};
+use crate::wasm::{Compiler, Engine, EngineOptions, LoadedModule};
 
 pub struct Deployer {
     engine: Engine,
@@ -27,9 +27,9 @@ pub struct Deployer {
 }
 
 impl Deployer {
-    pub fn new() -> anyhow::Result<Self> {
+    pub fn new(compiler: Compiler) -> anyhow::Result<Self> {
         Ok(Self {
-            engine: Engine::new(EngineOptions::default(), &Tasks::default())?,
+            engine: Engine::new(EngineOptions { compiler, ..EngineOptions::default() }, &Tasks::default())?,
             module: None,
             applied: HashMap::new(),
         })
@@ -86,12 +86,7 @@ impl Deployer {
             dev_host.until_registered(name, &digest).await?;
         }
 
-        let samples = project
-            .files()
-            .into_iter()
-            .map(|(file, _)| file)
-            .filter(|file| file.starts_with(project.folder.join("samples")));
-        for file in samples {
+        for file in project.samples() {
             // The module is in place by now, and one bad sample is no reason to hold back the others.
             if let Err(error) = self.apply_file(&file, dev_host).await {
                 show(&format!("error: {}: {error:#}", file.display()));

@@ -21,7 +21,7 @@ const POLL_INTERVAL: Duration = Duration::from_millis(100);
 
 /// Run the plugin in this folder on a throwaway control plane, and rebuild and swap it on every save.
 ///
-/// It applies the module's CRDs and the objects in samples/, takes classes, config and network from NAME.yaml, grants
+/// It applies the module's CRDs and the objects in samples/ (for Go, config/samples/), takes classes, config and network from NAME.yaml, grants
 /// what the module declares, and prints a line per reconcile. Ctrl-C removes all that it applied or started, but for a
 /// CRD or namespace that holds objects which it did not make.
 #[derive(clap::Args)]
@@ -44,8 +44,8 @@ pub struct Dev {
 
 impl Dev {
     pub async fn run(self) -> anyhow::Result<()> {
-        let project = Project::find()?;
-        project.check_target()?;
+        let project = Project::find().await?;
+        project.check_tools()?;
         let (mut interrupt, mut terminate, mut hang_up) =
             (signal(SignalKind::interrupt())?, signal(SignalKind::terminate())?, signal(SignalKind::hangup())?);
         let mut dev_host = None;
@@ -93,9 +93,10 @@ impl Dev {
                 format!("Using the context {context}, and electing with any host in the namespace {namespace}.")
             },
         ));
-        let (mut deployer, oarlock, mut files) = (Deployer::new()?, std::env::current_exe()?, project.files());
+        let (mut deployer, oarlock, mut files) =
+            (Deployer::new(project.compiler())?, std::env::current_exe()?, project.files());
         let start = async {
-            let dev_host = slot.insert(DevHost::start(&oarlock, user_cluster).await?);
+            let dev_host = slot.insert(DevHost::start(&oarlock, user_cluster, project.compiler()).await?);
             dev_host.announce(&project.folder).await?;
             anyhow::Ok(dev_host)
         };

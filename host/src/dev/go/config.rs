@@ -1,6 +1,6 @@
 //! What a module takes from the project's generated `config/`: the manager's roles, its webhooks and the CRDs.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use anyhow::{Context as _, anyhow, bail};
 use oarlock_core::object::kind::{cluster_scoped_kinds, qualified};
@@ -12,9 +12,14 @@ use serde_json::{Value, json};
 
 use crate::source::read_listed_objects;
 
-const ROLES: &str = "config/rbac/role.yaml";
-const WEBHOOKS: &str = "config/webhook/manifests.yaml";
-const CRDS: &str = "config/crd/bases";
+const ROLES: &str = "rbac/role.yaml";
+const WEBHOOKS: &str = "webhook/manifests.yaml";
+const CRDS: &str = "crd/bases";
+
+/// Some projects have these one folder further down.
+pub fn find(project: &Path, name: &str) -> Option<PathBuf> {
+    ["config", "config/components"].iter().map(|folder| project.join(folder).join(name)).find(|path| path.exists())
+}
 
 fn objects(path: &Path) -> anyhow::Result<Vec<Value>> {
     read_listed_objects(path).map_err(|problem| anyhow!("{}: {problem}; `make manifests` writes it", path.display()))
@@ -23,10 +28,11 @@ fn objects(path: &Path) -> anyhow::Result<Vec<Value>> {
 /// Without what the host does for every plugin, and without the verbs that no plugin has.
 pub fn rules(project: &Path) -> anyhow::Result<Vec<Rule>> {
     let mut all = Vec::new();
-    for role in objects(&project.join(ROLES))? {
+    let file = find(project, ROLES).unwrap_or_else(|| project.join("config").join(ROLES));
+    for role in objects(&file)? {
         for stated in list(&role["rules"]).filter(|rule| rule.get("nonResourceURLs").is_none()) {
             let mut rule: Rule =
-                serde_json::from_value(stated.clone()).with_context(|| format!("{ROLES}: {stated}"))?;
+                serde_json::from_value(stated.clone()).with_context(|| format!("{}: {stated}", file.display()))?;
             rule.namespaces = role["metadata"]["namespace"].as_str().map(|namespace| vec![namespace.into()]);
             let lists = rule.verbs.iter().any(|verb| verb == "list" || verb == "*");
             rule.resources.retain(|resource| !resource.ends_with("/finalizers") && (resource != "events" || lists));
@@ -52,13 +58,13 @@ struct Route {
     failure_policy: Option<FailurePolicy>,
 }
 
-fn list(value: &Value) -> impl Iterator<Item = &Value> + Clone {
+pub fn list(value: &Value) -> impl Iterator<Item = &Value> + Clone {
     value.as_array().into_iter().flatten()
 }
 
 fn routes(project: &Path) -> anyhow::Result<Vec<Route>> {
-    let (file, mut all) = (project.join(WEBHOOKS), Vec::new());
-    for configuration in if file.exists() { objects(&file)? } else { Vec::new() } {
+    let mut all = Vec::new();
+    for configuration in find(project, WEBHOOKS).map(|file| objects(&file)).transpose()?.unwrap_or_default() {
         let is_mutating = configuration["kind"] == "MutatingWebhookConfiguration";
         for (hook, rule) in
             list(&configuration["webhooks"]).flat_map(|hook| list(&hook["rules"]).map(move |rule| (hook, rule)))
@@ -66,7 +72,7 @@ fn routes(project: &Path) -> anyhow::Result<Vec<Route>> {
             if let Some(field) = ["namespaceSelector", "matchConditions"].into_iter().find(|it| hook.get(it).is_some())
             {
                 bail!(
-                    "{WEBHOOKS}: {} has {field}, which a module can't; check that in the webhook itself",
+                    "the webhook {} has {field}, which a module can't; check that in the webhook itself",
                     hook["name"]
                 );
             }
@@ -106,15 +112,26 @@ pub fn webhook_grants(project: &Path) -> anyhow::Result<Vec<WebhookGrant>> {
             grants.push(next);
         }
     }
+    let patches = find(project, "crd/patches").into_iter().flat_map(|folder| folder.read_dir()).flatten().flatten();
+    let patches = patches.flat_map(|entry| objects(&entry.path())).flatten();
+    for crd in patches.filter(|crd| crd["spec"]["conversion"]["strategy"] == "Webhook") {
+        let resource = crd["metadata"]["name"].as_str().unwrap_or_default().into();
+        grants.push(WebhookGrant { resource, types: [WebhookType::Conversion].into(), failure_policy: None });
+    }
     Ok(grants)
+}
+
+fn crds(project: &Path) -> anyhow::Result<Vec<Value>> {
+    let entries = find(project, CRDS).into_iter().flat_map(|folder| folder.read_dir()).flatten().flatten();
+    let mut files: Vec<_> = entries.map(|entry| entry.path()).collect();
+    files.retain(|file| file.extension().is_some_and(|extension| extension == "yaml"));
+    files.sort();
+    Ok(files.iter().map(|file| objects(file)).collect::<anyhow::Result<Vec<_>>>()?.concat())
 }
 
 /// A Go file that gives the SDK all three.
 pub fn source(project: &Path) -> anyhow::Result<String> {
-    let mut files: Vec<_> = project.join(CRDS).read_dir().into_iter().flatten().flatten().map(|it| it.path()).collect();
-    files.retain(|file| file.extension().is_some_and(|extension| extension == "yaml"));
-    files.sort();
-    let crds = files.iter().map(|file| objects(file)).collect::<anyhow::Result<Vec<_>>>()?.concat();
+    let crds = crds(project)?;
     let defined = crds.iter().map(|crd| {
         let (spec, mut served) = (&crd["spec"], versions(crd, "served").collect::<Vec<_>>());
         served.sort_by_key(|version| versions(crd, "storage").all(|stored| stored != *version));

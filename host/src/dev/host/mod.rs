@@ -25,6 +25,7 @@ pub use self::removal::RetainedObject;
 use super::control_plane::{ControlPlane, Folder, Process, Programs, say};
 use crate::cluster::{Cluster, Settings};
 use crate::leader::{Lease, leases_in};
+pub use crate::wasm::Compiler;
 
 const POLL: Duration = Duration::from_millis(50);
 
@@ -64,13 +65,18 @@ pub struct DevHost {
 
 impl DevHost {
     /// Runs `oarlock` on the user's cluster, or else on a throwaway control plane.
-    pub async fn start(oarlock: &Path, user_cluster: Option<UserCluster<'_>>) -> anyhow::Result<Self> {
+    pub async fn start(
+        oarlock: &Path,
+        user_cluster: Option<UserCluster<'_>>,
+        compiler: Compiler,
+    ) -> anyhow::Result<Self> {
         let folder = Folder::new("oarlock-workbench-")?;
         std::fs::create_dir(folder.path().join("plugins"))?;
         let mut command = Command::new(oarlock);
         command
             .args(["run", "--log-json", "--admin-address", "127.0.0.1:0", "--plugins"])
             .arg(folder.path().join("plugins"));
+        command.args(["--compiler", &format!("{compiler:?}").to_lowercase()]);
         command.env("RUST_LOG", "info,plugin=debug,reconciled=debug");
         let on_loopback = || Some(("127.0.0.1:0".into(), "https://127.0.0.1:0".into()));
         if let Some((address, url)) = user_cluster.as_ref().map_or_else(on_loopback, |it| it.webhooks.clone()) {

@@ -1,84 +1,70 @@
-//! A plugin author's Cargo project: making one, building it, and finding its files.
+//! A plugin author's project: making one, building it, and finding its files.
 
+mod cargo;
 mod template;
 
-use std::io::{BufRead as _, BufReader};
-use std::path::{Path, PathBuf};
-use std::process::{Command, Stdio};
+use std::path::PathBuf;
 use std::time::SystemTime;
 
-use anyhow::{Context as _, bail, ensure};
-use oarlock_core::object::names::{PluginName, slug};
-use serde_json::Value;
+use anyhow::Context as _;
+use oarlock_core::object::names::PluginName;
 pub use template::create;
-use tokio::io::AsyncBufReadExt as _;
 
-const TARGET: &str = "wasm32-wasip2";
+use super::go::GoProject;
+use crate::wasm::Compiler;
 
 pub struct Project {
     pub folder: PathBuf,
     pub name: PluginName,
-    package_id: Value,
+    pub source: Source,
+}
+
+pub enum Source {
+    Rust(cargo::Package),
+    Go(GoProject),
 }
 
 impl Project {
-    /// The Cargo package that the current folder is in.
-    pub fn find() -> anyhow::Result<Self> {
+    /// The nearest Cargo package or Go module that the current folder is in.
+    pub async fn find() -> anyhow::Result<Self> {
         let here = std::env::current_dir()?;
-        let cargo_toml = here.ancestors().map(|folder| folder.join("Cargo.toml")).find(|file| file.exists());
-        let cargo_toml = cargo_toml
-            .context("there is no Cargo.toml here; go to a plugin's folder, or make one with `oarlock new NAME`")?;
-        let output = Command::new("cargo")
-            .args(["metadata", "--no-deps", "--format-version", "1"])
-            .stderr(Stdio::inherit())
-            .output();
-        let output = output.context("can't run cargo; install Rust from https://rustup.rs")?;
-        ensure!(output.status.success(), "cargo can't read {}", cargo_toml.display());
-        let metadata: Value = serde_json::from_slice(&output.stdout)?;
-        let packages = metadata["packages"].as_array().into_iter().flatten();
-        let package =
-            packages.into_iter().find(|package| package["manifest_path"].as_str().map(Path::new) == Some(&cargo_toml));
-        let package = package.context("this is a workspace; go to one plugin's folder")?;
-        ensure!(
-            package["targets"].as_array().into_iter().flatten().any(is_module),
-            "a plugin's Cargo.toml needs crate-type = [\"cdylib\"] under [lib]"
-        );
-        let name = slug(package["name"].as_str().unwrap_or_default(), 63).parse().map_err(anyhow::Error::msg)?;
-        Ok(Self { folder: cargo_toml.with_file_name(""), name, package_id: package["id"].clone() })
+        let folder = here.ancestors().find(|folder| ["Cargo.toml", "go.mod"].iter().any(|it| folder.join(it).exists()));
+        let folder = folder.context(
+            "there is no Cargo.toml or go.mod here; go to a plugin's folder, or make one with `oarlock new NAME`",
+        )?;
+        let (name, source) = if folder.join("Cargo.toml").exists() {
+            cargo::Package::open(folder).map(|package| (package.name.clone(), Source::Rust(package)))?
+        } else {
+            GoProject::open(folder).await.map(|project| (project.name.clone(), Source::Go(project)))?
+        };
+        Ok(Self { folder: folder.into(), name, source })
     }
 
     /// Builds the module, with the compiler's messages on standard error. Dropping the future stops the build.
     pub async fn build(&self) -> anyhow::Result<PathBuf> {
-        self.check_target()?;
-        let mut cargo = tokio::process::Command::new("cargo")
-            .args(["build", "--lib", "--release", "--target", TARGET, "--message-format", "json-render-diagnostics"])
-            .current_dir(&self.folder)
-            .stdout(Stdio::piped())
-            .kill_on_drop(true)
-            .spawn()?;
-        let mut messages = tokio::io::BufReader::new(cargo.stdout.take().context("cargo has no output")?).lines();
-        let mut module = None;
-        while let Some(line) = messages.next_line().await? {
-            let message: Value = serde_json::from_str(&line).unwrap_or_default();
-            if message["package_id"] == self.package_id && is_module(&message["target"]) {
-                let files =
-                    message["filenames"].as_array().into_iter().flatten().filter_map(Value::as_str).map(PathBuf::from);
-                module = files.into_iter().find(|file| file.extension().is_some_and(|extension| extension == "wasm"));
-            }
+        match &self.source {
+            Source::Rust(package) => package.build().await,
+            Source::Go(project) => project.build().await,
         }
-        ensure!(cargo.wait().await?.success(), "the build failed");
-        module.context("cargo built no .wasm file")
     }
 
-    pub fn check_target(&self) -> anyhow::Result<()> {
-        let output = Command::new("rustc")
-            .args(["--print", "target-libdir", "--target", TARGET])
-            .current_dir(&self.folder)
-            .output()?;
-        match BufReader::new(&output.stdout[..]).lines().next().transpose()? {
-            Some(folder) if Path::new(&folder).is_dir() => Ok(()),
-            _ => bail!("Rust's {TARGET} target is not installed; run: rustup target add {TARGET}"),
+    /// Fails if no save could make a build work.
+    pub fn check_tools(&self) -> anyhow::Result<()> {
+        match &self.source {
+            Source::Rust(package) => package.check_target(),
+            Source::Go(_) => Ok(()),
         }
+    }
+
+    /// For `dev`. A Go module takes too long to optimise after each save.
+    pub fn compiler(&self) -> Compiler {
+        if matches!(self.source, Source::Go(_)) { Compiler::Winch } else { Compiler::Cranelift }
+    }
+
+    pub fn samples(&self) -> Vec<PathBuf> {
+        let folder = self.folder.join(if matches!(self.source, Source::Go(_)) { "config/samples" } else { "samples" });
+        let files = self.files().into_iter().map(|(file, _)| file);
+        files.filter(|file| file.starts_with(&folder) && !file.ends_with("kustomization.yaml")).collect()
     }
 
     /// Each file that an author edits, with the time of its last change.
@@ -87,11 +73,11 @@ impl Project {
         while let Some(folder) = folders.pop() {
             for entry in folder.read_dir().into_iter().flatten().flatten() {
                 let (path, name) = (entry.path(), entry.file_name().to_string_lossy().into_owned());
-                let is_source = ["rs", "toml", "yaml", "yml", "json"]
+                let is_source = ["rs", "toml", "go", "mod", "yaml", "yml", "json"]
                     .iter()
                     .any(|known| path.extension().is_some_and(|own| own == *known));
                 match entry.file_type() {
-                    _ if name.starts_with(['.', '#']) || name == "target" => {}
+                    _ if name.starts_with(['.', '#']) || name == "target" || folder.join("modules.txt").exists() => {}
                     Ok(kind) if kind.is_dir() => folders.push(path),
                     _ if is_source => {
                         files.extend(path.metadata().and_then(|file| file.modified()).map(|time| (path, time)));
@@ -103,8 +89,4 @@ impl Project {
         files.sort();
         files
     }
-}
-
-fn is_module(target: &Value) -> bool {
-    target["crate_types"].as_array().is_some_and(|types| types.contains(&"cdylib".into()))
 }

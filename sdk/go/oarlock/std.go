@@ -1,0 +1,69 @@
+//go:build wasip1
+
+package oarlock
+
+// What `oarlock build` adds to the standard library, or does to the linked module.
+
+import (
+	"context"
+	"fmt"
+	_ "math/rand"
+	_ "math/rand/v2"
+	"net"
+	"net/http"
+	"runtime"
+	"unsafe"
+)
+
+//go:linkname reseedRuntime runtime.oarlockReseed
+func reseedRuntime()
+
+//go:linkname reseedRand math/rand.oarlockReseed
+func reseedRand()
+
+//go:linkname reseedRandV2 math/rand/v2.oarlockReseed
+func reseedRandV2()
+
+//go:linkname growMemory runtime.oarlockGrow
+func growMemory(size uintptr) unsafe.Pointer
+
+//go:linkname staticSize runtime.oarlockStaticSize
+func staticSize() uintptr
+
+//go:linkname projectVariables runtime.OarlockVariables
+var projectVariables map[string]any
+
+//go:linkname onExit os.oarlockExit
+var onExit func(code int)
+
+//go:linkname onDial net.oarlockDial
+var onDial func(ctx context.Context, network, address string) (net.Conn, error)
+
+//go:linkname onResolve net.oarlockResolve
+var onResolve func(host string) ([]string, error)
+
+//go:linkname onRoundTrip net/http.oarlockTransport
+var onRoundTrip func(*http.Transport, *http.Request) http.RoundTripper
+
+func init() {
+	onDial, onResolve, onRoundTrip = dial, resolve, chooseTransport
+	keptAlive = append(keptAlive, calledRemovedMethod)
+}
+
+// The functions that `oarlock build` looks for by name.
+var keptAlive []func()
+
+// KeepProtobuf keeps the protobuf methods of Kubernetes' types in the module. Call it from the setup.
+//
+//go:noinline
+func KeepProtobuf() { keptAlive = append(keptAlive, KeepProtobuf) }
+
+// A removed method puts its place in the table at this address, which Go leaves unused.
+const removedMethodAddress = 4096 + 256
+
+//go:noinline
+func calledRemovedMethod() {
+	place := *(*uint32)(unsafe.Add(nil, removedMethodAddress))
+	name := runtime.FuncForPC(uintptr(place) << 16).Name()
+	panic(fmt.Errorf("the build has left out %s; call oarlock.KeepProtobuf() in the entry point", name))
+}
