@@ -53,12 +53,15 @@ chaos: plugins test-modules
 		$(CARGO) test --locked --release --test e2e -- --nocapture chaos:: || exit 1; done
 
 ## The host beside native operators, in RUNS rounds; then failover, a misbehaving neighbour, plugins/, and
-## webhooks beside controller-runtime, which needs Go.
-BENCH := peers scale fleet failover neighbours plugins ingresses webhooks
-bench: plugins test-modules
+## webhooks and Go modules beside controller-runtime, which need Go.
+BENCH := peers scale fleet failover neighbours plugins ingresses webhooks go
+bench: plugins test-modules $(if $(filter go,$(BENCH)),target/go-operators/generated)
 	$(if $(filter webhooks,$(BENCH)),go build -C $(GO_PEER) -o $(CURDIR)/target/peers/controller-runtime-webhook .)
 	$(CARGO) build --locked --release -p kube-peers
 	$(CARGO) bench --locked --bench measure -- $(BENCH)
+
+target/go-operators/generated: host/benches/peers/go-operators
+	$< $(CURDIR)/$(@D) && touch $@
 
 ## 500 swaps in 20 minutes. Fails if memory, threads or file descriptors grow.
 soak: plugins test-modules
@@ -76,22 +79,26 @@ lint: wasm-target $(PYTHON)/ready
 	MYPYPATH=$(PYTHON)/bindings $(PYTHON)/bin/mypy --config-file examples/python/pyproject.toml --cache-dir $(PYTHON)/mypy examples/python
 
 ## The Go code, which only those who change it need to check.
+STATICCHECK := v0.7.0
 lint-go:
 	test -z "$$(gofmt -l $(GO_PEER) $(KUBELET) sdk/go)"
 	go vet -C $(GO_PEER) .
 	go vet -C $(KUBELET) .
 	go vet -C sdk/go ./...
 	GOOS=wasip1 GOARCH=wasm go vet -C sdk/go ./oarlock
+	GOBIN=$(CURDIR)/target/go-tools go install honnef.co/go/tools/cmd/staticcheck@$(STATICCHECK)
+	for folder in $(GO_PEER) $(KUBELET) sdk/go; do (cd $$folder && $(CURDIR)/target/go-tools/staticcheck ./...) || exit 1; done
+	cd sdk/go && GOOS=wasip1 GOARCH=wasm $(CURDIR)/target/go-tools/staticcheck ./oarlock
 
 go-or-skip:
 	@if [ -n "$$CI$$(command -v go)" ]; then $(MAKE) -s go-test-programs; \
 		else echo "SKIPPED: the tests of Go operators, pods/exec and pods/log need Go." >&2; fi
 
-go-test-programs: target/go-project/generated
+go-test-programs: target/go-projects/generated
 	go build -C $(KUBELET) -o $(CURDIR)/target/test-modules/kubelet .
-	go build -C sdk/go -o $(CURDIR)/target/test-modules/native-conformance ./conformance/native
+	go test -C sdk/go ./tool
 
-target/go-project/generated: host/tests/scaffold $(wildcard sdk/go/conformance/*.go)
+target/go-projects/generated: host/tests/scaffold $(shell find sdk/go/conformance sdk/go/go.mod -type f)
 	host/tests/scaffold $(CURDIR)/$(@D) && touch $@
 
 plugins: $(PLUGINS:%=target/plugins/%.wasm)

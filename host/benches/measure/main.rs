@@ -4,6 +4,7 @@
 
 mod edits;
 mod failover;
+mod go;
 #[allow(dead_code, unused_imports, unused_macros)]
 #[path = "../../tests/e2e/harness/mod.rs"]
 mod harness;
@@ -38,6 +39,7 @@ async fn main() {
             "plugins" => plugins::run().await,
             "ingresses" => ingresses::run().await,
             "webhooks" => webhooks::run().await,
+            "go" => go::run().await,
             "soak" => soak::run().await,
             _ => panic!("there is no measurement {name}; the Makefile lists them"),
         }

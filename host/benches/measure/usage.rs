@@ -31,6 +31,11 @@ impl Usage {
         f64::from(self.field("smaps_rollup", "Pss:")) / 1024.0
     }
 
+    /// What no file backs, so that the kernel can't take it back.
+    pub fn anonymous_mib(self) -> f64 {
+        f64::from(self.field("smaps_rollup", "Anonymous:")) / 1024.0
+    }
+
     /// Waits for a child to come and go, and returns its peak memory as last seen.
     pub async fn child_peak_mib(self) -> f64 {
         let mut peak = None;

@@ -7,14 +7,21 @@ import (
 	"fmt"
 	"strings"
 
+	appsv1 "k8s.io/api/apps/v1"
+	autoscalingv1 "k8s.io/api/autoscaling/v1"
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	"k8s.io/apimachinery/pkg/api/meta"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apimachinery/pkg/types"
+	applyappsv1 "k8s.io/client-go/applyconfigurations/apps/v1"
 	applyv1 "k8s.io/client-go/applyconfigurations/core/v1"
+	applymetav1 "k8s.io/client-go/applyconfigurations/meta/v1"
 	"k8s.io/client-go/kubernetes"
 	"sigs.k8s.io/controller-runtime/pkg/client"
+	"sigs.k8s.io/controller-runtime/pkg/controller"
 	"sigs.k8s.io/controller-runtime/pkg/controller/controllerutil"
 	"sigs.k8s.io/controller-runtime/pkg/manager"
 )
@@ -52,6 +59,7 @@ func calls(ctx context.Context, mgr manager.Manager, namespace string) (lines []
 	// Natively, the kind of error depends on whether the cache is limited to some namespaces.
 	note("cached get with no namespace finds it", nil, c.Get(ctx, client.ObjectKey{Name: "seed"}, named("")) == nil)
 
+	list("cached list of some that a cache may leave out", c, client.HasLabels{"rare"})
 	list("list by index", c, client.MatchingFields{colourIndex: "red"})
 	list("list by no index", c, client.MatchingFields{"other": "red"})
 	metadata := &metav1.PartialObjectMetadata{TypeMeta: metav1.TypeMeta{APIVersion: "v1", Kind: "ConfigMap"}}
@@ -101,11 +109,66 @@ func calls(ctx context.Context, mgr manager.Manager, namespace string) (lines []
 	})
 	note("create or update", err, result)
 
+	tried := named("tried")
+	err = c.Create(ctx, tried, client.DryRunAll)
+	note("dry create", err, tried.UID != "", apierrors.IsNotFound(live.Get(ctx, key("tried"), named(""))))
+	err = c.Patch(ctx, tried, client.RawPatch(types.MergePatchType, []byte(`{}`)), client.DryRunAll)
+	note("dry patch of nothing", err)
+	err = c.Delete(ctx, a, client.DryRunAll)
+	note("dry delete", err, live.Get(ctx, key("a"), a), managers(a))
+	unknown := client.RawPatch(types.MergePatchType, []byte(`{"unknown": 1}`))
+	note("strict patch", c.Patch(ctx, a, unknown, client.FieldValidation("Strict")))
+	note("lenient patch", c.Patch(ctx, a, unknown))
+	var page corev1.ConfigMapList
+	err = live.List(ctx, &page, client.InNamespace(namespace), client.HasLabels{"made"}, client.Limit(1))
+	note("first page", err, len(page.Items))
+	list("second page", live, client.HasLabels{"made"}, client.Limit(1), client.Continue(page.Continue))
+	var secrets corev1.SecretList
+	err = live.List(ctx, &secrets, client.InNamespace(namespace), client.MatchingFields{"type": "example.com/rare"})
+	note("live list by a field", err, len(secrets.Items))
+
+	deployment := appliedDeployment(namespace)
+	note("apply of a Deployment", c.Apply(ctx, deployment, client.FieldOwner("first")))
+	stored := &appsv1.Deployment{}
+	err = live.Get(ctx, key("d"), stored)
+	note("get of a Deployment", err, managers(stored)[0])
+	scale := &autoscalingv1.Scale{}
+	err = c.SubResource("scale").Get(ctx, stored, scale)
+	note("get of a subresource", err, scale.Spec.Replicas)
+	err = c.SubResource("scale").Patch(ctx, stored, client.RawPatch(types.MergePatchType, []byte(`{"spec": {"replicas": 0}}`)), client.WithSubResourceBody(scale))
+	note("patch of a subresource", err, scale.Spec.Replicas)
+	note("delete in the background", c.Delete(ctx, stored, client.PropagationPolicy(metav1.DeletePropagationBackground)))
+
+	mapping, err := c.RESTMapper().RESTMapping(schema.GroupKind{Group: "apps", Kind: "Deployment"})
+	note("mapping", err, mapping.Resource, mapping.Scope.Name())
+	_, err = c.RESTMapper().RESTMapping(schema.GroupKind{Group: "none.example.com", Kind: "None"}, "v1")
+	note("mapping of no kind", nil, meta.IsNoMatchError(err))
+	own, err := client.New(mgr.GetConfig(), client.Options{})
+	note("get by a client that discovers", errors.Join(err, own.Get(ctx, key("seed"), seed)), len(seed.ManagedFields))
+	note("reconcile id", nil, len(controller.ReconcileIDFromContext(ctx)))
+
 	b, err := kubernetes.NewForConfigOrDie(mgr.GetConfig()).CoreV1().ConfigMaps(namespace).Get(ctx, "b", metav1.GetOptions{})
-	note("get by a clientset", err, b.Data)
+	note("get by a clientset", err, b.Data, managers(b))
 	list("live list", live, client.HasLabels{"made"})
 	list("live list by name", live, client.MatchingFields{"metadata.name": "b"})
 	note("delete of all", c.DeleteAllOf(ctx, named(""), client.InNamespace(namespace), client.HasLabels{"made"}))
 	list("live list afterwards", live, client.HasLabels{"made"})
 	return lines
+}
+
+func managers(object client.Object) (names []string) {
+	for _, entry := range object.GetManagedFields() {
+		names = append(names, entry.Manager)
+	}
+	return names
+}
+
+// +kubebuilder:rbac:groups=apps,resources=deployments,verbs=get;list;watch;create;patch;delete
+// +kubebuilder:rbac:groups=apps,resources=deployments/scale,verbs=get;patch
+
+func appliedDeployment(namespace string) *applyappsv1.DeploymentApplyConfiguration {
+	labels := map[string]string{"app": "d"}
+	pod := applyv1.PodTemplateSpec().WithLabels(labels).WithSpec(applyv1.PodSpec().WithContainers(applyv1.Container().WithName("d").WithImage("d")))
+	spec := applyappsv1.DeploymentSpec().WithSelector(applymetav1.LabelSelector().WithMatchLabels(labels)).WithTemplate(pod)
+	return applyappsv1.Deployment("d", namespace).WithSpec(spec)
 }

@@ -12,7 +12,7 @@ import (
 
 var (
 	// The host does the work of these.
-	hostStatement = regexp.MustCompile(`\.Add(Healthz|Readyz)Check\(|\.SetLogger\(|\bmgr\.Start\(|\.Add\(\w*CertWatcher\)|(?i:"starting manager")`)
+	hostStatement = regexp.MustCompile(`\.Add(Healthz|Readyz)Check\(|\.SetLogger\(|(?i:mgr|manager)\.Start\(|\.Add\(\w*CertWatcher\)|(?i:"starting manager")`)
 	logStatement  = regexp.MustCompile(`^[\w.()]+\.Info\(`)
 )
 

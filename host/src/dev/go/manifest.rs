@@ -41,7 +41,8 @@ pub fn draft(project: &GoProject, main: &str, entry_point: &str) -> anyhow::Resu
         }
     }
     let given = list(&container["args"]).filter_map(Value::as_str);
-    let (args, mut dropped): (Vec<_>, Vec<_>) = given.partition(|arg| entry_point.contains(&json!(flag(arg)).to_string()));
+    let (args, mut dropped): (Vec<_>, Vec<_>) =
+        given.partition(|arg| entry_point.contains(&json!(flag(arg)).to_string()));
     dropped.retain(|arg| !HOST_FLAGS.iter().any(|start| flag(arg).starts_with(start)));
     if !dropped.is_empty() {
         notes.push(format!("the entry point has no flag for these of the manager's arguments: {}", json!(dropped)));

@@ -12,12 +12,12 @@ use oarlock_core::write::Request;
 use crate::harness::*;
 
 /// One that no other test has.
-fn loopback_address() -> Ipv4Addr {
+pub fn loopback_address() -> Ipv4Addr {
     Ipv4Addr::new(127, fastrand::u8(100..200), fastrand::u8(..), fastrand::u8(2..255))
 }
 
 /// A running pod at `address`. `more` is merged into it.
-async fn pod(api: &Api, name: &str, address: Ipv4Addr, more: Value) {
+pub async fn pod(api: &Api, name: &str, address: Ipv4Addr, more: Value) {
     let mut pod =
         json!({"metadata": {"labels": {"app": "db"}}, "spec": {"containers": [{"name": "main", "image": "none"}]}});
     json_patch::merge(&mut pod, &more);

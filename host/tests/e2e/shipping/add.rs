@@ -89,7 +89,9 @@ async fn what_add_prints_needs_no_cluster_and_works_when_applied_backwards() {
 
     let mut noise = module("ingress-routes");
     noise.extend(
-        [0, 0x82, 0x80, 0x40, 1, b'n'].into_iter().chain(std::iter::repeat_with(|| fastrand::u8(..)).take(1 << 20)),
+        [0, 0x82, 0x80, 0x80, 0x10, 1, b'n']
+            .into_iter()
+            .chain(std::iter::repeat_with(|| fastrand::u8(..)).take(32 << 20)),
     );
     shell.write("large.wasm", noise);
     let refusal = shell.fail(&format!("{add} large.wasm --class a --config address=192.0.2.1")).await;
