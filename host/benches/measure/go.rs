@@ -1,12 +1,14 @@
 //! Operators that kubebuilder has generated, as modules and as native managers.
 
+use std::collections::HashSet;
 use std::io::Read as _;
 use std::path::PathBuf;
 use std::pin::pin;
 use std::process::Command;
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use futures::{StreamExt as _, TryStreamExt as _};
+use futures::{Stream, StreamExt as _};
 use oarlock::cluster::{Event, Query};
 use oarlock::dev::control_plane::Process;
 use oarlock_core::object::Object;
@@ -72,19 +74,20 @@ async fn start(world: &World, kinds: &[Kind], as_modules: bool) -> (Vec<Usage>, 
     (managers.iter().map(|manager| Usage(manager.id())).collect(), None, managers)
 }
 
-/// The objects of a kind as they change from now on.
-async fn changes(api: &Api, kind: Kind) -> impl futures::Stream<Item = std::sync::Arc<Object>> + use<> {
-    let query = Query::all(&Resource::regular(kind.api_version, kind.name, true), &api.namespace);
-    let version = api.cluster.current_version(&query).await.unwrap();
-    let events = api.cluster.watch(&query, &version, Duration::from_hours(1)).await.unwrap();
-    events
-        .into_stream()
-        .filter_map(async |event| if let Event::Fact(fact) = event.unwrap() { fact.object } else { None })
+fn query(api: &Api, kind: Kind) -> Query {
+    Query::all(&Resource::regular(kind.api_version, kind.name, true), &api.namespace)
+}
+
+/// The objects as they change from now on.
+async fn changes<'a>(api: &Api, query: &'a Query) -> impl Stream<Item = Arc<Object>> + use<'a> {
+    let version = api.cluster.current_version(query).await.unwrap();
+    let events = api.cluster.watch(query, &version, Duration::from_hours(1)).await.unwrap();
+    events.filter_map(async |event| if let Event::Fact(fact) = event.unwrap() { fact.object } else { None })
 }
 
 /// The reconciler says `Available` once it has seen the Deployment at the right size.
-async fn until_available(changes: impl futures::Stream<Item = std::sync::Arc<Object>>, count: usize) {
-    let (mut changes, mut right) = (pin!(changes), std::collections::HashSet::new());
+async fn until_available(changes: impl Stream<Item = Arc<Object>>, count: usize) {
+    let (mut changes, mut right) = (pin!(changes), HashSet::new());
     while right.len() < count {
         let object = changes.next().await.unwrap();
         right.extend(object.json().contains(r#""status":"True""#).then(|| object.uid.clone()));
@@ -94,13 +97,14 @@ async fn until_available(changes: impl futures::Stream<Item = std::sync::Arc<Obj
 /// Seconds until all are right, seconds of CPU for that, and the median milliseconds from an edit to its write.
 async fn one(as_module: bool) -> [f64; 3] {
     let (kind, world) = (KINDS[0], stage(&KINDS[..1], OBJECTS).await);
-    let (statuses, began) = (changes(&world, kind).await, Instant::now());
+    let [primaries, children] = [kind, DEPLOYMENT].map(|kind| query(&world, kind));
+    let (statuses, began) = (changes(&world, &primaries).await, Instant::now());
     let (usage, _host, _managers) = start(&world, &KINDS[..1], as_module).await;
     until_available(statuses, OBJECTS).await;
     let time = began.elapsed();
     usage[0].until_idle().await;
     let cpu = usage[0].whole_cpu();
-    let (mut deployments, mut times) = (pin!(changes(&world, DEPLOYMENT).await), Vec::new());
+    let (mut deployments, mut times) = (pin!(changes(&world, &children).await), Vec::new());
     for number in 0..EDITS {
         let (name, began) = (format!("{}{number}", name(kind)), Instant::now());
         world.patch(kind, &name, json!({"spec": {"size": 2}})).await;
@@ -121,7 +125,8 @@ async fn deployment_watches(api: &Api) -> f64 {
 /// Anonymous and proportional MiB, and the watches of Deployments.
 async fn five(as_modules: bool) -> [f64; 3] {
     let world = stage(&KINDS, FLEET_OBJECTS).await;
-    let statuses = futures::future::join_all(KINDS.map(|kind| changes(&world, kind))).await;
+    let queries = KINDS.map(|kind| query(&world, kind));
+    let statuses = futures::future::join_all(queries.iter().map(|query| changes(&world, query))).await;
     let watches = deployment_watches(&world).await;
     let (usages, _host, _managers) = start(&world, &KINDS, as_modules).await;
     futures::future::join_all(statuses.into_iter().map(|changes| until_available(changes, FLEET_OBJECTS))).await;

@@ -7,6 +7,7 @@ package oarlock
 import (
 	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"reflect"
 	"regexp"
@@ -44,6 +45,9 @@ func unexported(fields reflect.Value, name string) reflect.Value {
 }
 
 func (op *operator) Add(runnable manager.Runnable) error {
+	if stage != settingUp {
+		return errors.New("a module can add to its manager only in its setup")
+	}
 	fields := reflect.Indirect(reflect.ValueOf(runnable))
 	if fields.Type().PkgPath() != controllerRuntime+"pkg/internal/controller" {
 		name := fmt.Sprintf("%T", runnable)

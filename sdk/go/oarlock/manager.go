@@ -61,6 +61,13 @@ func Config() *rest.Config {
 	}
 }
 
+// The host does the work of these.
+var hostOptions = []string{
+	"Logger", "Metrics", "WebhookServer", "HealthProbeBindAddress", "ReadinessEndpointName", "LivenessEndpointName",
+	"LeaderElection", "LeaderElectionID", "LeaderElectionNamespace", "LeaderElectionResourceLock", "LeaderElectionLabels",
+	"LeaderElectionReleaseOnCancel", "LeaseDuration", "RenewDeadline", "RetryPeriod", "GracefulShutdownTimeout",
+}
+
 // NewManager takes the place of ctrl.NewManager. The host elects the leader, and serves metrics, probes and webhooks.
 func NewManager(given *rest.Config, options manager.Options) (manager.Manager, error) {
 	if running != nil {
@@ -81,8 +88,11 @@ func NewManager(given *rest.Config, options manager.Options) (manager.Manager, e
 		webhooks:          map[string]http.Handler{},
 	}
 	running = op
-	op.refuseOptions("ctrl.Options", options, "Scheme", "Cache", "Client", "NewClient", "BaseContext", "Controller")
+	op.refuseOptions("ctrl.Options", options, append(hostOptions, "Scheme", "Cache", "Client", "NewClient", "BaseContext", "Controller")...)
 	op.refuseOptions("rest.Config", *given, "Host", "ContentConfig", "QPS", "Burst", "RateLimiter", "UserAgent", "Timeout", "WrapTransport")
+	for path, handler := range options.Metrics.ExtraHandlers {
+		_ = op.AddMetricsServerExtraHandler(path, handler)
+	}
 	op.config.UserAgent, op.config.Timeout, op.config.WrapTransport = given.UserAgent, given.Timeout, given.WrapTransport
 	if options.BaseContext != nil {
 		op.baseContext = options.BaseContext()

@@ -173,7 +173,7 @@ func (m *metric) samples(before, now *dto.Metric) []float64 {
 	case !math.IsNaN(value):
 		return []float64{value}
 	case math.Float64bits(value) != unset:
-		hostLog(levelWarn, "the gauge "+m.name+" was added to, but its value is not kept between calls; use Set, "+orForgo(m.name))
+		warnOf(m.name, "the gauge "+m.name+" was added to, but its value is not kept between calls; use Set")
 	case initial != 0 && stage == reconciling:
 		return []float64{initial}
 	}

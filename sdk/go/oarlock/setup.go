@@ -15,9 +15,11 @@ import (
 	"io"
 	"os"
 	"slices"
+	"time"
 	// A module has no files.
 	_ "time/tzdata"
 
+	"github.com/go-logr/logr"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/klog/v2"
 	"sigs.k8s.io/controller-runtime/pkg/log"
@@ -110,11 +112,10 @@ func setUp(asked setupRequest) (err error) {
 	class, os.Args[0] = asked.Class, "manager"
 	flag.CommandLine.Init(os.Args[0], flag.PanicOnError)
 	flag.CommandLine.SetOutput(io.Discard)
-	sink := newSink()
-	log.SetLogger(sink.logger)
-	klog.SetLogger(sink.logger)
+	log.SetLogger(logr.New(sink{}))
+	klog.SetLogger(logr.New(sink{}))
 	// A scaffold logs why it exits.
-	onExit = func(code int) { panic(fmt.Errorf("exit status %d after: %s", code, sink.lastError)) }
+	onExit = func(code int) { panic(fmt.Errorf("exit status %d after: %s", code, lastError)) }
 	defer func() {
 		if cause := recover(); cause != nil {
 			err = errors.New(panicText(cause))
@@ -128,6 +129,10 @@ func setUp(asked setupRequest) (err error) {
 	entry.setup()
 	if running == nil {
 		return errors.New("the setup does not call oarlock.NewManager")
+	}
+	// A goroutine may still add controllers.
+	for count := 0; count < 500 && len(lingering(before)) > 0; count++ {
+		time.Sleep(time.Millisecond)
 	}
 	running.startWatches()
 	running.readMetrics()

@@ -5,7 +5,6 @@ package oarlock
 // Finds what a call leaves in memory for the next one, which will not see it.
 
 import (
-	"fmt"
 	"hash/maphash"
 	"maps"
 	"math"
@@ -64,7 +63,7 @@ func (op *operator) markState() {
 func (op *operator) reportLosses() {
 	if runtime.NumGoroutine() > len(op.state.goroutines) {
 		for _, creator := range lingering(op.state.goroutines) {
-			hostLog(levelWarn, validText(fmt.Sprintf("a goroutine of %s is cut off as the call ends; wait for it, %s", creator, orForgo(creator))))
+			warnOf(creator, "a goroutine of "+creator+" is cut off as the call ends; wait for it")
 		}
 	}
 	for _, m := range op.metrics {
@@ -75,8 +74,7 @@ func (op *operator) reportLosses() {
 	}
 	for _, p := range op.state.places {
 		if new(walk).fingerprint(p.value) != p.fingerprint {
-			hostLog(levelWarn, validText(fmt.Sprintf("%s has changed, and the next call will not see that; "+
-				"keep it in an object, %s", p.name, orForgo(p.name))))
+			warnOf(p.name, p.name+" has changed, and the next call will not see that; keep it in an object")
 		}
 	}
 }

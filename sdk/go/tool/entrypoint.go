@@ -62,13 +62,9 @@ func main() {
 `
 
 var (
-	// The host does the work of these options of the manager.
-	hostOption = regexp.MustCompile(`^(Metrics|WebhookServer|Logger|(HealthProbe|Pprof)BindAddress|LeaderElection.*|` +
-		`LeaseDuration|RenewDeadline|RetryPeriod|GracefulShutdownTimeout|\w+EndpointName)$`)
-	managerOptions = regexp.MustCompile(`^(ctrl|controllerruntime|manager)\.Options$`)
-	newManager     = regexp.MustCompile(`\b(\w+\.NewManager|manager\.New)\(`)
-	getConfig      = regexp.MustCompile(`\b\w+\.GetConfigOrDie\(\)`)
-	signalHandler  = regexp.MustCompile(`\b\w+\.SetupSignalHandler\(\)`)
+	newManager    = regexp.MustCompile(`\b(\w+\.NewManager|manager\.New)\(`)
+	getConfig     = regexp.MustCompile(`\b\w+\.GetConfigOrDie\(\)`)
+	signalHandler = regexp.MustCompile(`\b\w+\.SetupSignalHandler\(\)`)
 	// One would make kubebuilder's tools take this for the native manager.
 	marker = regexp.MustCompile(`\s*// ?\+kubebuilder:.*`)
 )
@@ -94,25 +90,6 @@ func (s source) main() *ast.FuncDecl {
 		}
 	}
 	return nil
-}
-
-// withoutHostOptions returns the file's text.
-func (s source) withoutHostOptions() string {
-	var kept strings.Builder
-	done := 0
-	ast.Inspect(s.File, func(node ast.Node) bool {
-		if literal, isLiteral := node.(*ast.CompositeLit); isLiteral && literal.Type != nil && managerOptions.MatchString(s.of(literal.Type)) {
-			kept.WriteString(s.text[done:s.offset(literal.Lbrace)] + "{\n")
-			for _, element := range literal.Elts {
-				if option, isNamed := element.(*ast.KeyValueExpr); !isNamed || !hostOption.MatchString(s.of(option.Key)) {
-					kept.WriteString(s.of(element) + ",\n")
-				}
-			}
-			done = s.offset(literal.Rbrace)
-		}
-		return true
-	})
-	return kept.String() + s.text[done:]
 }
 
 // imports returns those that code uses, and those that are there for their effects. Logins are the host's.
@@ -160,7 +137,7 @@ func entryPoint(path, sdk string) []byte {
 		log.Printf("note: the function main of %s makes no manager, so add your controllers to the entry point yourself", path)
 		s = parse(path, skeleton)
 	}
-	text := newManager.ReplaceAllString(s.withoutHostOptions(), "oarlock.NewManager(")
+	text := newManager.ReplaceAllString(s.withoutHostWork(), "oarlock.NewManager(")
 	text = signalHandler.ReplaceAllString(getConfig.ReplaceAllString(text, "oarlock.Config()"), "context.Background()")
 	s = parse(path, marker.ReplaceAllString(text, ""))
 	var declarations []string

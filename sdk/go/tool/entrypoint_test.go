@@ -31,6 +31,9 @@ func main() {
 	flag.Parse()
 	probe = strings.ToLower(probe)
 	options := ctrl.Options{HealthProbeBindAddress: probe, LeaderElection: true, Cache: ownCache}
+	if probe != "" {
+		options.Metrics.BindAddress = probe
+	}
 	err = check()
 	if err != nil {
 		os.Exit(1)
@@ -38,6 +41,12 @@ func main() {
 	ctx := ctrl.SetupSignalHandler()
 	manager, err := ctrl.NewManager(ctrl.GetConfigOrDie(), options)
 	add(ctx, manager, image)
+	if hasWebhooks {
+		addWebhooks(manager)
+		if err := manager.AddReadyzCheck("webhook", started); err != nil {
+			os.Exit(3)
+		}
+	}
 	if err := manager.Start(ctx); err != nil {
 		os.Exit(2)
 	}
@@ -46,12 +55,12 @@ func main() {
 
 func TestTheSetupHasWhatTheControllersNeedAndNothingOfTheHosts(t *testing.T) {
 	made := entryPointOf(t, native)
-	for _, kept := range []string{`"image"`, "flag.Parse()", "Cache: ownCache", "var err error", "os.Exit(1)", `"context"`, "oarlock.NewManager(oarlock.Config(), options)"} {
+	for _, kept := range []string{`"image"`, "flag.Parse()", "Cache: ownCache", "var err error", "os.Exit(1)", "addWebhooks(", `"context"`, "oarlock.NewManager(oarlock.Config(), options)"} {
 		if !strings.Contains(made, kept) {
 			t.Errorf("%s is not in:\n%s", kept, made)
 		}
 	}
-	for _, dropped := range []string{`"probe"`, `"strings"`, "LeaderElection", "Start(", "SignalHandler"} {
+	for _, dropped := range []string{`"probe"`, `"strings"`, "LeaderElection", "Start(", "Readyz", "Metrics", "SignalHandler"} {
 		if strings.Contains(made, dropped) {
 			t.Errorf("%s is in:\n%s", dropped, made)
 		}

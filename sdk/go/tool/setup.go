@@ -10,12 +10,6 @@ import (
 	"strings"
 )
 
-var (
-	// The host does the work of these.
-	hostStatement = regexp.MustCompile(`\.Add(Healthz|Readyz)Check\(|\.SetLogger\(|(?i:mgr|manager)\.Start\(|\.Add\(\w*CertWatcher\)|(?i:"starting manager")`)
-	logStatement  = regexp.MustCompile(`^[\w.()]+\.Info\(`)
-)
-
 type statement struct {
 	text string
 	// Of main's own variables, but for err.
@@ -81,17 +75,35 @@ func (st *statement) read(node ast.Node, locals []string) {
 	ast.Inspect(node, visit)
 }
 
+// ungrouped has each line of a `var (…)` by itself.
+func (s source) ungrouped(statements []ast.Stmt) (nodes []ast.Node) {
+	for _, st := range statements {
+		if !strings.HasPrefix(s.of(st), "var ") {
+			nodes = append(nodes, st)
+			continue
+		}
+		for _, spec := range st.(*ast.DeclStmt).Decl.(*ast.GenDecl).Specs {
+			nodes = append(nodes, spec)
+		}
+	}
+	return nodes
+}
+
 // setup keeps what comes after the manager, and of the rest what has an effect or is needed.
 func (s source) setup() string {
 	var all []*statement
 	var locals []string
 	hasManager := false
-	for _, node := range s.main().Body.List {
-		if text := s.of(node); len(all) > 0 && strings.HasPrefix(text, "if err != nil") {
+	for _, node := range s.ungrouped(s.main().Body.List) {
+		text := s.of(node)
+		if _, isSpec := node.(*ast.ValueSpec); isSpec {
+			text = "var " + text
+		}
+		if len(all) > 0 && strings.HasPrefix(text, "if err != nil") {
 			// A check goes with the statement that it checks.
 			all[len(all)-1].text += "\n" + text
 			all[len(all)-1].read(node, locals)
-		} else if !hostStatement.MatchString(text) {
+		} else {
 			declared := slices.DeleteFunc(declaredBy(node), func(name string) bool { return name == "err" })
 			hasManager, locals = hasManager || strings.Contains(text, "oarlock.NewManager("), append(locals, declared...)
 			st := &statement{text: text, declared: declared, changed: slices.Clone(declared)}

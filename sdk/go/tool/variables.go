@@ -66,15 +66,15 @@ func declaredBy(node ast.Node) (names []string) {
 		}
 	}
 	switch node := node.(type) {
-	case *ast.DeclStmt:
-		return declaredBy(node.Decl)
 	case *ast.GenDecl:
 		for _, spec := range node.Specs {
 			if node.Tok == token.VAR {
-				for _, name := range spec.(*ast.ValueSpec).Names {
-					add(name)
-				}
+				names = append(names, declaredBy(spec)...)
 			}
+		}
+	case *ast.ValueSpec:
+		for _, name := range node.Names {
+			add(name)
 		}
 	case *ast.AssignStmt:
 		for _, target := range node.Lhs {

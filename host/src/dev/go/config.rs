@@ -28,7 +28,9 @@ fn objects(path: &Path) -> anyhow::Result<Vec<Value>> {
 /// Without what the host does for every plugin, and without the verbs that no plugin has.
 pub fn rules(project: &Path) -> anyhow::Result<Vec<Rule>> {
     let mut all = Vec::new();
-    let file = find(project, ROLES).unwrap_or_else(|| project.join("config").join(ROLES));
+    let file = find(project, ROLES).with_context(|| {
+        format!("there is no config/{ROLES}; run `make manifests`, or put the manager's Roles and ClusterRoles there")
+    })?;
     for role in objects(&file)? {
         for stated in list(&role["rules"]).filter(|rule| rule.get("nonResourceURLs").is_none()) {
             let mut rule: Rule =
@@ -114,7 +116,10 @@ pub fn webhook_grants(project: &Path) -> anyhow::Result<Vec<WebhookGrant>> {
     }
     let patches = find(project, "crd/patches").into_iter().flat_map(|folder| folder.read_dir()).flatten().flatten();
     let patches = patches.flat_map(|entry| objects(&entry.path())).flatten();
-    for crd in patches.filter(|crd| crd["spec"]["conversion"]["strategy"] == "Webhook") {
+    let mut defined = crds(project)?;
+    defined.retain(|crd| versions(crd, "served").count() > 1);
+    let has_versions = |patch: &Value| defined.iter().any(|crd| crd["metadata"]["name"] == patch["metadata"]["name"]);
+    for crd in patches.filter(|patch| patch["spec"]["conversion"]["strategy"] == "Webhook" && has_versions(patch)) {
         let resource = crd["metadata"]["name"].as_str().unwrap_or_default().into();
         grants.push(WebhookGrant { resource, types: [WebhookType::Conversion].into(), failure_policy: None });
     }

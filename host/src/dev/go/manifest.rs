@@ -60,6 +60,9 @@ pub fn draft(project: &GoProject, main: &str, entry_point: &str) -> anyhow::Resu
     } else {
         notes.push("before you replace a native manager, name its Lease in spec.nativeLease".into());
     }
+    if read("webhook/kustomization.yaml").iter().any(|file| file.get("patches").is_some()) {
+        notes.push("the module's webhooks are those of webhook/manifests.yaml; add any objectSelector of kustomize's patches there".into());
+    }
     text += "  grants:\n";
     for rule in config::rules(folder)? {
         writeln!(text, "    - {rule}")?;

@@ -20,6 +20,27 @@ use super::FILES;
 const CONTROLLER_RUNTIME: &str = "sigs.k8s.io/controller-runtime";
 /// The minor releases that the SDK is written for. It reads fields that are not part of their API.
 const SUPPORTED: [&str; 2] = ["v0.24", "v0.25"];
+/// These are compiled without inlining, which makes them smaller.
+const SELDOM_RUN: [&str; 18] = [
+    "k8s.io/client-go/discovery",
+    "k8s.io/client-go/tools/",
+    "github.com/go-openapi/",
+    "github.com/evanphx/",
+    "encoding/asn1",
+    "k8s.io/api/",
+    "k8s.io/apiextensions-apiserver/",
+    "k8s.io/kube-openapi/",
+    "google.golang.org/protobuf/",
+    "github.com/google/gnostic-models/",
+    "github.com/fxamacker/cbor/",
+    "github.com/json-iterator/",
+    "go.yaml.in/",
+    "golang.org/x/net/",
+    "github.com/prometheus/",
+    "crypto/tls",
+    "crypto/x509",
+    "sigs.k8s.io/structured-merge-diff/",
+];
 pub const ENTRY_POINT: &str = "cmd/oarlock/main.go";
 pub const SDK: &str = "cmd/oarlock/sdk";
 
@@ -104,7 +125,15 @@ impl GoProject {
         files.extend(serde_json::from_str::<Overlay>(&self.tool(&["variables"]).await?)?);
         let (mut build, linked) = (Command::new(go_root.join("bin/go")), scratch.path().join("linked.wasm"));
         build.current_dir(&self.folder).env("GOROOT", &go_root).envs([("GOOS", "wasip1"), ("GOARCH", "wasm")]);
-        build.args(["build", "-buildmode=c-shared", "-trimpath", "-buildvcs=false", "-ldflags=-w", "-overlay"]);
+        build.args([
+            "build",
+            "-buildmode=c-shared",
+            "-trimpath",
+            "-buildvcs=false",
+            "-ldflags=-w",
+            "-gcflags=all=-dwarf=false",
+        ]);
+        build.args(SELDOM_RUN.map(|packages| format!("-gcflags={packages}...=-dwarf=false -l"))).arg("-overlay");
         output(build.arg(overlay::write(&files, scratch.path())?).arg("-o").arg(&linked).arg("./cmd/oarlock")).await?;
 
         // A host that watches the folder sees the old module or the new one.

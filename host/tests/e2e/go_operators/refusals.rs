@@ -13,7 +13,7 @@ async fn what_cannot_work_is_refused_at_load_by_name_and_with_the_cure() {
         ("ungranted", "no role in config/rbac names Node"),
         ("metric", "the metric task_quantiles is no plain counter"),
         ("goroutine", "conformance.Setup starts a goroutine in the setup"),
-        ("exit", "exit status 3 after: \"msg\"=\"no settings\""),
+        ("exit", "exit status 3 after: no settings: file does not exist"),
     ];
     for (also, refusal) in refusals {
         spec["config"]["env"]["ALSO"] = also.into();

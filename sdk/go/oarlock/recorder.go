@@ -2,54 +2,15 @@
 
 package oarlock
 
-// Logs and Events.
+// Events.
 
 import (
 	"fmt"
-	"strings"
 
-	"github.com/go-logr/logr"
-	"github.com/go-logr/logr/funcr"
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/client-go/tools/reference"
 )
-
-// The cases of the enum `level`.
-const (
-	levelTrace = iota
-	levelDebug
-	levelInfo
-	levelWarn
-	levelError
-)
-
-// client-go shows whole requests above this.
-const maxVerbosity = 2
-
-type sink struct {
-	logger    logr.Logger
-	lastError string
-}
-
-func newSink() *sink {
-	s := &sink{}
-	write := func(name, fields string) {
-		// A line starts with its verbosity, unless it is an error's.
-		verbosity, rest, _ := strings.Cut(fields, " ")
-		level, isInfo := map[string]uint32{`"v"=0`: levelInfo, `"v"=1`: levelDebug, `"v"=2`: levelTrace}[verbosity]
-		if !isInfo {
-			level, rest = levelError, fields
-		}
-		line := validText(strings.TrimSpace(name + " " + rest))
-		if !isInfo {
-			s.lastError = line
-		}
-		hostLog(level, line)
-	}
-	s.logger = funcr.New(write, funcr.Options{Verbosity: maxVerbosity, LogInfoLevel: new("v")})
-	return s
-}
 
 type eventRecorder struct{ kinds *kinds }
 
