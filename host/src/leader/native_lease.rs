@@ -10,7 +10,7 @@ use oarlock_core::object::Id;
 use oarlock_core::object::error::{CallError, Reason};
 use oarlock_core::object::names::PluginName;
 use oarlock_core::plugin::manifest::NativeLease;
-use oarlock_core::write::Request;
+use oarlock_core::write::{CREATE_ONLY, Request};
 use serde_json::json;
 
 use super::Elections;
@@ -68,8 +68,7 @@ impl NativeElection {
 
     /// An apply, because RBAC can't limit a create to one name.
     fn request(&self, current: Option<&LeaseRecord>) -> Request {
-        // No object has the version 1, so with that an apply can only create.
-        let version = current.map_or("1", |record| record.version.as_str());
+        let version = current.map_or(CREATE_ONLY, |record| record.version.as_str());
         let body = json!({
             "apiVersion": "coordination.k8s.io/v1", "kind": "Lease",
             "metadata": {"name": self.lease.name, "resourceVersion": version},

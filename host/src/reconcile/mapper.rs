@@ -72,7 +72,7 @@ impl Mapper {
         for secret in events.iter().filter(|event| event.kind.is_secret()).flat_map(|event| event.change.states()) {
             pass.learn_secret(&secret.value().unwrap_or_default());
         }
-        // Reserved memory, so that hung reconciles hold no event up.
+        // Reserved memory, which a unit's other workers can't use up.
         let memory = self.services.engine.reserve(&unit_spec.id.reserve(), unit_spec.limits.memory).await;
         let (module, imports, timeout) = (module.clone(), pass.clone(), unit_spec.limits.timeout);
         let request = EventsRequest::text(unit_spec, events, only_terms);

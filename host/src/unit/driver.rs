@@ -35,6 +35,8 @@ struct LeaderState {
     reconciles: JoinSet<()>,
     /// None while the unit can't work.
     active: Option<ActiveProgram>,
+    /// It collects events also while the unit can't work.
+    router: Option<Arc<Router>>,
     /// The pruning review of the version that ran last.
     review: Option<Arc<SharedReview>>,
 }
@@ -45,7 +47,7 @@ struct ActiveProgram {
     newest: Arc<Access>,
     served: Vec<bool>,
     _waker: Arc<Waker>,
-    _router: Option<Task>,
+    _routing: Option<Task>,
 }
 
 /// Decides whether a unit campaigns. One that can't work leaves the Lease to a replica that can: a standby at once, and
@@ -128,7 +130,7 @@ pub async fn run(
 
 impl LeaderState {
     fn new(gate: Gate) -> Self {
-        Self { gate, scheduler: Arc::default(), reconciles: JoinSet::new(), active: None, review: None }
+        Self { gate, scheduler: Arc::default(), reconciles: JoinSet::new(), active: None, router: None, review: None }
     }
 
     /// Makes `program` the active one and queues every key, unless it is already active with the same inputs.
@@ -161,8 +163,9 @@ impl LeaderState {
             let mapper =
                 Mapper { services: state.services.clone(), unit: state.context.clone(), program: program.clone() };
             state.context.mapping_error.lock().take();
-            let router = Router::start(mapper, &self.scheduler);
-            self.active = Some(ActiveProgram { program, newest, served, _waker: waker, _router: router });
+            let (router, routing) = Router::start(mapper, &self.scheduler, self.router.as_deref()).unzip();
+            self.router = router;
+            self.active = Some(ActiveProgram { program, newest, served, _waker: waker, _routing: routing });
         }
     }
 }
@@ -175,6 +178,7 @@ async fn dispatch(state: &Arc<UnitState>, leading: Option<&mut LeaderState>) {
         reconciles,
         active: Some(ActiveProgram { program, .. }),
         review: Some(review),
+        ..
     }) = leading
     else {
         return std::future::pending().await;

@@ -49,7 +49,7 @@ pub enum CompileError {
     #[error("compiling it took over {0:?}; make it smaller, or raise --compile-timeout")]
     TooSlow(Duration),
     #[error(
-        "the compiler died, most likely at its limit of {0}; build the module without fat LTO, or raise the host's --compile-memory"
+        "the compiler died, most likely at its limit of {0}; build a Rust module without fat LTO, take needless imports out of a Go entry point, or raise the host's --compile-memory"
     )]
     TooBig(Size),
     #[error("{0}")]

@@ -21,13 +21,14 @@ import (
 	applymetav1 "k8s.io/client-go/applyconfigurations/meta/v1"
 	"k8s.io/client-go/kubernetes"
 	"sigs.k8s.io/controller-runtime/pkg/client"
+	"sigs.k8s.io/controller-runtime/pkg/client/config"
 	"sigs.k8s.io/controller-runtime/pkg/controller"
 	"sigs.k8s.io/controller-runtime/pkg/controller/controllerutil"
 	"sigs.k8s.io/controller-runtime/pkg/manager"
 )
 
 // calls makes each kind of call in a namespace that has the ConfigMap "seed", and returns a line for each.
-func calls(ctx context.Context, mgr manager.Manager, namespace string) (lines []string) {
+func calls(ctx context.Context, mgr manager.Manager, second client.Reader, namespace string) (lines []string) {
 	c, live := mgr.GetClient(), mgr.GetAPIReader()
 	note := func(call string, err error, values ...any) {
 		line := fmt.Sprint(call, ": ", values)
@@ -60,6 +61,7 @@ func calls(ctx context.Context, mgr manager.Manager, namespace string) (lines []
 	note("cached get with no namespace finds it", nil, c.Get(ctx, client.ObjectKey{Name: "seed"}, named("")) == nil)
 
 	list("cached list of some that a cache may leave out", c, client.HasLabels{"rare"})
+	list("list from a second cache", second)
 	list("list by index", c, client.MatchingFields{colourIndex: "red"})
 	list("list by no index", c, client.MatchingFields{"other": "red"})
 	metadata := &metav1.PartialObjectMetadata{TypeMeta: metav1.TypeMeta{APIVersion: "v1", Kind: "ConfigMap"}}
@@ -103,6 +105,8 @@ func calls(ctx context.Context, mgr manager.Manager, namespace string) (lines []
 	note("delete of another uid", c.Delete(ctx, generated, client.Preconditions{UID: new(types.UID("other"))}))
 	note("delete", c.Delete(ctx, generated))
 	note("delete again", c.Delete(ctx, generated))
+	note("update of what is deleted", c.Update(ctx, generated.DeepCopy()))
+	note("locked patch of what is deleted", c.Patch(ctx, generated.DeepCopy(), client.MergeFromWithOptions(generated, client.MergeFromWithOptimisticLock{})))
 	owned := named("owned")
 	result, err := controllerutil.CreateOrUpdate(ctx, c, owned, func() error {
 		return controllerutil.SetControllerReference(seed, owned, mgr.GetScheme())
@@ -143,7 +147,7 @@ func calls(ctx context.Context, mgr manager.Manager, namespace string) (lines []
 	note("mapping", err, mapping.Resource, mapping.Scope.Name())
 	_, err = c.RESTMapper().RESTMapping(schema.GroupKind{Group: "none.example.com", Kind: "None"}, "v1")
 	note("mapping of no kind", nil, meta.IsNoMatchError(err))
-	own, err := client.New(mgr.GetConfig(), client.Options{})
+	own, err := client.New(config.GetConfigOrDie(), client.Options{})
 	note("get by a client that discovers", errors.Join(err, own.Get(ctx, key("seed"), seed)), len(seed.ManagedFields))
 	note("reconcile id", nil, len(controller.ReconcileIDFromContext(ctx)))
 
@@ -151,6 +155,7 @@ func calls(ctx context.Context, mgr manager.Manager, namespace string) (lines []
 	note("get by a clientset", err, b.Data, managers(b))
 	list("live list", live, client.HasLabels{"made"})
 	list("live list by name", live, client.MatchingFields{"metadata.name": "b"})
+	note("delete of all in no namespace", c.DeleteAllOf(ctx, named(""), client.HasLabels{"made"}))
 	note("delete of all", c.DeleteAllOf(ctx, named(""), client.InNamespace(namespace), client.HasLabels{"made"}))
 	list("live list afterwards", live, client.HasLabels{"made"})
 	return lines
@@ -164,6 +169,7 @@ func managers(object client.Object) (names []string) {
 }
 
 // +kubebuilder:rbac:groups=apps,resources=deployments,verbs=get;list;watch;create;patch;delete
+// +kubebuilder:rbac:groups="",resources=pods/exec;pods/portforward;pods/log,verbs=get;list;create
 // +kubebuilder:rbac:groups=apps,resources=deployments/scale,verbs=get;patch
 
 func appliedDeployment(namespace string) *applyappsv1.DeploymentApplyConfiguration {

@@ -3,12 +3,15 @@ package conformance
 import (
 	"context"
 	"os"
+	"syscall"
 	"time"
 
 	"github.com/prometheus/client_golang/prometheus"
 	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/client-go/util/workqueue"
 	"sigs.k8s.io/controller-runtime/pkg/builder"
+	"sigs.k8s.io/controller-runtime/pkg/cache"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/controller-runtime/pkg/event"
 	"sigs.k8s.io/controller-runtime/pkg/handler"
@@ -34,11 +37,21 @@ func Setup(mgr manager.Manager) error {
 	if err := mgr.GetFieldIndexer().IndexField(context.Background(), &corev1.ConfigMap{}, colourIndex, colour); err != nil {
 		return err
 	}
+	second, err := cache.New(mgr.GetConfig(), cache.Options{DefaultLabelSelector: labels.SelectorFromSet(labels.Set{"other": ""})})
+	if err != nil {
+		return err
+	} else if err := mgr.Add(second); err != nil {
+		return err
+	}
 	metrics.Registry.MustRegister(runs, size, sizes, inFlight)
 	hasTask := predicate.NewPredicateFuncs(func(object client.Object) bool {
 		return object.GetLabels()["task"] != "" && (onlyIn == "" || object.GetNamespace() == onlyIn)
 	})
 	wakes := func(_ context.Context, secret client.Object) []reconcile.Request {
+		if secret.GetLabels()["wakes"] == "crash" {
+			os.Stderr.WriteString("the handler crashes\n")
+			syscall.Exit(1)
+		}
 		return []reconcile.Request{{NamespacedName: client.ObjectKey{Namespace: secret.GetNamespace(), Name: secret.GetLabels()["wakes"]}}}
 	}
 	wakesLater := func(_ context.Context, e event.CreateEvent, queue workqueue.TypedRateLimitingInterface[reconcile.Request]) {
@@ -65,5 +78,5 @@ func Setup(mgr manager.Manager) error {
 		log.Log.Error(os.ErrNotExist, "no settings")
 		os.Exit(3)
 	}
-	return controller.Complete(&tasks{Manager: mgr, seen: map[string]bool{}})
+	return controller.Complete(&tasks{Manager: mgr, second: second, seen: map[string]bool{}})
 }

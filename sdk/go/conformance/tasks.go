@@ -38,7 +38,8 @@ var (
 // tasks does what a ConfigMap's label "task" says, and writes the result into it.
 type tasks struct {
 	manager.Manager
-	seen map[string]bool
+	second client.Reader
+	seen   map[string]bool
 }
 
 func (t *tasks) Reconcile(ctx context.Context, request reconcile.Request) (reconcile.Result, error) {
@@ -50,7 +51,7 @@ func (t *tasks) Reconcile(ctx context.Context, request reconcile.Request) (recon
 	result := "woken"
 	switch task.Labels["task"] {
 	case "calls":
-		result = strings.Join(calls(ctx, t, task.Namespace), "\n")
+		result = strings.Join(calls(ctx, t, t.second, task.Namespace), "\n")
 	case "count":
 		// One step a run, so each needs the last one's write to wake it.
 		if task.Data = map[string]string{"steps": task.Data["steps"] + "x"}; task.Data["steps"] != "xxx" {

@@ -5,13 +5,16 @@ package oarlock
 // Admission webhooks.
 
 import (
+	"cmp"
 	"encoding/json"
 	"fmt"
 	"slices"
 
 	jsonpatch "github.com/evanphx/json-patch/v5"
 	admissionv1 "k8s.io/api/admission/v1"
+	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apimachinery/pkg/util/uuid"
@@ -22,7 +25,22 @@ import (
 type route struct {
 	Path, Type, Group, Version, Plural, Subresource string
 	Operations                                      []string
-	ObjectSelector                                  *metav1.LabelSelector
+	ObjectSelector, NamespaceSelector               *metav1.LabelSelector
+}
+
+// The host has no namespace's labels at hand, but for its name.
+func (r route) coversNamespace(name string) (bool, error) {
+	selector, err := metav1.LabelSelectorAsSelector(cmp.Or(r.NamespaceSelector, &metav1.LabelSelector{}))
+	if err != nil {
+		return false, err
+	}
+	requirements, _ := selector.Requirements()
+	for _, requirement := range requirements {
+		if requirement.Key() != corev1.LabelMetadataName {
+			return false, fmt.Errorf("a module can't select namespaces by %s; take that out, and set spec.namespaces", requirement.Key())
+		}
+	}
+	return name == "" || selector.Matches(labels.Set{corev1.LabelMetadataName: name}), nil
 }
 
 func (op *operator) routeKind(r route) *kind {
@@ -50,6 +68,9 @@ func (op *operator) declareAdmission(path string) (declared []object, err error)
 			}
 			hook["selector"] = selector.String()
 		}
+		if _, err := r.coversNamespace(""); err != nil {
+			return nil, fmt.Errorf("the webhook %s: %w", path, err)
+		}
 		declared = append(declared, hook)
 	}
 	if declared == nil {
@@ -65,6 +86,9 @@ func (op *operator) admit(asked reviewRequest, objects []runtime.RawExtension) (
 		k := op.routeKind(r)
 		if op.webhooks[r.Path] == nil || k == nil || k.GroupVersionKind != gvk || r.Type != asked.Type || r.Subresource != asked.Subresource {
 			continue
+		}
+		if isCovered, err := r.coversNamespace(about.Namespace); !isCovered {
+			return object{}, err
 		}
 		kind, resource := metav1.GroupVersionKind(gvk), metav1.GroupVersionResource(k.GroupVersion().WithResource(k.plural))
 		request := admissionv1.AdmissionRequest{

@@ -25,6 +25,10 @@ func (e *hostError) clientError(k *kind, name string) error {
 	} else if e.reason == notFound && e.code == 0 {
 		return apierrors.NewNotFound(resource, name)
 	}
+	if e.reason == forbidden && stage == resumed {
+		// A handler has no way to return it.
+		hostLog(levelWarn, "a handler or a webhook was refused a call: "+e.message)
+	}
 	code := e.code
 	if code == 0 {
 		code = map[int]int{conflict: 409, forbidden: 403, invalid: 400, unavailable: 503}[e.reason]

@@ -45,12 +45,20 @@ func (r *apiRequest) answer() (string, error) {
 	case r.subresource == "log":
 		return r.log()
 	}
-	text, options := "", object{"from": "live", "managedFields": true, "subresource": r.subresource}
+	text, options := "", object{"from": freshest(), "managedFields": true, "subresource": r.subresource}
 	exists, refusal := hostGet(r.target(r.namespace, r.name), encode(options), func(found []byte) { text = string(found) })
 	if refusal == nil && !exists {
 		refusal = &hostError{reason: notFound}
 	}
 	return text, refusal.clientError(r.kind, r.name)
+}
+
+// Event handlers and webhooks can read only the host's cache.
+func freshest() string {
+	if stage == reconciling {
+		return "live"
+	}
+	return "default"
 }
 
 func (r *apiRequest) log() (string, error) {
@@ -83,7 +91,7 @@ func (r *apiRequest) objects() (objects []string, err error) {
 	if err != nil {
 		return nil, apierrors.NewBadRequest(err.Error())
 	}
-	options := listOptions(r.namespace, "live")
+	options := listOptions(r.namespace, freshest())
 	options["selector"] = r.query.Get("labelSelector")
 	// A token is the names of the last object on the page before.
 	namespace, name, isContinued := strings.Cut(r.query.Get("continue"), "/")
@@ -162,6 +170,8 @@ func (r *apiRequest) delete() error {
 	options := object{"unpinned": true, "gracePeriodSeconds": given.GracePeriodSeconds, "dryRun": len(given.DryRun) > 0}
 	if given.PropagationPolicy != nil {
 		options["propagation"] = given.PropagationPolicy
+	} else if given.OrphanDependents != nil { //lint:ignore SA1019 Operators still set it.
+		options["propagation"] = map[bool]string{true: "Orphan", false: "Background"}[*given.OrphanDependents] //lint:ignore SA1019 As above.
 	} else if r.Group == "batch" && r.Kind == "Job" || r.Group == "" && r.Kind == "ReplicationController" {
 		// The API server's default for these two.
 		options["propagation"] = metav1.DeletePropagationOrphan
@@ -176,6 +186,9 @@ func (r *apiRequest) delete() error {
 			return (&hostError{reason: notFound}).clientError(r.kind, r.name)
 		}
 		return hostDelete(r.target(r.namespace, r.name), encode(options)).clientError(r.kind, r.name)
+	}
+	if r.isServed() && r.namespaced && r.namespace == "" {
+		return apierrors.NewMethodNotSupported(r.GroupVersion().WithResource(r.plural).GroupResource(), "deletecollection")
 	}
 	objects, failure := r.objects()
 	for _, text := range objects {

@@ -15,6 +15,7 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/api/meta"
 	"k8s.io/apimachinery/pkg/fields"
+	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apimachinery/pkg/selection"
@@ -24,10 +25,8 @@ import (
 )
 
 type hostCache struct {
-	kinds    *kinds
-	views    views
-	indexes  map[*kind][]index
-	starting *startingSource
+	op    *operator
+	views views
 }
 
 // A startingSource is the one that may ask for an informer now.
@@ -38,6 +37,7 @@ type startingSource struct {
 }
 
 type index struct {
+	cache    *hostCache
 	field    string
 	example  client.Object
 	valuesOf client.IndexerFunc
@@ -47,7 +47,7 @@ type index struct {
 func (i index) term(value string) string { return i.field + "=" + value }
 
 func (c *hostCache) Get(_ context.Context, key client.ObjectKey, object client.Object, _ ...client.GetOption) error {
-	k, err := c.kinds.of(object)
+	k, err := c.op.kinds.of(object)
 	if err != nil {
 		return err
 	} else if _, isCached := c.views.of(k, key.Namespace); !isCached {
@@ -69,7 +69,7 @@ func (c *hostCache) Get(_ context.Context, key client.ObjectKey, object client.O
 }
 
 func (c *hostCache) List(_ context.Context, list client.ObjectList, given ...client.ListOption) error {
-	k, err := c.kinds.of(list)
+	k, err := c.op.kinds.of(list)
 	if err != nil {
 		return err
 	}
@@ -80,13 +80,19 @@ func (c *hostCache) List(_ context.Context, list client.ObjectList, given ...cli
 		return fmt.Errorf("unable to list %s, because the cache does not have that namespace", options.Namespace)
 	}
 	asked := listOptions(options.Namespace, "default")
-	if options.LabelSelector != nil {
+	var required labels.Requirements
+	for _, selector := range []labels.Selector{c.views.labelSelector(k, options.Namespace), options.LabelSelector} {
+		if selector == nil {
+			continue
+		}
 		// The selector that matches nothing is spelled like the one that matches all.
-		if _, canMatch := options.LabelSelector.Requirements(); !canMatch {
+		requirements, canMatch := selector.Requirements()
+		if !canMatch {
 			return meta.SetList(list, nil)
 		}
-		asked["selector"] = options.LabelSelector.String()
+		required = append(required, requirements...)
 	}
+	asked["selector"] = labels.NewSelector().Add(required...).String()
 	lookups, err := c.lookups(k, options.FieldSelector)
 	if err != nil {
 		return err
@@ -137,13 +143,13 @@ func (c *hostCache) lookups(k *kind, selector fields.Selector) (all []lookup, er
 		return nil, nil
 	}
 	for _, requirement := range selector.Requirements() {
-		place := slices.IndexFunc(c.indexes[k], func(i index) bool { return i.field == requirement.Field })
+		place := slices.IndexFunc(c.op.indexes[k], func(i index) bool { return i.cache == c && i.field == requirement.Field })
 		if requirement.Operator == selection.NotEquals {
 			return nil, errors.New("non-exact field matches are not supported by the cache")
 		} else if place < 0 {
 			return nil, fmt.Errorf("the field %s of %s has no index; add one with IndexField", requirement.Field, k.Kind)
 		}
-		all = append(all, lookup{c.indexes[k][place], requirement.Value})
+		all = append(all, lookup{c.op.indexes[k][place], requirement.Value})
 	}
 	return all, nil
 }
@@ -153,28 +159,28 @@ func listOptions(namespace, from string) object {
 }
 
 func (c *hostCache) IndexField(_ context.Context, object client.Object, field string, valuesOf client.IndexerFunc) error {
-	k, err := c.kinds.of(object)
+	k, err := c.op.kinds.of(object)
 	if err != nil {
 		return err
 	} else if stage != settingUp {
 		return errors.New("a module can add an index only in its setup")
-	} else if slices.ContainsFunc(c.indexes[k], func(i index) bool { return i.field == field }) {
+	} else if slices.ContainsFunc(c.op.indexes[k], func(i index) bool { return i.cache == c && i.field == field }) {
 		return fmt.Errorf("indexer conflict: %s has the index %s already", k.Kind, field)
 	}
-	c.indexes[k] = append(c.indexes[k], index{field, object, valuesOf})
+	c.op.indexes[k] = append(c.op.indexes[k], index{c, field, object, valuesOf})
 	return nil
 }
 
 func (c *hostCache) GetInformer(_ context.Context, object client.Object, _ ...cache.InformerGetOption) (cache.Informer, error) {
-	if c.starting == nil {
+	if c.op.starting == nil {
 		return nil, errNoInformer
 	}
-	k, err := c.kinds.of(object)
+	k, err := c.op.kinds.of(object)
 	if err != nil && !meta.IsNoMatchError(err) {
-		c.starting.fail(err)
+		c.op.starting.fail(err)
 		return nil, err
 	}
-	return informer{controller: c.starting.controller, kind: k, example: object}, nil
+	return informer{cache: c, controller: c.op.starting.controller, kind: k, example: object}, nil
 }
 
 var errNoInformer = errors.New("a module has informers only for its controllers' watches; use Watches with a handler")
@@ -192,6 +198,7 @@ func (c *hostCache) WaitForCacheSync(context.Context) bool { return true }
 // An informer has just the methods that a source uses.
 type informer struct {
 	cache.Informer
+	cache      *hostCache
 	controller *controller
 	// Nil if it is forgone.
 	kind    *kind
@@ -201,7 +208,7 @@ type informer struct {
 func (i informer) AddEventHandlerWithOptions(h toolscache.ResourceEventHandler, _ toolscache.HandlerOptions) (toolscache.ResourceEventHandlerRegistration, error) {
 	if i.kind != nil {
 		i.kind.isWatched = true
-		i.controller.handlers = append(i.controller.handlers, handler{h, i.kind, i.example})
+		i.controller.handlers = append(i.controller.handlers, handler{h, i.cache, i.kind, i.example})
 	}
 	return registration{}, nil
 }

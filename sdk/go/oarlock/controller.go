@@ -32,7 +32,7 @@ type controller struct {
 	logger     func(*reconcile.Request) logr.Logger
 	timeout    time.Duration
 	workers    int64
-	// The setup adds to these after it has added the controller.
+	// Those that have not been started. The setup adds them after it has added the controller.
 	sources  *[]source.Source
 	handlers []handler
 	queue    keyQueue
@@ -47,6 +47,9 @@ func unexported(fields reflect.Value, name string) reflect.Value {
 func (op *operator) Add(runnable manager.Runnable) error {
 	if stage != settingUp {
 		return errors.New("a module can add to its manager only in its setup")
+	}
+	if _, isView := runnable.(*hostCache); isView {
+		return nil
 	}
 	fields := reflect.Indirect(reflect.ValueOf(runnable))
 	if fields.Type().PkgPath() != controllerRuntime+"pkg/internal/controller" {
@@ -100,10 +103,11 @@ func (c *controller) isInUnit() bool {
 func (op *operator) startWatches() {
 	for _, c := range op.controllers {
 		for _, watched := range *c.sources {
-			if err := c.watch(watched, op.cache); err != nil {
+			if err := op.watch(c, watched); err != nil {
 				op.refuse("the controller %s %w", c.name, err)
 			}
 		}
+		*c.sources = nil
 		if len(c.handlers) == 0 && len(op.refusals) == 0 {
 			op.refuse("the controller %s watches no kind, so it would never run; add a watch, %s", c.name, orForgo(c.name))
 		}
@@ -116,7 +120,7 @@ func (op *operator) startWatches() {
 }
 
 // watch starts a source, which registers its handler with the cache.
-func (c *controller) watch(watched source.Source, cache *hostCache) error {
+func (op *operator) watch(c *controller, watched source.Source) error {
 	syncing, isSyncing := watched.(source.SyncingSource)
 	if !isSyncing {
 		sourceType, _, _ := strings.Cut(fmt.Sprintf("%T", watched), "[")
@@ -128,9 +132,10 @@ func (c *controller) watch(watched source.Source, cache *hostCache) error {
 			"watch a kind, return RequeueAfter, %s", sourceType, orForgo(name))
 	}
 	// The handler keeps this context.
-	ctx, cancel := context.WithCancelCause(running.baseContext)
-	cache.starting = &startingSource{c, cancel}
-	defer func() { cache.starting = nil }()
+	ctx, cancel := context.WithCancelCause(op.baseContext)
+	op.starting = &startingSource{c, cancel}
+	defer func() { op.starting = nil }()
+	defer time.AfterFunc(2*time.Second, func() { cancel(errors.New("its source waits for a cache that is not controller-runtime's")) }).Stop()
 	err := syncing.Start(ctx, &c.queue)
 	if err == nil {
 		err = syncing.WaitForSync(ctx)

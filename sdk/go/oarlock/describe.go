@@ -72,7 +72,9 @@ func (op *operator) uses() []object {
 	for _, k := range op.kinds.declared() {
 		verbs, subresources := hostVerbs(k.verbs[""]), object{}
 		for name, own := range k.verbs {
-			if own := hostVerbs(own); name != "" && len(own) > 0 {
+			if own := hostVerbs(own); name == "log" && slices.Contains(own, "get") {
+				subresources[name] = []string{"get"}
+			} else if len(own) > 0 && !slices.Contains([]string{"", "log", "exec", "attach", "portforward", "proxy"}, name) {
 				subresources[name] = own
 			}
 		}
@@ -80,7 +82,7 @@ func (op *operator) uses() []object {
 		use["plural"], use["verbs"], use["subresources"] = k.plural, verbs, subresources
 		// A native manager can't cache what it may not list, and needs a kind only when it uses it.
 		use["metadataOnly"] = !k.isWatched && !slices.Contains(verbs, "list")
-		use["optional"], use["hasTerms"] = !k.isWatched, len(op.cache.indexes[k]) > 0
+		use["optional"], use["hasTerms"] = !k.isWatched, len(op.indexes[k]) > 0
 		uses = append(uses, use)
 	}
 	return uses

@@ -35,6 +35,7 @@ type eventsResponse struct {
 	Terms map[int][]string `json:"terms"`
 	// The place of the event at hand.
 	event int
+	added map[mappedKey]bool
 }
 
 type mappedKey struct {
@@ -47,7 +48,8 @@ type mappedKey struct {
 
 type handler struct {
 	toolscache.ResourceEventHandler
-	kind *kind
+	cache *hostCache
+	kind  *kind
 	// An object of the type that it takes.
 	example client.Object
 }
@@ -65,7 +67,12 @@ func (q *keyQueue) Forget(reconcile.Request)             {}
 
 func (q *keyQueue) AddAfter(key reconcile.Request, delay time.Duration) {
 	r := q.response
-	r.Keys = append(r.Keys, mappedKey{r.event, q.controller, key.Namespace, key.Name, max(delay.Milliseconds(), 0)})
+	mapped := mappedKey{0, q.controller, key.Namespace, key.Name, max(delay.Milliseconds(), 0)}
+	if !r.added[mapped] {
+		r.added[mapped] = true
+		mapped.Event = r.event
+		r.Keys = append(r.Keys, mapped)
+	}
 }
 
 func (op *operator) mapEvents(text []byte) (any, error) {
@@ -73,12 +80,12 @@ func (op *operator) mapEvents(text []byte) (any, error) {
 	if err := json.Unmarshal(text, &asked); err != nil {
 		return nil, err
 	}
-	response := &eventsResponse{Keys: []mappedKey{}, Terms: map[int][]string{}}
+	response := &eventsResponse{Keys: []mappedKey{}, Terms: map[int][]string{}, added: map[mappedKey]bool{}}
 	for place, e := range asked.Events {
 		response.event = place
 		k := op.kinds.find(schema.FromAPIVersionAndKind(e.APIVersion, e.Kind))
-		change := &change{event: e, kind: k, views: op.cache.views}
-		if indexes := op.cache.indexes[k]; len(indexes) > 0 && e.New != nil {
+		change := &change{event: e, kind: k}
+		if indexes := op.indexes[k]; len(indexes) > 0 && e.New != nil {
 			response.Terms[place] = change.terms(indexes)
 		}
 		for _, c := range op.controllers {
@@ -97,23 +104,23 @@ func (op *operator) mapEvents(text []byte) (any, error) {
 type change struct {
 	event
 	kind    *kind
-	views   views
 	decoded map[decoding]client.Object
 }
 
 type decoding struct {
-	as   reflect.Type
-	text *json.RawMessage
+	cache *hostCache
+	as    reflect.Type
+	text  *json.RawMessage
 }
 
 // object returns nil for one that the operator's cache would not hold.
-func (c *change) object(text *json.RawMessage, example client.Object) client.Object {
-	place := decoding{reflect.TypeOf(example), text}
+func (c *change) object(text *json.RawMessage, cache *hostCache, example client.Object) client.Object {
+	place := decoding{cache, reflect.TypeOf(example), text}
 	if object, isDecoded := c.decoded[place]; isDecoded || *text == nil {
 		return object
 	}
 	object := emptyLike(example)
-	if isSeen, err := c.views.read(c.kind, *text, object); err != nil {
+	if isSeen, err := cache.views.read(c.kind, *text, object); err != nil {
 		panic(err)
 	} else if !isSeen {
 		object = nil
@@ -137,7 +144,7 @@ func (c *change) terms(indexes []index) []string {
 	for _, i := range indexes {
 		func() {
 			defer c.logPanic("an index")
-			if object := c.object(&c.New, i.example); object != nil {
+			if object := c.object(&c.New, i.cache, i.example); object != nil {
 				for _, value := range i.valuesOf(object) {
 					terms = append(terms, i.term(value))
 				}
@@ -149,7 +156,7 @@ func (c *change) terms(indexes []index) []string {
 
 func (c *change) offer(h handler) {
 	defer c.logPanic("a handler")
-	switch before, after := c.object(&c.Old, h.example), c.object(&c.New, h.example); {
+	switch before, after := c.object(&c.Old, h.cache, h.example), c.object(&c.New, h.cache, h.example); {
 	case before != nil && after != nil:
 		h.OnUpdate(before, after)
 	case after != nil:

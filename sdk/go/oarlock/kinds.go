@@ -151,7 +151,8 @@ func (p *project) verbs(group, plural string) map[string][]string {
 		}
 		for _, resource := range rule.Resources {
 			name, subresource, _ := strings.Cut(resource, "/")
-			if name == plural || name == "*" {
+			// To Kubernetes, "pods/*" names nothing.
+			if (name == plural || name == "*") && subresource != "*" {
 				verbs[subresource] = append(verbs[subresource], rule.Verbs...)
 			}
 			if resource == "*" {

@@ -42,8 +42,11 @@ type operator struct {
 	baseContext       context.Context
 	controllerOptions config.Controller
 	controllers       []*controller
-	converters        conversion.Registry
-	mux               *http.ServeMux
+	starting          *startingSource
+	// Those of all caches.
+	indexes    map[*kind][]index
+	converters conversion.Registry
+	mux        *http.ServeMux
 	// By their paths.
 	webhooks map[string]http.Handler
 	metrics  []*metric
@@ -60,6 +63,11 @@ func Config() *rest.Config {
 		ContentConfig: rest.ContentConfig{ContentType: runtime.ContentTypeJSON, AcceptContentTypes: runtime.ContentTypeJSON},
 	}
 }
+
+// `oarlock build` puts these two in the place of config.GetConfigWithContext and rest.InClusterConfig.
+
+func configOfContext(string) (*rest.Config, error) { return Config(), nil }
+func inClusterConfig() (*rest.Config, error)       { return Config(), nil }
 
 // The host does the work of these.
 var hostOptions = []string{
@@ -82,6 +90,7 @@ func NewManager(given *rest.Config, options manager.Options) (manager.Manager, e
 		kinds:             kinds,
 		config:            Config(),
 		baseContext:       context.Background(),
+		indexes:           map[*kind][]index{},
 		controllerOptions: options.Controller,
 		converters:        conversion.NewRegistry(),
 		mux:               http.NewServeMux(),
@@ -111,10 +120,9 @@ func (op *operator) makeClients(options manager.Options) (err error) {
 		return err
 	}
 	plain := client.Options{HTTPClient: op.httpClient, Scheme: op.kinds.scheme, Mapper: op.kinds.mapper}
-	if op.plainClient, err = client.New(op.config, plain); err != nil {
+	if op.apiReader, err = client.New(op.config, plain); err != nil {
 		return err
 	}
-	op.apiReader = op.plainClient
 	own, cached := options.Client, client.CacheOptions{Reader: op.cache}
 	// The host's cache shows a client its own writes anyway.
 	if own.Cache != nil {

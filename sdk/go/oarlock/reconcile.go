@@ -45,6 +45,9 @@ func (op *operator) reconcile(text []byte) (ended outcome) {
 		defer cancel()
 	}
 	result, err := c.reconciler.Reconcile(ctx, request)
+	if other := first(op.controllers, func(c *controller) bool { return len(*c.sources) > 0 }); other != nil {
+		return outcome{kind: stalled, message: "a reconcile has added a watch to the controller " + other.name + "; a module can add one only in its setup"}
+	}
 	backoffKey := c.label + "/" + request.String()
 	switch {
 	case errors.Is(err, reconcile.TerminalError(nil)):

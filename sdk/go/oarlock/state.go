@@ -97,6 +97,9 @@ type walk struct {
 }
 
 func (w *walk) fingerprint(value reflect.Value) (sum uint64) {
+	if value.Kind() == reflect.Interface {
+		value = value.Elem()
+	}
 	if !value.IsValid() {
 		return 0
 	}
@@ -122,7 +125,7 @@ func (w *walk) fingerprint(value reflect.Value) (sum uint64) {
 		w.seen[value.Pointer()] = true
 	}
 	switch value.Kind() {
-	case reflect.Pointer, reflect.Interface:
+	case reflect.Pointer:
 		mix(w.fingerprint(value.Elem()))
 	case reflect.Struct:
 		for number := range value.NumField() {

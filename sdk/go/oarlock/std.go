@@ -47,11 +47,11 @@ var onRoundTrip func(*http.Transport, *http.Request) http.RoundTripper
 
 func init() {
 	onDial, onResolve, onRoundTrip = dial, resolve, chooseTransport
-	keptAlive = append(keptAlive, calledRemovedMethod)
+	keptAlive = append(keptAlive, calledRemovedMethod, newCache, configOfContext, inClusterConfig)
 }
 
 // The functions that `oarlock build` looks for by name.
-var keptAlive []func()
+var keptAlive []any
 
 // KeepProtobuf keeps the protobuf methods of Kubernetes' types in the module. Call it from the setup.
 //

@@ -6,10 +6,12 @@ package oarlock
 
 import (
 	"cmp"
+	"errors"
 	"reflect"
 
 	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/apimachinery/pkg/util/json"
+	"k8s.io/client-go/rest"
 	"sigs.k8s.io/controller-runtime/pkg/cache"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/controller-runtime/pkg/client/apiutil"
@@ -20,13 +22,21 @@ import (
 
 // These change only how a native cache is filled.
 var fillingOptions = []string{
-	"Scheme", "ReaderFailOnMissingInformer", "DefaultUnsafeDisableDeepCopy", "UnsafeDisableDeepCopy",
+	"Scheme", "HTTPClient", "Mapper", "ReaderFailOnMissingInformer", "DefaultUnsafeDisableDeepCopy", "UnsafeDisableDeepCopy",
 	"DefaultEnableWatchBookmarks", "EnableWatchBookmarks",
 }
 
 type views struct {
 	options cache.Options
 	byKind  map[schema.GroupVersionKind]cache.ByObject
+}
+
+// `oarlock build` puts this in the place of cache.New, so that a further cache is another view of the host's.
+func newCache(_ *rest.Config, options cache.Options) (cache.Cache, error) {
+	if running == nil || stage != settingUp {
+		return nil, errors.New("a module can make a cache only in its setup, after oarlock.NewManager")
+	}
+	return running.newCache(options)
 }
 
 func (op *operator) newCache(options cache.Options) (*hostCache, error) {
@@ -50,7 +60,7 @@ func (op *operator) newCache(options cache.Options) (*hostCache, error) {
 		refuseIn(own.Namespaces)
 		v.byKind[gvk] = own
 	}
-	return &hostCache{kinds: op.kinds, views: v, indexes: map[*kind][]index{}}, nil
+	return &hostCache{op, v}, nil
 }
 
 // A view is the options for one kind in one namespace.
@@ -87,6 +97,15 @@ func (vs views) of(k *kind, namespace string) (v view, isCached bool) {
 		}
 	}
 	return v, isInOwn && cmp.Or(own.Namespaces != nil, isInUsual)
+}
+
+// labelSelector returns one that all objects of the view in this namespace, or in all, match.
+func (vs views) labelSelector(k *kind, namespace string) labels.Selector {
+	differs := namespace == "" && len(vs.options.DefaultNamespaces)+len(vs.byKind[k.GroupVersionKind].Namespaces) > 0
+	if v, _ := vs.of(k, namespace); v.LabelSelector != nil && !differs {
+		return v.LabelSelector
+	}
+	return labels.Everything()
 }
 
 func decodeInto(text []byte, object runtime.Object) error {

@@ -38,6 +38,9 @@ func main() {
 	if err != nil {
 		os.Exit(1)
 	}
+	gates := newGates()
+	gates.Apply()
+	defer gates.Close()
 	ctx := ctrl.SetupSignalHandler()
 	manager, err := ctrl.NewManager(ctrl.GetConfigOrDie(), options)
 	add(ctx, manager, image)
@@ -50,17 +53,18 @@ func main() {
 	if err := manager.Start(ctx); err != nil {
 		os.Exit(2)
 	}
+	flush()
 }
 `
 
 func TestTheSetupHasWhatTheControllersNeedAndNothingOfTheHosts(t *testing.T) {
 	made := entryPointOf(t, native)
-	for _, kept := range []string{`"image"`, "flag.Parse()", "Cache: ownCache", "var err error", "os.Exit(1)", "addWebhooks(", `"context"`, "oarlock.NewManager(oarlock.Config(), options)"} {
+	for _, kept := range []string{`"image"`, "flag.Parse()", "Cache: ownCache", "var err error", "os.Exit(1)", "addWebhooks(", "gates.Apply()", `"context"`, "oarlock.NewManager(oarlock.Config(), options)"} {
 		if !strings.Contains(made, kept) {
 			t.Errorf("%s is not in:\n%s", kept, made)
 		}
 	}
-	for _, dropped := range []string{`"probe"`, `"strings"`, "LeaderElection", "Start(", "Readyz", "Metrics", "SignalHandler"} {
+	for _, dropped := range []string{`"probe"`, `"strings"`, "LeaderElection", "Start(", "Readyz", "Close", "flush", "Metrics", "SignalHandler"} {
 		if strings.Contains(made, dropped) {
 			t.Errorf("%s is in:\n%s", dropped, made)
 		}

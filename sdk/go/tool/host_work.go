@@ -4,6 +4,7 @@ package main
 
 import (
 	"go/ast"
+	"log"
 	"regexp"
 	"slices"
 	"strings"
@@ -44,6 +45,15 @@ func (s source) isOnlyHostWork(branch ast.Stmt) bool {
 func (s source) withoutHostWork() string {
 	var kept strings.Builder
 	done, removed := 0, map[ast.Node]bool{}
+	// Natively, these run only as the manager ends.
+	hasStarted := false
+	for _, st := range s.main().Body.List {
+		if _, isDeferred := st.(*ast.DeferStmt); isDeferred || hasStarted && !strings.HasPrefix(s.of(st), "if err != nil") {
+			log.Printf("note: a module never shuts down, so its entry point lacks: %s", strings.SplitN(s.of(st), "\n", 2)[0])
+			removed[st] = true
+		}
+		hasStarted = hasStarted || s.isHostWork(st) && strings.Contains(s.of(st), ".Start(")
+	}
 	ast.Inspect(s.File, func(node ast.Node) bool {
 		if removed[node] {
 			kept.WriteString(s.text[done:s.offset(node.Pos())])
@@ -54,7 +64,7 @@ func (s source) withoutHostWork() string {
 		case *ast.BlockStmt:
 			for place, st := range node.List {
 				followsRemoved := place > 0 && removed[node.List[place-1]] && strings.HasPrefix(s.of(node.List[place-1]), "err ")
-				removed[st] = s.isHostWork(st) || followsRemoved && strings.HasPrefix(s.of(st), "if err != nil")
+				removed[st] = removed[st] || s.isHostWork(st) || followsRemoved && strings.HasPrefix(s.of(st), "if err != nil")
 			}
 		case *ast.CompositeLit:
 			for _, element := range node.Elts {

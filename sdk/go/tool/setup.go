@@ -68,6 +68,9 @@ func (st *statement) read(node ast.Node, locals []string) {
 		case *ast.ExprStmt:
 			if call, isCall := node.X.(*ast.CallExpr); isCall {
 				change(root(call.Fun))
+				// A method may do anything, but those of the logger are known.
+				method, isMethod := call.Fun.(*ast.SelectorExpr)
+				st.hasEffect = st.hasEffect || isMethod && slices.Contains(locals, root(method)) && !slices.Contains([]string{"BindFlags", "Info"}, method.Sel.Name)
 			}
 		}
 		return true

@@ -1,13 +1,12 @@
 //! The changes that wait for a module to map them to keys, for the controllers that do that themselves.
 
-use std::collections::{BTreeSet, HashMap, VecDeque};
+use std::collections::{HashMap, VecDeque};
 use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use serde_json::value::RawValue;
 
-use crate::Moment;
 use crate::object::kind::Kind;
 use crate::object::names::{Class, ControllerName, Key};
 use crate::object::store::Change;
@@ -26,7 +25,7 @@ pub struct Event {
     pub is_initial: bool,
 }
 
-/// The updates of one object merge while they wait, so this never holds more than four events for each.
+/// The updates of one object merge while they wait, so this never holds more than five events for each.
 #[derive(Default)]
 pub struct PendingEvents {
     order: VecDeque<(Kind, Id)>,
@@ -34,8 +33,8 @@ pub struct PendingEvents {
 }
 
 struct States {
-    /// An earlier object of the same name, which the module knows of.
-    replaced: Option<Arc<Object>>,
+    /// An earlier object of the same name, in the state that the module knows and in its last.
+    replaced: Option<(Arc<Object>, Arc<Object>)>,
     is_created: bool,
     /// The oldest and the newest state of the newest object.
     first: Arc<Object>,
@@ -58,10 +57,20 @@ impl PendingEvents {
         });
         let newest = new.as_ref().unwrap_or(first).clone();
         if newest.uid != states.last.uid {
-            states.replaced = states.replaced.take().or((!states.is_created).then(|| states.last.clone()));
+            states.replaced =
+                states.replaced.take().or((!states.is_created).then(|| (states.first.clone(), states.last.clone())));
             (states.is_created, states.first) = (true, newest.clone());
         }
         (states.last, states.is_deleted) = (newest, new.is_none());
+    }
+
+    /// The number of objects.
+    pub fn len(&self) -> usize {
+        self.order.len()
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.order.is_empty()
     }
 
     /// The events of the object that has waited longest.
@@ -70,7 +79,11 @@ impl PendingEvents {
         let States { replaced, is_created, first, last, is_deleted } =
             self.states.remove(&(kind.clone(), id.clone()))?;
         let changes = [
-            replaced.map(|old| (Some(old), None)),
+            replaced
+                .clone()
+                .filter(|(known, last)| known.version != last.version)
+                .map(|(known, last)| (Some(known), Some(last))),
+            replaced.map(|(_, last)| (Some(last), None)),
             is_created.then(|| (None, Some(first.clone()))),
             (first.version != last.version).then(|| (Some(first), Some(last.clone()))),
             is_deleted.then_some((Some(last), None)),
@@ -78,31 +91,6 @@ impl PendingEvents {
         let event =
             |(old, new)| Event { kind: kind.clone(), change: Change { id: id.clone(), old, new }, is_initial: false };
         Some(changes.into_iter().flatten().map(event).collect())
-    }
-}
-
-/// The keys that a module wants run later. Of two times for one key, the earlier counts.
-#[derive(Default)]
-pub struct Delayed {
-    times: HashMap<Key, Moment>,
-    order: BTreeSet<(Moment, Key)>,
-}
-
-impl Delayed {
-    pub fn push(&mut self, key: Key, at: Moment) {
-        let time = self.times.entry(key.clone()).or_insert(at);
-        self.order.remove(&(*time, key.clone()));
-        *time = at.min(*time);
-        self.order.insert((*time, key));
-    }
-
-    pub fn next_due(&self) -> Option<Moment> {
-        self.order.first().map(|(at, _)| *at)
-    }
-
-    pub fn pop_due(&mut self, now: Moment) -> Option<Key> {
-        self.next_due().filter(|at| *at <= now)?;
-        self.order.pop_first().map(|(_, key)| key).inspect(|key| _ = self.times.remove(key))
     }
 }
 
@@ -171,7 +159,7 @@ impl<'a> EventsRequest<'a> {
 }
 
 /// What `map-events` returns.
-#[derive(Deserialize)]
+#[derive(Default, Deserialize)]
 #[cfg_attr(test, derive(schemars::JsonSchema))]
 #[serde(deny_unknown_fields)]
 pub struct EventsResponse {
@@ -207,10 +195,7 @@ impl EventsResponse {
     /// from any text in a user's object.
     pub fn read(text: &str, unit: &UnitSpec, events: usize) -> Result<Self, String> {
         let Self { mut keys, terms } = serde_json::from_str(text).map_err(|error| error.to_string())?;
-        let maps = |name: &ControllerName| {
-            unit.controllers.iter().any(|it| it.controller.name == *name && it.controller.maps_events())
-        };
-        if keys.iter().any(|key| key.event >= events || !maps(&key.controller)) {
+        if keys.iter().any(|key| key.event >= events || !unit.maps_events_for(&key.controller)) {
             return Err("a key names an event or a controller that there is not".into());
         }
         keys.retain(|key| key.name.len().max(key.namespace.len()) <= MAX_NAME);

@@ -2,6 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 
+use super::events::Event;
 use crate::base::fingerprint::Fingerprint;
 use crate::base::guarded::Guarded;
 use crate::object::kind::Kind;
@@ -30,10 +31,14 @@ impl TermIndex {
         self.0.lock().entry(kind.clone()).or_default().outdated.insert(change.id.clone(), version(change));
     }
 
-    /// Takes the terms of the object after `change`. With none, an object that exists stays a candidate for all.
-    pub fn computed(&self, kind: &Kind, change: &Change, terms: Option<&[String]>) {
+    /// Takes the terms of the object after an event. With none, an object that exists stays a candidate for all.
+    pub fn computed(&self, Event { kind, change, is_initial }: &Event, terms: Option<&[String]>) {
         let mut kinds = self.0.lock();
         let (Terms { by_term, by_object, outdated }, id) = (kinds.entry(kind.clone()).or_default(), &change.id);
+        // The initial events have shown a later state already.
+        if !is_initial && !outdated.contains_key(id) {
+            return;
+        }
         for term in by_object.remove(id).unwrap_or_default() {
             if by_term.get_mut(&term).is_some_and(|ids| ids.remove(id) && ids.is_empty()) {
                 by_term.remove(&term);

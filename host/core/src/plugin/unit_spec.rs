@@ -141,6 +141,10 @@ impl UnitConfig {
 }
 
 impl UnitSpec {
+    pub fn maps_events_for(&self, controller: &ControllerName) -> bool {
+        self.controllers.iter().any(|bound| bound.controller.name == *controller && bound.controller.maps_events())
+    }
+
     /// The module's use of a kind, if that includes this verb.
     pub fn declared(&self, kind: &Kind, verb: Verb, subresource: &str) -> Result<&KindUse, CallError> {
         self.kinds.iter().find(|usage| usage.is(kind) && usage.declares(verb, subresource)).ok_or_else(|| {

@@ -9,7 +9,9 @@ use crate::base::guarded::Guarded;
 use crate::base::text::line;
 use crate::metrics::declaration::MetricType;
 use crate::metrics::series::{LabelValues, exposed_bytes};
+use crate::object::Id;
 use crate::object::error::{CallError, Reason};
+use crate::object::names::Key;
 
 /// For the values of one series' labels together.
 const MAX_LABEL_BYTES: usize = 1024;
@@ -80,7 +82,11 @@ impl<B: Backend> Metrics<'_, B> {
         let gauges = std::mem::take(&mut self.gauges.0.lock().values);
         if is_key_gone {
             self.cx.backend.with_series(|series| series.forget(key));
-        } else if !gauges.is_empty() {
+        }
+        // A module's own keys need no object. All such keys share one place, so that they leave nothing behind.
+        let shared = Key { controller: key.controller.clone(), id: Id::new("", "") };
+        let key = if is_key_gone { &shared } else { key };
+        if !gauges.is_empty() && (!is_key_gone || self.cx.bound().controller.maps_events()) {
             self.cx.backend.with_series(|series| {
                 for (place, values) in gauges {
                     series.set(key, &metrics[place], values);

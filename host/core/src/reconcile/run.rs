@@ -253,6 +253,9 @@ impl<B: Backend> Runner<'_, B> {
         match module(ReconcileRequest::text(unit_spec, &self.cx.key, uid, phase), object).await {
             Outcome::Done => Ok(None),
             Outcome::Again { after_ms } => Ok(Some(Duration::from_millis(after_ms))),
+            Outcome::Stalled { message } if self.cx.bound().controller.maps_events() => {
+                Err(ReconcileError::Stalled(message))
+            }
             Outcome::Retry { message } | Outcome::Stalled { message } if self.conflicts.explains_failure() => {
                 Err(ReconcileError::Conflict(message))
             }

@@ -146,6 +146,13 @@ impl<B: Backend> Writer<'_, B> {
     ) -> Result<Arc<Object>, CallError> {
         let must_create = as_child.is_some_and(|as_child| as_child.is_generated);
         let mut current = if must_create { None } else { self.sender.current(subject, Extent::Whole).await? };
+        // A native client would get the API server's own answer, whose code for a deleted object differs by release.
+        if current.is_none() && !write.operation.is_apply() && self.cx.bound().controller.maps_events() {
+            current = self.cx.refresh(subject).await?;
+            if current.is_none() && (preconditions.uid.is_some() || preconditions.version.is_some()) {
+                Box::pin(self.cx.backend.try_out(write.request_as_stated(preconditions))).await?;
+            }
+        }
         for _ in 0..MAX_ATTEMPTS {
             let sent = match (self.cx.staleness(subject, preconditions, current.as_deref()), &current) {
                 (Staleness::Wrong, _) => return Err(self.conflicts.wrong_object(self.cx, subject, current.as_deref())),

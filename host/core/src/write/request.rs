@@ -15,7 +15,7 @@ use crate::write::noop::{self, Applied};
 use crate::write::pin::{Observations, Preconditions};
 
 /// No object ever has this version, so an apply that carries it can create but never update.
-const CREATE_ONLY: &str = "1";
+pub const CREATE_ONLY: &str = "1";
 
 /// An HTTP request to the API server.
 #[derive(Clone, Debug, PartialEq, Eq)]

@@ -56,8 +56,8 @@ proptest! {
         let term = |object: &Object| serde_json::from_str::<serde_json::Value>(object.json()).unwrap()["term"].to_string();
         let map_next = |pending: &mut PendingEvents| {
             let events = pending.pop()?;
-            for change in events.into_iter().map(|event| event.change) {
-                index.computed(&kind(), &change, change.new.as_ref().map(|new| vec![term(new)]).as_deref());
+            for event in events {
+                index.computed(&event, event.change.new.as_ref().map(|new| vec![term(new)]).as_deref());
             }
             Some(())
         };

@@ -7,6 +7,7 @@ use oarlock_core::object::error::{CallError, Reason};
 use oarlock_core::object::kind::Resource;
 use oarlock_core::object::names::PLUGIN_LABEL;
 use oarlock_core::object::{Extent, Id, Object};
+use oarlock_core::plugin::manifest::NativeLease;
 use oarlock_core::write::Request;
 use serde_json::{Value, json};
 
@@ -32,6 +33,7 @@ impl Installation<'_> {
         let earlier = self.earlier_dependents().await;
         let dry_run = async {
             self.check_account(&earlier)?;
+            self.check_native_lease().await?;
             self.write(DRY_RUN).await
         };
         dry_run.await.context("nothing was changed")?;
@@ -41,6 +43,31 @@ impl Installation<'_> {
             self.apply_dependents(Some(&plugin), FOR_REAL).await?;
         }
         self.remove_leftovers(&earlier).await
+    }
+
+    /// Under a wrong name, the Lease would keep the plugin from nothing.
+    async fn check_native_lease(&self) -> anyhow::Result<()> {
+        let Some(NativeLease { namespace, name }) = &self.bundle.manifest.spec.native_lease else { return Ok(()) };
+        let path = format!("/apis/coordination.k8s.io/v1/leases?fieldSelector=metadata.name%3D{name}");
+        // Whoever may not list them has only the manual's word.
+        let Ok(list) = self.cluster.get(path).await else { return Ok(()) };
+        let list: Value = serde_json::from_str(&list)?;
+        let found: Vec<_> = list["items"]
+            .as_array()
+            .into_iter()
+            .flatten()
+            .filter_map(|it| it["metadata"]["namespace"].as_str())
+            .collect();
+        match found[..] {
+            [] => note(&format!(
+                "there is no Lease {name}; if a native manager runs, give spec.nativeLease its Lease, or both will work"
+            )),
+            [other, ..] if !found.contains(&namespace.as_str()) => {
+                bail!("spec.nativeLease names the namespace {namespace}, but the Lease {name} is in {other}; change it")
+            }
+            _ => {}
+        }
+        Ok(())
     }
 
     /// The modules and RBAC that carry the plugin's label, as far as the user may see them.

@@ -20,6 +20,12 @@ const REMOVED_METHOD: u64 = SAVED + 256;
 /// The place in the table of Go's first function.
 const TABLE_START: u32 = 0x1000;
 const MEMORY_EXPORT: &str = "oarlock:reconcile/snapshots@0.1.0#memory";
+/// Functions of libraries, by the linker's names, and those of the SDK that run in their place.
+const REPLACED: [(&str, &str); 3] = [
+    ("sigs.k8s.io_controller_runtime_pkg_cache.New", "newCache"),
+    ("sigs.k8s.io_controller_runtime_pkg_client_config.GetConfigWithContext", "configOfContext"),
+    ("k8s.io_client_go_rest.InClusterConfig", "inClusterConfig"),
+];
 
 #[derive(Default)]
 struct Linked<'a> {
@@ -126,6 +132,10 @@ impl<'a> Linked<'a> {
                     let place = (TABLE_START + index - self.imported).cast_signed();
                     sink.i32_const(0).i32_const(place).i32_store(at(REMOVED_METHOD)).i32_const(0).call(handler);
                 }));
+            } else if let Some((_, own)) = REPLACED.iter().find(|(name, _)| self.names.get(&index) == Some(name)) {
+                // Go passes arguments and results in memory, and resumes a call by the callee's own address.
+                let own = self.sdk_function(own).context("the SDK lacks a function")?;
+                code.function(&function(|sink| _ = sink.i32_const(0).call(own)));
             } else {
                 code.raw(body.as_bytes());
             }

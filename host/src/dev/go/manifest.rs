@@ -40,6 +40,9 @@ pub fn draft(project: &GoProject, main: &str, entry_point: &str) -> anyhow::Resu
             _ => notes.push(format!("the manager's variable {name} has no fixed value; set it in spec.config.env")),
         }
     }
+    if container.get("envFrom").is_some() {
+        notes.push("the manager has envFrom; set those variables in spec.config.env".into());
+    }
     let given = list(&container["args"]).filter_map(Value::as_str);
     let (args, mut dropped): (Vec<_>, Vec<_>) =
         given.partition(|arg| entry_point.contains(&json!(flag(arg)).to_string()));
@@ -54,20 +57,29 @@ pub fn draft(project: &GoProject, main: &str, entry_point: &str) -> anyhow::Resu
         json!(env),
         json!(args),
     );
-    let after_id = main.split_once("LeaderElectionID:").and_then(|(_, rest)| rest.trim_start().strip_prefix('"'));
-    if let (Some((id, _)), true) = (after_id.and_then(|rest| rest.split_once('"')), namespace.is_string()) {
+    let option = |name: &str| Some(main.split_once(name)?.1.trim_start().strip_prefix('"')?.split_once('"')?.0);
+    let namespace = option("LeaderElectionNamespace:").map_or(namespace, Value::from);
+    if let Some(id) = option("LeaderElectionID:").filter(|_| namespace.is_string()) {
         writeln!(text, "  nativeLease: {{namespace: {namespace}, name: {}}}", json!(id))?;
     } else {
         notes.push("before you replace a native manager, name its Lease in spec.nativeLease".into());
     }
-    if read("webhook/kustomization.yaml").iter().any(|file| file.get("patches").is_some()) {
-        notes.push("the module's webhooks are those of webhook/manifests.yaml; add any objectSelector of kustomize's patches there".into());
+    let verbs = read("rbac/role.yaml")
+        .iter()
+        .flat_map(|role| list(&role["rules"]))
+        .flat_map(|rule| list(&rule["verbs"]))
+        .cloned()
+        .collect::<Vec<_>>();
+    for verb in ["bind", "escalate", "impersonate"].into_iter().filter(|verb| verbs.contains(&json!(verb))) {
+        notes.push(format!(
+            "no plugin has the verb {verb}; it may act only as the host, and hand out only what its grants have"
+        ));
     }
     text += "  grants:\n";
     for rule in config::rules(folder)? {
         writeln!(text, "    - {rule}")?;
     }
-    for (place, grant) in config::webhook_grants(folder)?.iter().enumerate() {
+    for (place, grant) in super::webhooks::grants(folder)?.iter().enumerate() {
         writeln!(text, "{}    - {grant}", if place == 0 { "  webhooks:\n" } else { "" })?;
     }
     Ok(Drafted { text, notes })

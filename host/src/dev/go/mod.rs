@@ -6,6 +6,7 @@ mod core_module;
 pub mod manifest;
 mod overlay;
 pub mod scaffold;
+mod webhooks;
 
 use std::path::{Path, PathBuf};
 use std::process::Stdio;

@@ -168,3 +168,18 @@ async fn http_and_tcp_reach_only_what_the_manifest_grants() {
     eventually!(!host.said(&format!("dial tcp: 127.0.0.1:{} is not a port of a pod", other.port())).is_empty());
     assert!(other.requests().is_empty());
 }
+
+#[tokio::test(flavor = "multi_thread")]
+async fn an_event_that_crashes_the_module_is_reported_and_holds_no_other_up() {
+    let Some(world) = world().await else { return };
+    for name in ["a", "crash", "z"] {
+        world.create(CONFIG_MAP, name, json!({})).await;
+        world.create(SECRET, name, json!({"metadata": {"labels": {"wakes": name}}})).await;
+    }
+    let host = scaffold_host(&world, json!({}), "--retry-period 1s").await;
+    task(&world, "later", "other", json!({})).await;
+    for name in ["a", "z", "later"] {
+        assert_eq!(result(&world, name).await, "woken");
+    }
+    assert_eq!(host.said("the module can't map events to keys").len(), 1);
+}
