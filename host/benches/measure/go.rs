@@ -143,6 +143,7 @@ async fn compiling() -> [f64; 3] {
     let host = world.launch().cold().started().await;
     let usage = Usage(host.process.id());
     let peak = usage.child_peak_mib().await;
+    eventually!(!host.said("loaded").is_empty());
     [zipped.unwrap() as f64 / f64::from(1 << 20), usage.whole_cpu().saturating_sub(usage.cpu()).as_secs_f64(), peak]
 }
 

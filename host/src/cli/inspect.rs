@@ -55,6 +55,11 @@ impl Inspect {
 }
 
 fn explain(descriptor: &Descriptor) -> String {
+    if descriptor.controllers.is_empty() && descriptor.webhooks.is_empty() {
+        super::note(
+            "with no config, the module names no controller or webhook; a Go setup may need its variables first",
+        );
+    }
     let mut text = String::new();
     let mut section = |title: &str, lines: Vec<String>| {
         _ = writeln!(text, "\n{title}:{}", if lines.is_empty() { " none" } else { "" });

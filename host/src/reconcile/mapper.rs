@@ -45,7 +45,8 @@ impl Mapper {
     /// A shared cache also holds objects that are not granted to this plugin.
     pub fn may_see(&self, kind: &Kind, id: &Id) -> bool {
         let Some(Declared { usage, .. }) = self.program.kind(kind) else { return false };
-        let allows = |access: &Access| access.allows(usage.need(Verb::List, ""), id);
+        let allows =
+            |access: &Access| access.allows(usage.need(Verb::List, ""), id) && !access.is_closed_namespace(kind, id);
         allows(&self.program.access) && allows(&self.unit.newest.borrow())
     }
 

@@ -90,6 +90,8 @@ impl Layout {
         let mut config = Config::new();
         config.strategy(if compiler == Compiler::Winch { Strategy::Winch } else { Strategy::Cranelift });
         config.epoch_interruption(true).wasm_memory64(false).wasm_backtrace_max_frames(std::num::NonZero::new(48));
+        // Backtraces need neither, and for a large module they take much of the compiler's memory.
+        config.generate_address_map(false).native_unwind_info(false);
         // Only the child process compiles, so the host needs no threads for it.
         config.parallel_compilation(false);
         if self == Self::Compact {

@@ -35,6 +35,8 @@ var (
 	lastTask string
 )
 
+// +kubebuilder:rbac:groups="",resources=namespaces,verbs=get;list;watch
+
 // tasks does what a ConfigMap's label "task" says, and writes the result into it.
 type tasks struct {
 	manager.Manager
@@ -58,6 +60,16 @@ func (t *tasks) Reconcile(ctx context.Context, request reconcile.Request) (recon
 			return reconcile.Result{}, t.GetClient().Update(ctx, &task)
 		}
 		result = "counted"
+	case "slow":
+		began := time.Now()
+		time.Sleep(200 * time.Millisecond)
+		result = fmt.Sprint(began.UnixMilli(), " ", time.Now().UnixMilli())
+	case "namespaces":
+		var all corev1.NamespaceList
+		err = t.GetClient().List(ctx, &all)
+		for _, namespace := range all.Items {
+			result += " " + namespace.Name
+		}
 	case "env":
 		result = os.Getenv(task.Data["name"])
 	case "fetch":

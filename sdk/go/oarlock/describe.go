@@ -6,7 +6,6 @@ package oarlock
 
 import (
 	"encoding/json"
-	"fmt"
 	"slices"
 
 	"k8s.io/apimachinery/pkg/runtime/schema"
@@ -49,12 +48,9 @@ func (op *operator) describe() (object, error) {
 			continue
 		}
 		// The builder watches the kind of For first.
-		declared := object{"name": c.label, "primary": watches[0], "watches": watches}
+		declared := object{"name": c.label, "primary": watches[0], "watches": watches, "maxWorkers": max(c.workers, 1)}
 		if rule, isPerClass := entry.classRules[c.name]; isPerClass {
 			declared["perClass"] = rule
-		}
-		if c.workers > 1 {
-			hostLog(levelInfo, validText(fmt.Sprintf("spec.limits.workers replaces the %d workers of the controller %s", c.workers, c.name)))
 		}
 		controllers = append(controllers, declared)
 	}

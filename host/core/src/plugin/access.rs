@@ -267,6 +267,15 @@ impl Access {
         self.rules_in(need, namespace).next().is_some()
     }
 
+    /// Whether this is the host's own Namespace, and the plugin does not work there. An operator that copies something
+    /// into every namespace would fail on that one for good, so modules that map events are not shown it.
+    pub fn is_closed_namespace(&self, kind: &Kind, id: &Id) -> bool {
+        kind.api_version == "v1"
+            && kind.kind == "Namespace"
+            && self.is_host_namespace(&id.name)
+            && !self.has_primaries_in(&id.name)
+    }
+
     /// Whether this would write an object that the host itself depends on.
     pub fn is_protected(&self, need: Need, id: &Id) -> bool {
         let Some(host) = self.host_namespace.as_ref().map(Namespace::as_str) else { return false };

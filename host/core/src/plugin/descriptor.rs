@@ -101,6 +101,8 @@ pub struct Controller {
     /// class is passed over. The module must export the interface `events`.
     #[serde(default)]
     pub watches: Vec<Primary>,
+    /// The most keys that it runs at once. Left out: as many as the manifest's `limits.workers` allows.
+    pub max_workers: Option<std::num::NonZeroUsize>,
 }
 
 fn yes() -> bool {

@@ -168,11 +168,14 @@ impl<B: ReadBackend> Reader<'_, B> {
             let all = self.cached(usage, &filter, options.by.as_ref()).into_iter();
             all.filter_map(|object| list_filter.admit(&object).map(|it| it.then_some(object)).transpose()).collect()
         };
-        let objects: Vec<Arc<Object>> = objects.inspect_err(|error| {
+        let mut objects: Vec<Arc<Object>> = objects.inspect_err(|error| {
             if error.reason == Reason::Forbidden {
                 self.auth.narrowing.note();
             }
         })?;
+        if unit_spec.controllers.iter().any(|bound| bound.controller.maps_events()) {
+            objects.retain(|object| !self.cx.backend.access().is_closed_namespace(kind, &object.id));
+        }
 
         let place = Id::new(filter.namespace.as_deref().unwrap_or_default(), "");
         let found = StepResult::Found(objects.len().try_into().unwrap_or(u32::MAX));

@@ -102,6 +102,10 @@ impl<B: Backend> Sender<'_, B> {
         self.cx.note(Step { takeover, ..subject.step(write.operation.into(), &write.subresource, StepResult::Sent) });
         let receipt = write.earned_receipt(before, &stored);
         self.log.add_receipt(receipt);
+        // Nobody has undone a write that changes nothing, however often it is sent.
+        if before.is_some_and(|before| before.version == stored.version) {
+            self.log.forget_sent(write.fingerprint());
+        }
         self.note_stored(subject, write, &stored, preconditions.is_echo(before, &stored)).await?;
         Ok(Sent::Stored(stored))
     }

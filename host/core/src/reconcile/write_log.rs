@@ -29,6 +29,10 @@ impl WriteLog {
         (state.earlier, state.until) = (earlier.all.iter().copied().collect(), Some(earlier.until));
     }
 
+    pub fn forget_sent(&self, write: Fingerprint) {
+        self.0.lock().sent.remove(&write);
+    }
+
     pub fn note_sent(&self, write: Fingerprint) {
         self.0.lock().sent.insert(write);
     }

@@ -15,6 +15,7 @@ use crate::object::names::{ControllerName, Key};
 use crate::object::owner_record::OwnerRecord;
 use crate::object::store::Change;
 use crate::object::{Id, Version};
+use crate::plugin::descriptor::Controller;
 use crate::schedule::queue::{Lane, Pending, Requeue};
 use crate::schedule::reads::{Read, ReadSets};
 use crate::schedule::receipts::Receipts;
@@ -123,6 +124,11 @@ impl Scheduler {
             self.causes.insert(key.clone(), Cause::After(Requeue::Again(delay)));
         }
         self.queues.of_mut(key).push_at(key, now + delay, now);
+    }
+
+    /// Takes the limits that controllers have declared for themselves.
+    pub fn limit_controllers<'a>(&mut self, controllers: impl Iterator<Item = &'a Controller>) {
+        self.queues.limits = controllers.filter_map(|it| Some((it.name.clone(), it.max_workers?.get()))).collect();
     }
 
     /// Queues `keys`, and all keys that are remembered, behind fresh changes.

@@ -26,6 +26,8 @@ struct Share {
 pub struct Queues {
     shares: BTreeMap<ControllerName, Share>,
     starts: u64,
+    /// For the controllers that have a limit of their own.
+    pub limits: BTreeMap<ControllerName, usize>,
 }
 
 impl Queues {
@@ -45,6 +47,7 @@ impl Queues {
         let idle = workers.controllers.saturating_sub(running.filter(|count| *count > 0).count());
         let is_entitled = |share: &Share| free > if share.running == 0 { 0 } else { idle.min(workers.limit / 2) };
         let mut entitled: Vec<_> = self.shares.iter().filter(|(_, share)| is_entitled(share)).collect();
+        entitled.retain(|(name, share)| self.limits.get(*name).is_none_or(|limit| share.running < *limit));
         entitled.sort_by_key(|(_, share)| (share.running, share.turn));
         entitled.into_iter().map(|(name, _)| name).collect()
     }

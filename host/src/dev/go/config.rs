@@ -34,8 +34,12 @@ pub fn rules(project: &Path) -> anyhow::Result<Vec<Rule>> {
             let mut rule: Rule =
                 serde_json::from_value(stated.clone()).with_context(|| format!("{}: {stated}", file.display()))?;
             rule.namespaces = role["metadata"]["namespace"].as_str().map(|namespace| vec![namespace.into()]);
+            // The host records Events itself. The plugin may still need to hand that right out in a role.
             let lists = rule.verbs.iter().any(|verb| verb == "list" || verb == "*");
-            rule.resources.retain(|resource| !resource.ends_with("/finalizers") && (resource != "events" || lists));
+            if !lists && rule.resources == ["events"] {
+                rule.verbs.retain(|verb| verb == "create");
+            }
+            rule.resources.retain(|resource| !resource.ends_with("/finalizers"));
             rule.verbs.retain(|verb| verb == "*" || Verb::ALL.iter().any(|own| own.as_str() == verb));
             all.extend((!rule.resources.is_empty() && !rule.verbs.is_empty()).then_some(rule));
         }

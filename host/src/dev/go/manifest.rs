@@ -53,7 +53,7 @@ pub fn draft(project: &GoProject, main: &str, entry_point: &str) -> anyhow::Resu
 
     let mut text = format!(
         "apiVersion: {API_VERSION}\nkind: Plugin\nmetadata:\n  name: \"{name}\"\nspec:\n  module:\n    path: {name}.wasm\n  \
-         config:\n    env: {}\n    args: {}\n  limits:\n    memory: 128Mi\n    workers: 1\n",
+         config:\n    env: {}\n    args: {}\n  limits:\n    memory: 128Mi\n",
         json!(env),
         json!(args),
     );

@@ -183,3 +183,17 @@ async fn an_event_that_crashes_the_module_is_reported_and_holds_no_other_up() {
     }
     assert_eq!(host.said("the module can't map events to keys").len(), 1);
 }
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_controller_runs_one_key_at_a_time_and_is_not_shown_the_hosts_namespace() {
+    let Some(world) = world().await else { return };
+    for (name, what) in [("a", "slow"), ("b", "slow"), ("all", "namespaces")] {
+        task(&world, name, what, json!({})).await;
+    }
+    let _host = scaffold_host(&world, json!({"namespaces": null}), "--retry-period 1s").await;
+    let mut spans = [result(&world, "a").await, result(&world, "b").await];
+    spans.sort();
+    assert!(spans.join(" ").split(' ').is_sorted(), "{spans:?}");
+    let seen = result(&world, "all").await;
+    assert!(seen.contains(" kube-system") && !seen.contains(&world.system().namespace), "{seen}");
+}
