@@ -6,12 +6,10 @@ package oarlock
 
 import (
 	"context"
-	"fmt"
 	_ "math/rand"
 	_ "math/rand/v2"
 	"net"
 	"net/http"
-	"runtime"
 	"unsafe"
 )
 
@@ -58,12 +56,7 @@ var keptAlive []any
 //go:noinline
 func KeepProtobuf() { keptAlive = append(keptAlive, KeepProtobuf) }
 
-// A removed method puts its place in the table at this address, which Go leaves unused.
-const removedMethodAddress = 4096 + 256
-
 //go:noinline
 func calledRemovedMethod() {
-	place := *(*uint32)(unsafe.Add(nil, removedMethodAddress))
-	name := runtime.FuncForPC(uintptr(place) << 16).Name()
-	panic(fmt.Errorf("the build has left out %s; call oarlock.KeepProtobuf() in the entry point", name))
+	panic("the build has left out the protobuf methods of Kubernetes' types, such as Marshal; call oarlock.KeepProtobuf() in the entry point")
 }

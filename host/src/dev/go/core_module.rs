@@ -1,40 +1,29 @@
 //! Rewrites what the Go linker has made, so that it compiles quickly and can start from a snapshot of its memory.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::HashMap;
+use std::num::TryFromIntError;
 
 use anyhow::{Context as _, bail, ensure};
-use wasm_encoder::reencode::{Reencode as _, RoundtripReencoder};
+use wasm_encoder::reencode::{Error, Reencode, RoundtripReencoder};
 use wasm_encoder::{
-    BlockType, CodeSection, DataCountSection, DataSection, ExportKind, ExportSection, Function, FunctionSection,
-    InstructionSink, MemArg, Module, RawSection, TypeSection, ValType,
+    BlockType, CodeSection, DataCountSection, DataSection, ElementSection, ExportKind, ExportSection, Function,
+    FunctionSection, InstructionSink, MemArg, Module, RawSection, TypeSection, ValType,
 };
-use wasmparser::{DataKind, FunctionBody, KnownCustom, Name, Operator, Parser, Payload, TypeRef};
+use wasmparser::{DataKind, KnownCustom, Name, Operator, Parser, Payload, TypeRef};
+
+use super::functions::Functions;
 
 const PAGE: usize = 1 << 16;
 /// Go leaves the memory from here unused for 4 KiB.
-const SAVED: u64 = 4096;
-const SAVED_GLOBALS: u64 = SAVED + 8;
-const RETURNED_LIST: u64 = SAVED + 128;
-/// The SDK reads this too.
-const REMOVED_METHOD: u64 = SAVED + 256;
-/// The place in the table of Go's first function.
-const TABLE_START: u32 = 0x1000;
+const SAVED_GLOBALS: u64 = 4096;
+const RETURNED_LIST: u16 = 4096 + 128;
 const MEMORY_EXPORT: &str = "oarlock:reconcile/snapshots@0.1.0#memory";
-/// Functions of libraries, by the linker's names, and those of the SDK that run in their place.
-const REPLACED: [(&str, &str); 3] = [
-    ("sigs.k8s.io_controller_runtime_pkg_cache.New", "newCache"),
-    ("sigs.k8s.io_controller_runtime_pkg_client_config.GetConfigWithContext", "configOfContext"),
-    ("k8s.io_client_go_rest.InClusterConfig", "inClusterConfig"),
-];
-
 #[derive(Default)]
 struct Linked<'a> {
-    imported: u32,
+    functions: Functions<'a>,
     globals: Vec<ValType>,
     pages: u64,
     initialize: u32,
-    bodies: Vec<FunctionBody<'a>>,
-    names: HashMap<u32, &'a str>,
     /// All of Go's many segments as one, from address 0.
     data: Vec<u8>,
 }
@@ -46,7 +35,7 @@ impl<'a> Linked<'a> {
             match payload? {
                 Payload::ImportSection(imports) => {
                     for import in imports.into_imports() {
-                        linked.imported += u32::from(matches!(import?.ty, TypeRef::Func(_)));
+                        linked.functions.imported += u32::from(matches!(import?.ty, TypeRef::Func(_)));
                     }
                 }
                 Payload::MemorySection(memories) => {
@@ -61,13 +50,14 @@ impl<'a> Linked<'a> {
                     let found = exports.into_iter().flatten().find(|export| export.name == "_initialize");
                     linked.initialize = found.context("the module has no _initialize")?.index;
                 }
-                Payload::CodeSectionEntry(body) => linked.bodies.push(body),
+                Payload::CodeSectionEntry(body) => linked.functions.bodies.push(body),
                 Payload::DataSection(segments) => segments.into_iter().try_for_each(|it| linked.add_segment(&it?))?,
                 Payload::CustomSection(section) => {
                     let KnownCustom::Name(subsections) = section.as_known() else { continue };
                     for subsection in subsections {
                         if let Name::Function(names) = subsection? {
-                            linked.names = names.into_iter().flatten().map(|it| (it.index, it.name)).collect();
+                            linked.functions.names =
+                                names.into_iter().flatten().map(|it| (it.index, it.name)).collect();
                         }
                     }
                 }
@@ -89,59 +79,17 @@ impl<'a> Linked<'a> {
         Ok(())
     }
 
-    fn sdk_function(&self, name: &str) -> Option<u32> {
-        let ending = format!("_cmd_oarlock_sdk.{name}");
-        self.names.iter().find(|(_, own)| own.ends_with(&ending)).map(|(index, _)| *index)
-    }
-
-    /// The protobuf methods that nothing calls directly. They are a quarter of the code, and the host speaks only JSON.
-    fn removable(&self) -> anyhow::Result<HashSet<u32>> {
-        let is_protobuf = |name: &str| {
-            ["k8s.io_api_", "k8s.io_apiextensions_apiserver_pkg_apis_"].iter().any(|package| name.starts_with(package))
-                && [".Marshal", ".MarshalTo", ".MarshalToSizedBuffer", ".Unmarshal", ".Size"]
-                    .iter()
-                    .any(|method| name.ends_with(method))
-        };
-        if self.sdk_function("KeepProtobuf").is_some() {
-            return Ok(HashSet::new());
-        }
-        let mut removed: HashSet<u32> =
-            self.names.iter().filter(|(_, name)| is_protobuf(name)).map(|(index, _)| *index).collect();
-        let mut callers: Vec<u32> =
-            (self.imported..).take(self.bodies.len()).filter(|it| !removed.contains(it)).collect();
-        while let Some(caller) = callers.pop() {
-            for operator in self.bodies[(caller - self.imported) as usize].get_operators_reader()? {
-                if let Operator::Call { function_index } = operator?
-                    && removed.remove(&function_index)
-                {
-                    callers.push(function_index);
-                }
-            }
-        }
-        Ok(removed)
-    }
-
-    /// Each removed method has the SDK panic with its name. Two functions are added at the end.
-    fn code(&self) -> anyhow::Result<CodeSection> {
-        let handler = self.sdk_function("calledRemovedMethod");
-        let handler = handler.context("the entry point must import the project's copy of the SDK")?;
-        let (removed, mut code) = (self.removable()?, CodeSection::new());
-        for (index, body) in (self.imported..).zip(&self.bodies) {
-            if removed.contains(&index) {
-                code.function(&function(|sink| {
-                    let place = (TABLE_START + index - self.imported).cast_signed();
-                    sink.i32_const(0).i32_const(place).i32_store(at(REMOVED_METHOD)).i32_const(0).call(handler);
-                }));
-            } else if let Some((_, own)) = REPLACED.iter().find(|(name, _)| self.names.get(&index) == Some(name)) {
-                // Go passes arguments and results in memory, and resumes a call by the callee's own address.
-                let own = self.sdk_function(own).context("the SDK lacks a function")?;
-                code.function(&function(|sink| _ = sink.i32_const(0).call(own)));
-            } else {
-                code.raw(body.as_bytes());
+    /// It ends with the new `_initialize`, and the export that returns the memory.
+    fn code(&self, renumbering: &mut Renumbering) -> anyhow::Result<CodeSection> {
+        let mut code = CodeSection::new();
+        for (index, body) in (self.functions.imported..).zip(&self.functions.bodies) {
+            if renumbering.keeps(index) {
+                renumbering.parse_function_body(&mut code, body.clone())?;
             }
         }
         let (pages, length) = (i32::try_from(self.pages)?, i32::try_from(self.data.len())?);
-        code.function(&function(|sink| self.initialize_or_resume(sink, pages, length)));
+        let initialize = renumbering.function_index(self.initialize)?;
+        code.function(&function(|sink| self.initialize_or_resume(sink, pages, length, initialize)));
         code.function(&function(|sink| self.return_memory(sink)));
         Ok(code)
     }
@@ -152,14 +100,14 @@ impl<'a> Linked<'a> {
         (0..).zip(&self.globals).map(saved)
     }
 
-    fn initialize_or_resume(&self, sink: &mut InstructionSink, pages: i32, data_length: i32) {
+    fn initialize_or_resume(&self, sink: &mut InstructionSink, pages: i32, data_length: i32, initialize: u32) {
         sink.memory_size(0).if_(BlockType::Empty);
         for (index, address, is_wide) in self.saved_globals() {
             sink.i32_const(0);
             if is_wide { sink.i64_load(address) } else { sink.i32_load(address) }.global_set(index);
         }
         sink.else_().i32_const(pages).memory_grow(0).drop();
-        sink.i32_const(0).i32_const(0).i32_const(data_length).memory_init(0, 0).call(self.initialize).end();
+        sink.i32_const(0).i32_const(0).i32_const(data_length).memory_init(0, 0).call(initialize).end();
     }
 
     fn return_memory(&self, sink: &mut InstructionSink) {
@@ -171,8 +119,36 @@ impl<'a> Linked<'a> {
             .memory_size(0)
             .i32_const(PAGE.ilog2().cast_signed())
             .i32_shl()
-            .i32_store(at(RETURNED_LIST + 4));
-        sink.i32_const(RETURNED_LIST as i32);
+            .i32_store(at((RETURNED_LIST + 4).into()));
+        sink.i32_const(RETURNED_LIST.into());
+    }
+}
+
+/// Go calls through the table by places that are in its data, so those stay as they are.
+struct Renumbering {
+    replacements: HashMap<u32, u32>,
+    /// The functions that go, in order.
+    gone: Vec<u32>,
+}
+
+impl Renumbering {
+    fn new(replacements: HashMap<u32, u32>) -> Self {
+        let mut gone: Vec<u32> = replacements.keys().copied().collect();
+        gone.sort_unstable();
+        Self { replacements, gone }
+    }
+
+    fn keeps(&self, index: u32) -> bool {
+        !self.replacements.contains_key(&index)
+    }
+}
+
+impl Reencode for Renumbering {
+    type Error = TryFromIntError;
+
+    fn function_index(&mut self, index: u32) -> Result<u32, Error<Self::Error>> {
+        let index = self.replacements.get(&index).copied().unwrap_or(index);
+        Ok(index - u32::try_from(self.gone.partition_point(|gone| *gone < index)).map_err(Error::UserError)?)
     }
 }
 
@@ -190,11 +166,9 @@ fn function(write: impl FnOnce(&mut InstructionSink)) -> Function {
 /// The result fills its memory itself, if that is empty. It has no names, because Go prints its own backtraces.
 pub fn rewrite(original: &[u8]) -> anyhow::Result<Vec<u8>> {
     let linked = Linked::read(original)?;
-    ensure!(
-        linked.data.iter().take(2 * SAVED as usize).all(|byte| *byte == 0),
-        "this Go lays its memory out in a new way"
-    );
-    let first_added = linked.imported + u32::try_from(linked.bodies.len())?;
+    ensure!(linked.data.iter().take(8192).all(|byte| *byte == 0), "this Go lays its memory out in a new way");
+    let (imported, mut renumbering) = (linked.functions.imported, Renumbering::new(linked.functions.replacements()?));
+    let first_added = renumbering.function_index(imported + u32::try_from(linked.functions.bodies.len())?)?;
     let (mut module, mut first_added_type) = (Module::new(), 0);
     for payload in Parser::new(0).parse_all(original) {
         match payload? {
@@ -208,20 +182,32 @@ pub fn rewrite(original: &[u8]) -> anyhow::Result<Vec<u8>> {
             }
             Payload::FunctionSection(section) => {
                 let mut functions = FunctionSection::new();
-                RoundtripReencoder.parse_function_section(&mut functions, section)?;
+                for (_, kind) in (imported..).zip(section).filter(|(index, _)| renumbering.keeps(*index)) {
+                    functions.function(kind?);
+                }
                 module.section(functions.function(first_added_type).function(first_added_type + 1));
             }
             Payload::ExportSection(section) => {
                 let mut exports = ExportSection::new();
                 for export in section {
                     let export = export?;
-                    let index = if export.name == "_initialize" { first_added } else { export.index };
+                    let is_replaced = export.name == "_initialize";
+                    let index = if is_replaced {
+                        first_added
+                    } else {
+                        renumbering.external_index(export.kind, export.index)?
+                    };
                     exports.export(export.name, RoundtripReencoder.export_kind(export.kind)?, index);
                 }
                 module.section(exports.export(MEMORY_EXPORT, ExportKind::Func, first_added + 1));
             }
+            Payload::ElementSection(section) => {
+                let mut elements = ElementSection::new();
+                renumbering.parse_element_section(&mut elements, section)?;
+                module.section(&elements);
+            }
             Payload::CodeSectionStart { .. } => {
-                _ = module.section(&DataCountSection { count: 1 }).section(&linked.code()?)
+                _ = module.section(&DataCountSection { count: 1 }).section(&linked.code(&mut renumbering)?)
             }
             Payload::DataSection(_) => _ = module.section(DataSection::new().passive(linked.data.iter().copied())),
             Payload::CustomSection(_) => {}

@@ -3,6 +3,7 @@
 mod component;
 mod config;
 mod core_module;
+mod functions;
 pub mod manifest;
 mod overlay;
 pub mod scaffold;

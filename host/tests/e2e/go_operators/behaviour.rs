@@ -84,7 +84,13 @@ async fn keys_run_as_the_watches_say_and_a_panic_replays() {
     eventually!(host.metric("reconcile_total", r#"controller="conformance-tasks",result="stalled""#).await == 1);
     eventually!(host.metric("reconcile_total", r#"controller="conformance-tasks",result="again""#).await > 3);
     eventually!(host.said("assignment to entry in nil map").iter().any(|line| line.contains("conformance/tasks.go:")));
-    eventually!(!host.said("left out k8s.io/api/core/v1.(*Pod).Marshal; call oarlock.KeepProtobuf()").is_empty());
+    eventually!(
+        !host
+            .said(
+                "call oarlock.KeepProtobuf() in the entry point, at example.com/memcached/internal/conformance/tasks.go"
+            )
+            .is_empty()
+    );
     assert!(world.get(CONFIG_MAP, "filtered").await["data"].is_null());
     world.create(CONFIG_MAP, "late", json!({})).await;
     let labels = json!({"wakes": "filtered", "later": "late"});
