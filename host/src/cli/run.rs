@@ -185,6 +185,7 @@ impl Run {
             .merge(admin::why::router(&overview, &services, &elections.lease_view));
         let admin = axum::serve(listener, admin.into_make_service_with_connect_info::<SocketAddr>());
         let _admin = tasks.spawn("admin", async { _ = admin.await });
+        let _trimming = tasks.spawn("allocator", crate::base::allocator::keep_trimmed());
         let supervisor = match folder {
             Some(plugins) => {
                 tasks.spawn("supervisor", supervisor::run(services, elections, plugins, overview, shutdown.clone()))

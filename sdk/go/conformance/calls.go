@@ -169,7 +169,6 @@ func managers(object client.Object) (names []string) {
 }
 
 // +kubebuilder:rbac:groups=apps,resources=deployments,verbs=get;list;watch;create;patch;delete
-// +kubebuilder:rbac:groups="",resources=pods/exec;pods/portforward;pods/log,verbs=get;list;create
 // +kubebuilder:rbac:groups=apps,resources=deployments/scale,verbs=get;patch
 
 func appliedDeployment(namespace string) *applyappsv1.DeploymentApplyConfiguration {

@@ -79,6 +79,8 @@ func (t *tasks) Reconcile(ctx context.Context, request reconcile.Request) (recon
 			return new(net.Dialer).DialContext(ctx, network, task.Data["address"])
 		}
 		result, err = fetch(&http.Client{Transport: &http.Transport{DialContext: dial}}, "http://other.invalid")
+	case "exec":
+		result, err = execute(ctx, t.GetConfig(), task.Namespace)
 	case "random":
 		result = fmt.Sprintln(rand.Int63(), randv2.Int64(), seeded.Int63(), seededV2.Int64(), streamed.Uint64(), utilrand.String(12), uuid.NewUUID())
 	case "measure":

@@ -57,7 +57,9 @@ func (op *operator) Add(runnable manager.Runnable) error {
 		if fields.Kind() == reflect.Func {
 			name = functionName(runnable)
 		}
-		if !isForgone(name) {
+		if strings.HasPrefix(name, "*rotator.") {
+			op.refuse("the host makes the webhooks' certificates; take %s out of the entry point, and don't wait for it", name)
+		} else if !isForgone(name) {
 			op.refuse("the runnable %s would run in the background, which a module can't; "+
 				"do its work in a reconciler that returns RequeueAfter, %s", name, orForgo(name))
 		}

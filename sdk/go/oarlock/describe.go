@@ -63,14 +63,19 @@ func (op *operator) describe() (object, error) {
 	return object{"controllers": controllers, "webhooks": webhooks, "kinds": op.uses(), "metrics": metrics}, err
 }
 
+// The one verb that the host has for each stream, if any.
+var streamVerbs = map[string]string{"log": "get", "exec": "create", "attach": "", "portforward": "", "proxy": ""}
+
 func (op *operator) uses() []object {
 	uses := []object{}
 	for _, k := range op.kinds.declared() {
 		verbs, subresources := hostVerbs(k.verbs[""]), object{}
 		for name, own := range k.verbs {
-			if own := hostVerbs(own); name == "log" && slices.Contains(own, "get") {
-				subresources[name] = []string{"get"}
-			} else if len(own) > 0 && !slices.Contains([]string{"", "log", "exec", "attach", "portforward", "proxy"}, name) {
+			own = hostVerbs(own)
+			if only, isStream := streamVerbs[name]; isStream {
+				own = slices.DeleteFunc(own, func(verb string) bool { return verb != only })
+			}
+			if name != "" && len(own) > 0 {
 				subresources[name] = own
 			}
 		}

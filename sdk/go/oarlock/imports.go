@@ -206,6 +206,27 @@ func hostPodLog(t target, options string) (string, *hostError) {
 	}, readText)
 }
 
+//go:wasmimport oarlock:reconcile/pods@0.1.0 exec
+func importExec(apiVersion, kind string, hasNamespace uint32, namespace, name string, command unsafe.Pointer, count uint32, stdin, options string, answer unsafe.Pointer)
+
+type commandOutput struct {
+	code           int
+	stdout, stderr string
+}
+
+func hostExec(t target, command []string, stdin, options string) (commandOutput, *hostError) {
+	var words []span
+	for _, word := range command {
+		words = append(words, pin(validText(word)))
+	}
+	send := func(answer unsafe.Pointer) {
+		importExec(t.apiVersion, t.kind, 1, t.namespace, t.name, unsafe.Pointer(unsafe.SliceData(words)), uint32(len(words)), stdin, options, answer)
+	}
+	return call(send, func(r *reply) commandOutput {
+		return commandOutput{int(int32(r[1])), r.span(2).text(), r.span(4).text()}
+	})
+}
+
 //go:wasmimport oarlock:reconcile/metrics@0.1.0 add-sample
 func importAddSample(metric string, value float64, labels unsafe.Pointer, labelCount uint32, options string, answer unsafe.Pointer)
 

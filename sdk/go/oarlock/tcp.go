@@ -39,7 +39,7 @@ func connect(ctx context.Context, network, address string) (*connection, error) 
 	} else if !strings.HasPrefix(network, "tcp") {
 		return nil, errors.New("a module has only TCP")
 	} else if host == apiHost {
-		return nil, errors.New("a module can't stream from the API server, as exec, attach and port-forward do")
+		return nil, errors.New("a module can't stream from the API server, as attach and port-forward do")
 	}
 	port, err := net.LookupPort(network, service)
 	if err != nil {

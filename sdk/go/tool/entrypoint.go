@@ -139,7 +139,7 @@ func entryPoint(path, sdk string) []byte {
 	}
 	text := newManager.ReplaceAllString(s.withoutHostWork(), "oarlock.NewManager(")
 	text = signalHandler.ReplaceAllString(getConfig.ReplaceAllString(text, "oarlock.Config()"), "context.Background()")
-	s = parse(path, marker.ReplaceAllString(text, ""))
+	s = parse(path, marker.ReplaceAllString(text, "")).withoutUnused()
 	var declarations []string
 	for _, declaration := range s.Decls {
 		if declaration != s.main() && !strings.HasPrefix(s.of(declaration), "import") {

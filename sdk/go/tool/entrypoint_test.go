@@ -23,6 +23,12 @@ import (
 	ctrl "sigs.k8s.io/controller-runtime"
 )
 
+func serve(options *ctrl.Options) {
+	address := "Metrics"
+	server := metrics.Options{BindAddress: address}
+	options.Metrics = server
+}
+
 func main() {
 	var err error
 	var probe, image string

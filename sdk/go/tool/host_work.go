@@ -76,3 +76,26 @@ func (s source) withoutHostWork() string {
 	})
 	return kept.String() + s.text[done:]
 }
+
+// withoutUnused mends the functions other than main, in which only the host's work may have used a variable.
+func (s source) withoutUnused() source {
+	for _, declaration := range s.Decls {
+		function, isFunction := declaration.(*ast.FuncDecl)
+		if !isFunction || function == s.main() || function.Body == nil {
+			continue
+		}
+		mentions := map[string]int{}
+		ast.Inspect(function, func(node ast.Node) bool {
+			if name, isName := node.(*ast.Ident); isName {
+				mentions[name.Name]++
+			}
+			return true
+		})
+		for _, st := range function.Body.List {
+			if names := declaredBy(st); len(names) == 1 && mentions[names[0]] == 1 {
+				return parse("", s.text[:s.offset(st.Pos())]+s.text[s.offset(st.End()):]).withoutUnused()
+			}
+		}
+	}
+	return s
+}

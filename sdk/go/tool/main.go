@@ -1,7 +1,7 @@
 // The work of `oarlock init` and `oarlock build` that needs Go's own parser. It runs in the project's folder.
 //
 //	entrypoint MAIN SDK  prints a module's entry point, made from a native manager's main file
-//	variables SDK        prints, as JSON, the files that tell the SDK of the project's package-level variables
+//	survey SDK           prints, as JSON, what a build must know of the project's packages
 //
 // SDK is the import path of the project's copy of the SDK.
 package main
@@ -31,6 +31,6 @@ func main() {
 	if os.Args[1] == "entrypoint" {
 		must(os.Stdout.Write(entryPoint(os.Args[2], os.Args[3])))
 	} else {
-		must(os.Stdout.Write(variables(os.Args[2])))
+		must(os.Stdout.Write(survey(os.Args[2])))
 	}
 }

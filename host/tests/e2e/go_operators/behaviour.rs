@@ -203,3 +203,13 @@ async fn a_controller_runs_one_key_at_a_time_and_is_not_shown_the_hosts_namespac
     let seen = result(&world, "all").await;
     assert!(seen.contains(" kube-system") && !seen.contains(&world.system().namespace), "{seen}");
 }
+
+#[tokio::test(flavor = "multi_thread")]
+async fn client_go_runs_a_command_in_a_pod_and_reads_its_log() {
+    let Some(world) = world().await else { return };
+    let Some(_kubelet) = crate::reaching::pods::kubelet(&world).await else { return };
+    std::fs::write(world.folder.path().join(format!("{}_db_main", world.namespace)), "first\nlast\n").unwrap();
+    let _host = scaffold_host(&world, json!({}), "--retry-period 1s").await;
+    task(&world, "exec", "exec", json!({})).await;
+    assert_eq!(result(&world, "exec").await, "input side\ncommand terminated with exit code 3\nlast\n");
+}

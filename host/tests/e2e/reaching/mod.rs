@@ -2,7 +2,7 @@
 
 mod origins;
 mod peers;
-mod pods;
+pub mod pods;
 mod valkey;
 
 use std::net::Ipv4Addr;

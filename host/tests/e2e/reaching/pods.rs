@@ -7,7 +7,7 @@ use super::*;
 const NODE: Kind = kind("v1", "Node", "nodes");
 
 /// With the pod `db` on its node, which has the containers `main` and `side`.
-async fn kubelet(world: &World) -> Option<Process> {
+pub async fn kubelet(world: &World) -> Option<Process> {
     let program = in_checkout("target/test-modules/kubelet");
     if !World::can(program.exists(), "Go, with which `make test` builds the stand-in for the kubelet") {
         return None;

@@ -19,9 +19,9 @@ func init() {
 %s}
 `
 
-// variables returns the text of one more file for each of the project's packages, by its path.
-func variables(sdk string) []byte {
-	files := map[string]string{}
+// survey has one more file for each of the project's packages, by its path, which lists its variables for the SDK.
+func survey(sdk string) []byte {
+	files, usesExec := map[string]string{}, false
 	listed := goList("-deps", "-json=ImportPath,Name,Dir,GoFiles,Module", path.Dir(sdk))
 	for decoder := json.NewDecoder(bytes.NewReader(listed)); decoder.More(); {
 		var p struct {
@@ -30,6 +30,7 @@ func variables(sdk string) []byte {
 			Module                struct{ Main bool }
 		}
 		must(0, decoder.Decode(&p))
+		usesExec = usesExec || p.ImportPath == "k8s.io/client-go/tools/remotecommand"
 		if !p.Module.Main || p.ImportPath == sdk {
 			continue
 		}
@@ -43,7 +44,7 @@ func variables(sdk string) []byte {
 			files[filepath.Join(p.Dir, "oarlock_variables.go")] = fmt.Sprintf(variablesFile, p.Name, lines)
 		}
 	}
-	return must(json.Marshal(files))
+	return must(json.Marshal(map[string]any{"Variables": files, "UsesExec": usesExec}))
 }
 
 func variablesOf(path string) (names []string) {
