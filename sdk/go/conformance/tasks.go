@@ -97,7 +97,7 @@ func (t *tasks) Reconcile(ctx context.Context, request reconcile.Request) (recon
 		copied := any(runtime.Object(&corev1.Pod{}).DeepCopyObject()).(interface{ Marshal() ([]byte, error) })
 		_, err = copied.Marshal()
 	case "requeue":
-		return reconcile.Result{Requeue: true}, nil //lint:ignore SA1019 Operators still return it.
+		return reconcile.Result{Requeue: true}, nil
 	case "stop":
 		err = reconcile.TerminalError(errors.New("for good"))
 	case "panic":

@@ -168,10 +168,12 @@ func (r *apiRequest) delete() error {
 		return apierrors.NewBadRequest(err.Error())
 	}
 	options := object{"unpinned": true, "gracePeriodSeconds": given.GracePeriodSeconds, "dryRun": len(given.DryRun) > 0}
+	//lint:ignore SA1019 Operators still set it.
+	orphans := given.OrphanDependents
 	if given.PropagationPolicy != nil {
 		options["propagation"] = given.PropagationPolicy
-	} else if given.OrphanDependents != nil { //lint:ignore SA1019 Operators still set it.
-		options["propagation"] = map[bool]string{true: "Orphan", false: "Background"}[*given.OrphanDependents] //lint:ignore SA1019 As above.
+	} else if orphans != nil {
+		options["propagation"] = map[bool]string{true: "Orphan", false: "Background"}[*orphans]
 	} else if r.Group == "batch" && r.Kind == "Job" || r.Group == "" && r.Kind == "ReplicationController" {
 		// The API server's default for these two.
 		options["propagation"] = metav1.DeletePropagationOrphan

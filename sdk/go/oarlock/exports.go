@@ -91,3 +91,6 @@ func exportReconcile(address, length, _, _, _ uint32) unsafe.Pointer {
 	}
 	return unsafe.Pointer(&returned)
 }
+
+// Linters can't tell that the host calls these.
+var _ = []any{realloc, exportDescribe, exportPrepare, exportReview, exportMapEvents, exportReconcile}

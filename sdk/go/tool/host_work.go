@@ -16,7 +16,7 @@ const hostOptions = `(Metrics|WebhookServer|Logger|(HealthProbe|Pprof)BindAddres
 var (
 	managerOptions = regexp.MustCompile(`^(ctrl|controllerruntime|manager)\.Options$`)
 	hostOption     = regexp.MustCompile(`^` + hostOptions + `$`)
-	hostStatement  = regexp.MustCompile(`^(err :?= )?[\w.]*(\.Add(Healthz|Readyz)Check\(|\.SetLogger\(|(?i:mgr|manager)\.Start\(|` +
+	hostStatement  = regexp.MustCompile(`^(err :?= |[\w.]+\.(Must|Fatal)\()?[\w.]*(\.Add(Healthz|Readyz)Check\(|\.SetLogger\(|(?i:mgr|manager)\.Start\(|` +
 		`\.Add\(\w*CertWatcher\)|\.Info\((?i:"starting manager"))|^(?i:\w*opt\w*)\.` + hostOptions + `(\.[\w.]+)? = `)
 	logStatement = regexp.MustCompile(`^[\w.()]+\.Info\(`)
 )

@@ -269,7 +269,9 @@ impl Write {
     /// The request with only the pins that the module stated.
     pub fn request_as_stated(&self, Preconditions { uid, version, .. }: &Preconditions) -> Request {
         let pins = [("uid", uid), ("resourceVersion", version)];
-        self.request_with(&Vec::from_iter(pins.into_iter().filter_map(|(name, value)| Some((name, value.as_deref()?)))))
+        self.request_with(
+            &pins.into_iter().filter_map(|(name, value)| Some((name, value.as_deref()?))).collect::<Vec<_>>(),
+        )
     }
 
     fn request_with(&self, pins: &[(&str, &str)]) -> Request {

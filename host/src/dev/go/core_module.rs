@@ -207,7 +207,7 @@ pub fn rewrite(original: &[u8]) -> anyhow::Result<Vec<u8>> {
                 module.section(&elements);
             }
             Payload::CodeSectionStart { .. } => {
-                _ = module.section(&DataCountSection { count: 1 }).section(&linked.code(&mut renumbering)?)
+                _ = module.section(&DataCountSection { count: 1 }).section(&linked.code(&mut renumbering)?);
             }
             Payload::DataSection(_) => _ = module.section(DataSection::new().passive(linked.data.iter().copied())),
             Payload::CustomSection(_) => {}

@@ -14,7 +14,7 @@ const TARGET: &str = "wasm32-wasip2";
 pub struct Package {
     folder: PathBuf,
     pub name: PluginName,
-    package_id: Value,
+    id: Value,
 }
 
 impl Package {
@@ -36,7 +36,7 @@ impl Package {
             "a plugin's Cargo.toml needs crate-type = [\"cdylib\"] under [lib]"
         );
         let name = slug(package["name"].as_str().unwrap_or_default(), 63).parse().map_err(anyhow::Error::msg)?;
-        Ok(Self { folder: folder.into(), name, package_id: package["id"].clone() })
+        Ok(Self { folder: folder.into(), name, id: package["id"].clone() })
     }
 
     /// Builds the module, with the compiler's messages on standard error. Dropping the future stops the build.
@@ -52,7 +52,7 @@ impl Package {
         let mut module = None;
         while let Some(line) = messages.next_line().await? {
             let message: Value = serde_json::from_str(&line).unwrap_or_default();
-            if message["package_id"] == self.package_id && is_module(&message["target"]) {
+            if message["package_id"] == self.id && is_module(&message["target"]) {
                 let files =
                     message["filenames"].as_array().into_iter().flatten().filter_map(Value::as_str).map(PathBuf::from);
                 module = files.into_iter().find(|file| file.extension().is_some_and(|extension| extension == "wasm"));
