@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"strings"
 
 	appsv1 "k8s.io/api/apps/v1"
@@ -50,6 +51,8 @@ func calls(ctx context.Context, mgr manager.Manager, second client.Reader, names
 		for _, item := range found.Items {
 			names = append(names, item.Name)
 		}
+		// A native cache has no order.
+		slices.Sort(names)
 		note(call, err, names)
 	}
 

@@ -57,7 +57,8 @@ func Setup(mgr manager.Manager) error {
 	wakesLater := func(_ context.Context, e event.CreateEvent, queue workqueue.TypedRateLimitingInterface[reconcile.Request]) {
 		key := client.ObjectKey{Namespace: e.Object.GetNamespace(), Name: e.Object.GetLabels()["later"]}
 		log.Log.Info("waking later", "by", e.Object, "value", string(e.Object.(*corev1.Secret).Data["v"]))
-		queue.AddAfter(reconcile.Request{NamespacedName: key}, 100*time.Millisecond)
+		delay, _ := time.ParseDuration(e.Object.GetLabels()["delay"])
+		queue.AddAfter(reconcile.Request{NamespacedName: key}, max(delay, 100*time.Millisecond))
 	}
 	controller := builder.ControllerManagedBy(mgr).Named("Conformance_Tasks").
 		For(&corev1.ConfigMap{}, builder.WithPredicates(hasTask)).

@@ -213,3 +213,17 @@ async fn client_go_runs_a_command_in_a_pod_and_reads_its_log() {
     task(&world, "exec", "exec", json!({})).await;
     assert_eq!(result(&world, "exec").await, "input side\ncommand terminated with exit code 3\nlast\n");
 }
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_key_that_a_handler_has_delayed_still_runs_after_a_swap() {
+    let Some(world) = world().await else { return };
+    let mut spec = add(&world, "memcached", &json!({}));
+    let host = world.launch().serving().leading().await;
+    world.create(CONFIG_MAP, "late", json!({})).await;
+    world.create(SECRET, "alarm", json!({"metadata": {"labels": {"later": "late", "delay": "8s"}}})).await;
+    eventually!(!host.said("waking later").is_empty());
+    world.delete(SECRET, "alarm").await;
+    spec["config"]["env"]["OTHER"] = "".into();
+    world.configure("memcached", spec);
+    assert_eq!(result(&world, "late").await, "woken");
+}

@@ -37,6 +37,9 @@ async fn a_kubebuilder_project_runs_unchanged_with_its_webhooks() {
     assert_eq!(limits["metadata"]["labels"], json!({"operation": "CREATE"}));
     let error = world.try_create(LIMIT_RANGE, "bad", json!({})).await.unwrap_err();
     assert_eq!((error.code, error.detail("causes")[0]["field"].take()), (422, json!("metadata.name")));
+    // Patches in the kustomization give both webhooks a selector.
+    let exempt = world.create(LIMIT_RANGE, "bad", json!({"metadata": {"labels": {"exempt": ""}}})).await;
+    assert_eq!(exempt["metadata"]["labels"], json!({"exempt": ""}));
     assert!(!host.said("Defaulting for Memcached").is_empty());
 
     world.create(TIERS[0], "gold", json!({"spec": {"foo": "stored"}})).await;

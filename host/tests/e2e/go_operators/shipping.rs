@@ -8,10 +8,16 @@ async fn a_go_module_ships_in_config_maps_and_through_a_registry() {
     let Some(shell) = Shell::new(&world, &["kubectl", "docker-registry"]) else { return };
     let (home, project) = (world.system().namespace, built("memcached"));
     shell.run("kubectl apply --server-side -f $CHECKOUT/deploy/crd.yaml && kubectl wait --for condition=established crd --all").await;
+    shell
+        .run(&format!(
+            "kubectl get ns {home} || kubectl create ns {home}; kubectl -n {home} create serviceaccount oarlock"
+        ))
+        .await;
     let add = format!("oarlock add {}/memcached.wasm --cluster --namespace {home}", project.display());
     let lease = read(&project.join("memcached.yaml"))["spec"]["nativeLease"]["name"].take();
     world.create(LEASE, text(&lease), json!({})).await;
-    assert!(shell.fail(&add).await.contains(&format!("is in {}; change it", world.namespace)));
+    let refusal = shell.fail(&add).await;
+    assert!(refusal.contains(&format!("is in {}; change it", world.namespace)), "{refusal}");
     world.delete(LEASE, text(&lease)).await;
     assert!(shell.run(&add).await.contains("or both will work"));
     assert!(world.system().names(CONFIG_MAP).await.len() > 5);
