@@ -55,10 +55,11 @@ impl Inspect {
 }
 
 fn explain(descriptor: &Descriptor) -> String {
-    if descriptor.controllers.is_empty() && descriptor.webhooks.is_empty() {
-        super::note(
-            "with no config, the module names no controller or webhook; a Go setup may need its variables first",
-        );
+    if let Some(why) = &descriptor.incomplete {
+        super::note(&format!(
+            "with no config, the module can't tell all: {}",
+            oarlock_core::base::text::line(why, 2000)
+        ));
     }
     let mut text = String::new();
     let mut section = |title: &str, lines: Vec<String>| {

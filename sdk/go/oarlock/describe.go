@@ -30,11 +30,14 @@ func describe(text []byte) (any, error) {
 			return nil, err
 		}
 	}
-	descriptor, err := running.describe()
-	if err == nil && isBare {
+	descriptor, webhookErr := running.describe()
+	if isBare {
 		descriptor["crds"] = json.RawMessage(crdsJSON)
 	}
-	return descriptor, err
+	if err != nil {
+		descriptor["incomplete"] = err.Error()
+	}
+	return descriptor, webhookErr
 }
 
 func (op *operator) describe() (object, error) {

@@ -27,7 +27,7 @@ const (
 // By logr's verbosity. client-go shows whole requests above these.
 var levels = []uint32{levelInfo, levelDebug, levelTrace}
 
-var lastError string
+var lastLine string
 
 type sink struct {
 	prefix string
@@ -44,15 +44,16 @@ func (s sink) WithValues(values ...any) logr.LogSink {
 }
 
 func (s sink) Info(verbosity int, message string, values ...any) {
-	hostLog(levels[max(verbosity, 0)], s.line(message, values))
+	lastLine = s.line(message, values)
+	hostLog(levels[max(verbosity, 0)], lastLine)
 }
 
 func (s sink) Error(err error, message string, values ...any) {
 	if err != nil {
 		message = fmt.Sprint(message, ": ", err)
 	}
-	lastError = s.line(message, values)
-	hostLog(levelError, lastError)
+	lastLine = s.line(message, values)
+	hostLog(levelError, lastLine)
 }
 
 func (s sink) line(message string, values []any) string {

@@ -115,7 +115,7 @@ func setUp(asked setupRequest) (err error) {
 	log.SetLogger(logr.New(sink{}))
 	klog.SetLogger(logr.New(sink{}))
 	// A scaffold logs why it exits.
-	onExit = func(code int) { panic(fmt.Errorf("exit status %d after: %s", code, lastError)) }
+	onExit = func(code int) { panic(fmt.Errorf("exit status %d after: %s", code, lastLine)) }
 	defer func() {
 		if cause := recover(); cause != nil {
 			err = errors.New(panicText(cause))

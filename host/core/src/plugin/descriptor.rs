@@ -64,6 +64,8 @@ pub struct Descriptor {
     /// The metrics that its reconciles may record.
     #[serde(default)]
     pub metrics: Vec<Metric>,
+    /// With no config: why this descriptor may lack something. `oarlock inspect` shows it.
+    pub incomplete: Option<String>,
 }
 
 /// One reconcile function.
