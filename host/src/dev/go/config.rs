@@ -20,7 +20,7 @@ pub fn find(project: &Path, name: &str) -> Option<PathBuf> {
 }
 
 pub fn objects(path: &Path) -> anyhow::Result<Vec<Value>> {
-    read_listed_objects(path).map_err(|problem| anyhow!("{}: {problem}; `make manifests` writes it", path.display()))
+    read_listed_objects(path).map_err(|problem| anyhow!("{}: {problem}", path.display()))
 }
 
 /// Without what the host does for every plugin, and without the verbs that no plugin has.

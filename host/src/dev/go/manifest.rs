@@ -7,7 +7,6 @@ use serde_json::{Map, Value, json};
 
 use super::GoProject;
 use super::config::{self, list};
-use crate::source::read_listed_objects;
 
 /// How a scaffold's flags for the host's own work begin.
 const HOST_FLAGS: [&str; 5] = ["leader-elect", "health-probe-", "metrics-", "webhook-", "zap-"];
@@ -25,10 +24,9 @@ pub struct Drafted {
 /// `main` and `entry_point` are the texts of the two main files.
 pub fn draft(project: &GoProject, main: &str, entry_point: &str) -> anyhow::Result<Drafted> {
     let (name, folder, mut notes) = (&project.name, &project.folder, Vec::new());
-    let read =
-        |ending| config::find(folder, ending).and_then(|file| read_listed_objects(&file).ok()).unwrap_or_default();
-    let namespace = read("default/kustomization.yaml").pop().unwrap_or_default()["namespace"].take();
-    let deployment = read("manager/manager.yaml").into_iter().find(|object| object["kind"] == "Deployment");
+    let read = |ending| config::find(folder, ending).map_or(Ok(Vec::new()), |file| config::objects(&file));
+    let namespace = read("default/kustomization.yaml")?.pop().unwrap_or_default()["namespace"].take();
+    let deployment = read("manager/manager.yaml")?.into_iter().find(|object| object["kind"] == "Deployment");
     let container = deployment.unwrap_or_default()["spec"]["template"]["spec"]["containers"][0].clone();
 
     let mut env = Map::new();
@@ -64,7 +62,7 @@ pub fn draft(project: &GoProject, main: &str, entry_point: &str) -> anyhow::Resu
     } else {
         notes.push("before you replace a native manager, name its Lease in spec.nativeLease".into());
     }
-    let verbs = read("rbac/role.yaml")
+    let verbs = read("rbac/role.yaml")?
         .iter()
         .flat_map(|role| list(&role["rules"]))
         .flat_map(|rule| list(&rule["verbs"]))
