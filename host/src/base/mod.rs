@@ -1,4 +1,4 @@
-//! Process-wide helpers that any folder may use: clocks, background tasks, TLS and HTTP bodies.
+//! Process-wide helpers that any folder may use: clocks, background tasks, the allocator, TLS and HTTP bodies.
 
 pub mod activity;
 pub mod allocator;

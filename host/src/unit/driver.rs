@@ -159,9 +159,7 @@ impl LeaderState {
             });
             review.lock().note_unseen(unseen);
             self.review = Some(review);
-            self.scheduler
-                .lock()
-                .limit_controllers(program.unit_spec.controllers.iter().map(|bound| &bound.controller));
+            self.scheduler.lock().limit_controllers(program.unit_spec.worker_limits());
             self.scheduler.lock().rerun(keys, clock::now());
             let mapper =
                 Mapper { services: state.services.clone(), unit: state.context.clone(), program: program.clone() };

@@ -1,6 +1,6 @@
 //! Turns a manifest and a module's descriptors into the units that should run.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use serde_json::Value;
@@ -141,6 +141,13 @@ impl UnitConfig {
 }
 
 impl UnitSpec {
+    /// Of the controllers that have declared one.
+    pub fn worker_limits(&self) -> BTreeMap<ControllerName, usize> {
+        let limit =
+            |bound: &BoundController| Some((bound.controller.name.clone(), bound.controller.max_workers?.get()));
+        self.controllers.iter().filter_map(limit).collect()
+    }
+
     pub fn maps_events_for(&self, controller: &ControllerName) -> bool {
         self.controllers.iter().any(|bound| bound.controller.name == *controller && bound.controller.maps_events())
     }

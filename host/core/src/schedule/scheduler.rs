@@ -15,7 +15,6 @@ use crate::object::names::{ControllerName, Key};
 use crate::object::owner_record::OwnerRecord;
 use crate::object::store::Change;
 use crate::object::{Id, Version};
-use crate::plugin::descriptor::Controller;
 use crate::schedule::queue::{Lane, Pending, Requeue};
 use crate::schedule::reads::{Read, ReadSets};
 use crate::schedule::receipts::Receipts;
@@ -127,8 +126,8 @@ impl Scheduler {
     }
 
     /// Takes the limits that controllers have declared for themselves.
-    pub fn limit_controllers<'a>(&mut self, controllers: impl Iterator<Item = &'a Controller>) {
-        self.queues.limits = controllers.filter_map(|it| Some((it.name.clone(), it.max_workers?.get()))).collect();
+    pub fn limit_controllers(&mut self, limits: BTreeMap<ControllerName, usize>) {
+        self.queues.limits = limits;
     }
 
     /// Queues `keys`, and all keys that are remembered, behind fresh changes.
