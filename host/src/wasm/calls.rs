@@ -7,6 +7,7 @@ use oarlock_core::call::Outcome;
 use oarlock_core::plugin::descriptor::DescribeRequest;
 use tokio::sync::OnceCell;
 use wasmtime::Store;
+use wasmtime::component::{ComponentExportIndex, ComponentNamedList, Lower};
 
 use super::bindings::ModulePre;
 use super::bindings::exports::oarlock::reconcile::controllers;
@@ -87,12 +88,7 @@ impl LoadedModule {
         timeout: Duration,
     ) -> Result<Result<String, String>, Fault> {
         let export = self.review.ok_or_else(|| Fault::plain("the module has no webhooks".into()))?;
-        let returned = self.call(imports, memory, timeout, async move |linked, store| {
-            let instance = linked.instance_pre().instantiate_async(&mut *store).await?;
-            let review = instance.get_typed_func::<(&str, &str), (Result<String, String>,)>(&mut *store, export)?;
-            Ok(review.call_async(store, (&request, &objects)).await?.0)
-        });
-        returned.await.ok_or_else(|| Fault::plain(format!("the module ran past its limit of {timeout:.0?}")))?
+        self.call_optional(export, (request, objects), imports, memory, timeout).await
     }
 
     /// Returns the keys, or why the module could not tell them.
@@ -104,10 +100,22 @@ impl LoadedModule {
         timeout: Duration,
     ) -> Result<Result<String, String>, Fault> {
         let export = self.map_events.ok_or_else(|| Fault::plain("the module maps no events".into()))?;
+        self.call_optional(export, (request,), imports, memory, timeout).await
+    }
+
+    /// Calls an export that not every module has. Each returns JSON, or why it can't.
+    async fn call_optional<P: ComponentNamedList + Lower + Send + Sync + 'static>(
+        &self,
+        export: ComponentExportIndex,
+        arguments: P,
+        imports: Arc<dyn Imports>,
+        memory: &Reservation,
+        timeout: Duration,
+    ) -> Result<Result<String, String>, Fault> {
         let returned = self.call(imports, memory, timeout, async move |linked, store| {
             let instance = linked.instance_pre().instantiate_async(&mut *store).await?;
-            let map = instance.get_typed_func::<(&str,), (Result<String, String>,)>(&mut *store, export)?;
-            Ok(map.call_async(store, (&request,)).await?.0)
+            let function = instance.get_typed_func::<P, (Result<String, String>,)>(&mut *store, export)?;
+            Ok(function.call_async(store, arguments).await?.0)
         });
         returned.await.ok_or_else(|| Fault::plain(format!("the module ran past its limit of {timeout:.0?}")))?
     }

@@ -114,7 +114,5 @@ async fn result(api: &Api, name: &str) -> String {
 }
 
 async fn command(world: &World, line: &str) -> String {
-    let (folder, kubeconfig, line) = (world.plugins(), world.plane().kubeconfig(), line.to_owned());
-    let run = move || oarlock(&folder, Some(&kubeconfig), &line.split(' ').collect::<Vec<_>>()).1;
-    tokio::task::spawn_blocking(run).await.unwrap()
+    world.oarlock_in(world.plugins(), line).await
 }

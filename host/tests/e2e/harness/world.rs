@@ -98,6 +98,13 @@ impl World {
         self.within(&format!("{}-system", self.namespace))
     }
 
+    /// Runs a command line of `oarlock` on this cluster, and returns both of its outputs.
+    pub async fn oarlock_in(&self, folder: PathBuf, line: &str) -> String {
+        let (kubeconfig, line) = (self.plane().kubeconfig(), line.to_owned());
+        let run = move || super::oarlock(&folder, Some(&kubeconfig), &line.split(' ').collect::<Vec<_>>()).1;
+        tokio::task::spawn_blocking(run).await.unwrap()
+    }
+
     pub fn plugins(&self) -> PathBuf {
         self.folder.path().join("plugins")
     }

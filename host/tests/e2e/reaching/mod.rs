@@ -35,9 +35,7 @@ async fn run(world: &World, host: &Host, name: &str, steps: Value) -> Value {
 }
 
 async fn command(world: &World, line: &str) -> String {
-    let (folder, kubeconfig, line) = (world.folder.path().to_owned(), world.plane().kubeconfig(), line.to_owned());
-    let run = move || oarlock(&folder, Some(&kubeconfig), &line.split(' ').collect::<Vec<_>>()).1;
-    tokio::task::spawn_blocking(run).await.unwrap()
+    world.oarlock_in(world.folder.path().into(), line).await
 }
 
 #[track_caller]
