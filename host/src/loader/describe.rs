@@ -123,3 +123,27 @@ async fn describe(
         Err(fault) => Err(DescribeError::Fault(fault)),
     }
 }
+
+/// For a host that is about to run these units.
+pub async fn prepare(
+    engine: &Engine,
+    module: &LoadedModule,
+    manifest: &Manifest,
+    units: &[UnitSpec],
+) -> Result<(), Refusal> {
+    let memory = engine.reserve(&UnitId::loading(&manifest.metadata.name), manifest.spec.limits.memory).await;
+    let (module, configs) =
+        (module.clone(), units.iter().map(|unit| (unit.config.clone(), unit.id.class.clone())).collect::<Vec<_>>());
+    let prepare = async move {
+        let requests: Vec<_> =
+            configs.iter().map(|(config, class)| DescribeRequest::new(Some(config), class.as_ref())).collect();
+        module.prepare(&requests, &memory).await
+    };
+    let prepared = engine.cpu_share().run(true, prepare).await;
+    prepared.map_err(|fault| {
+        Refusal::transient(
+            NotReadyReason::InvalidModule,
+            format!("spec.module: {}", shorten(&fault.to_string(), MAX_MESSAGE)),
+        )
+    })
+}

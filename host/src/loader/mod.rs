@@ -8,7 +8,7 @@ use std::collections::BTreeSet;
 use std::path::Path;
 use std::sync::Arc;
 
-pub use describe::{DescribeError, UnitSpecError, inspect, unit_specs};
+pub use describe::{DescribeError, UnitSpecError, inspect, prepare, unit_specs};
 use oarlock_core::object::names::Digest;
 use oarlock_core::plugin::descriptor::KindUse;
 use oarlock_core::plugin::grants::{Need, check_covered};

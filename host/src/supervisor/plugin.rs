@@ -267,6 +267,7 @@ impl Plugin {
         let module = obtain::module(self.services.loader(), &manifest.spec.module, origin, digest).await?;
         let units = loader::load(&self.services.engine, manifest, &module).await?;
         webhooks::check_served(&self.services, &self.entry.webhooks, manifest, &units)?;
+        loader::prepare(&self.services.engine, &module, manifest, &units).await?;
         Ok((module, units))
     }
 

@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use oarlock_core::call::Outcome;
 use oarlock_core::plugin::descriptor::DescribeRequest;
+use parking_lot::Mutex;
 use tokio::sync::OnceCell;
 use wasmtime::Store;
 use wasmtime::component::{ComponentExportIndex, ComponentNamedList, Lower};
@@ -23,8 +24,10 @@ pub(super) const SETUP_TIMEOUT: Duration = Duration::from_secs(10);
 #[derive(Clone)]
 pub struct LoadedModule {
     module: Arc<Module>,
-    cell: Arc<OnceCell<Arc<Module>>>,
+    _cell: Arc<OnceCell<Arc<Module>>>,
     setup: Arc<Setup>,
+    /// The setups of the last [`Self::prepare`], which have their snapshots already.
+    prepared: Arc<Mutex<Vec<Arc<Setup>>>>,
 }
 
 impl std::ops::Deref for LoadedModule {
@@ -38,12 +41,24 @@ impl std::ops::Deref for LoadedModule {
 impl LoadedModule {
     pub(super) fn new(module: Arc<Module>, cell: Arc<OnceCell<Arc<Module>>>) -> Self {
         let setup = Arc::new(Setup::new(&module, &DescribeRequest::new(None, None)));
-        Self { module, cell, setup }
+        Self { module, _cell: cell, setup, prepared: Arc::default() }
     }
 
     /// The same module, to be called with one unit's config and class.
     pub fn configured(&self, request: &DescribeRequest) -> Self {
-        Self { module: self.module.clone(), cell: self.cell.clone(), setup: Arc::new(Setup::new(self, request)) }
+        let fresh = Setup::new(self, request);
+        let prepared = self.prepared.lock().iter().find(|setup| setup.request == fresh.request).cloned();
+        Self { setup: prepared.unwrap_or_else(|| Arc::new(fresh)), ..self.clone() }
+    }
+
+    /// Takes a snapshot for each unit, if the module wants them, so that no first call has to wait for one.
+    pub async fn prepare(&self, units: &[DescribeRequest<'_>], memory: &Reservation) -> Result<(), Fault> {
+        let setups: Vec<_> = units.iter().map(|request| Arc::new(Setup::new(self, request))).collect();
+        for setup in &setups {
+            setup.snapshot(self, &NoCluster, memory).await?;
+        }
+        *self.prepared.lock() = setups;
+        Ok(())
     }
 
     /// Returns the descriptor, or the module's objection to the config.
