@@ -51,16 +51,20 @@ pub fn webhooks(units: &[UnitSpec]) -> impl Iterator<Item = &Webhook> {
 
 /// Reads and compiles a module. A refusal starts with its path.
 pub async fn open(engine: &Engine, path: &Path, pinned: Option<&Digest>) -> Result<LoadedModule, Refusal> {
+    let open = async { compile(engine, read(path).await?, pinned).await };
+    open.await.map_err(|refusal| refusal.of(path.display()))
+}
+
+async fn read(path: &Path) -> Result<Vec<u8>, Refusal> {
     let file = path.to_owned();
     let read = tokio::task::spawn_blocking(move || read_module(&file)).await;
-    let bytes = read.unwrap_or_else(|error| Err(error.into())).map_err(|error| {
+    read.unwrap_or_else(|error| Err(error.into())).map_err(|error| {
         let problem = match error.kind() {
             std::io::ErrorKind::NotFound => "there is no such file; check the path".into(),
             _ => format!("can't read it: {error}"),
         };
-        Refusal::permanent(NotReadyReason::ModuleUnavailable, problem).of(path.display())
-    })?;
-    compile(engine, bytes, pinned).await.map_err(|refusal| refusal.of(path.display()))
+        Refusal::permanent(NotReadyReason::ModuleUnavailable, problem)
+    })
 }
 
 pub async fn compile(

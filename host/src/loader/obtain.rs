@@ -36,8 +36,10 @@ pub async fn module(
     let place = source.place().map_err(|problem| Refusal::permanent(NotReadyReason::InvalidSpec, problem))?;
     let module = match (place, origin) {
         (Place::Path(relative), Origin::File { path, .. }) => {
-            let opened = super::open(engine, &path.with_file_name("").join(relative), pinned).await;
-            return opened.map_err(|refusal| refusal.of("spec.module"));
+            // The cache keeps a copy, because the next version overwrites the file.
+            let path = path.with_file_name("").join(relative);
+            let opened = cached_or_fetched(engine, digest, pinned, super::read(&path)).await;
+            return opened.map_err(|refusal| refusal.of(path.display()).of("spec.module"));
         }
         (Place::Path(_), Origin::Resource { .. }) => {
             let problem = "spec.module.path: that works only in a plugin folder; use oci or configMap";

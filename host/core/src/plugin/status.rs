@@ -103,6 +103,7 @@ pub enum NotReadyReason {
     ModuleUnavailable,
     DigestMismatch,
     InvalidModule,
+    UntrustedModule,
     NotGranted,
     MissingRights,
     KindUnavailable,

@@ -1,4 +1,5 @@
-//! What `--cache-dir` keeps between starts: modules, their compiled code, and where OCI references led.
+//! What `--cache-dir` keeps between starts: modules, their compiled code, where OCI references led, and the specs
+//! of a plugin folder's versions.
 //!
 //! Any entry may be missing, and a failure to store one stops nothing.
 
@@ -16,6 +17,7 @@ pub(super) use folder::is_noexec;
 use folder::{Folder, PARTIAL};
 use oarlock_core::base::size::Size;
 use oarlock_core::object::names::Digest;
+use oarlock_core::plugin::status::LastGood;
 use tempfile::NamedTempFile;
 
 pub const CACHE_DIR_VARIABLE: &str = "OARLOCK_CACHE_DIR";
@@ -23,6 +25,7 @@ pub const CACHE_DIR_VARIABLE: &str = "OARLOCK_CACHE_DIR";
 const MODULE: &str = "module";
 const CODE: &str = "code";
 const REFERENCE: &str = "reference";
+const VERSION: &str = "version";
 /// The least room that a file takes.
 const BLOCK: u64 = 4096;
 
@@ -92,6 +95,17 @@ impl DiskCache {
         }
     }
 
+    /// The spec and digest of the version with this id.
+    pub async fn version(&self, id: &str) -> Option<LastGood> {
+        let name = name(&Digest::of(id.as_bytes()), VERSION);
+        self.with_folder(move |folder| serde_json::from_slice(&folder.read(&name)?).ok()).await
+    }
+
+    pub async fn keep_version(&self, id: &str, version: &LastGood) {
+        let (name, text) = (name(&Digest::of(id.as_bytes()), VERSION), serde_json::json!(version).to_string());
+        self.with_folder(move |folder| put(folder, &name, text.as_bytes())).await;
+    }
+
     /// The module's compiled code, if this user has compiled it with the same `build`. The file never changes.
     pub(super) async fn code(&self, digest: &Digest) -> Option<File> {
         let name = self.code_name(digest);
@@ -115,7 +129,7 @@ impl DiskCache {
         let describe = move |entry: DirEntry| {
             let (name, metadata) = (entry.file_name().into_string().ok()?, entry.metadata().ok()?);
             let (key, kind) = parse(&name)?;
-            let is_needed = kind == REFERENCE || (kind != PARTIAL && loaded.contains(key));
+            let is_needed = [REFERENCE, VERSION].contains(&kind) || (kind != PARTIAL && loaded.contains(key));
             Some((is_needed, metadata.modified().ok()?, metadata.len().max(BLOCK), entry.path()))
         };
         self.with_folder(move |folder| {
@@ -164,7 +178,7 @@ fn name(key: &Digest, kind: &str) -> String {
 /// An entry's key and kind. None for any other file, which is not the cache's to delete.
 fn parse(name: &str) -> Option<(&str, &str)> {
     let (key, kind) = (name.split_once('.')?.0, name.rsplit_once('.')?.1);
-    let is_entry =
-        format!("sha256:{key}").parse::<Digest>().is_ok() && [MODULE, CODE, REFERENCE, PARTIAL].contains(&kind);
+    let is_entry = format!("sha256:{key}").parse::<Digest>().is_ok()
+        && [MODULE, CODE, REFERENCE, VERSION, PARTIAL].contains(&kind);
     is_entry.then_some((key, kind))
 }
