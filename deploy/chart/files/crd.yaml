@@ -29,6 +29,9 @@ spec:
     - jsonPath: .status.columns.module
       name: Module
       type: string
+    - jsonPath: .status.columns.moved
+      name: Moved
+      type: string
     - jsonPath: .metadata.creationTimestamp
       name: Age
       type: date
@@ -391,6 +394,51 @@ spec:
                     rule: "size(dyn(self)) == (has(self.addresses) ? 1 : 0) + (has(self.caFrom) ? 1 : 0) + (has(self.namespaces) ? 1 : 0) + (has(self.origin) ? 1 : 0) + (has(self.pods) ? 1 : 0) + (has(self.ports) ? 1 : 0) + (has(self.proxy) ? 1 : 0) + (has(self.services) ? 1 : 0)"
                 maxItems: 10000
                 type: array
+              rollout:
+                description: How a new module or config takes over from the one that runs.
+                properties:
+                  enabled:
+                    description: "With false, a new version takes every key at once, and is never rolled back. Left out: true."
+                    type: boolean
+                  steps:
+                    description: "A last step with all other keys follows these. Left out: 1, 10 and 40 percent, with no pause."
+                    items:
+                      description: >-
+                        The keys that move, beside those of the earlier steps. It has one of percent
+                        and namespaces.
+                      properties:
+                        namespaces:
+                          description: The keys in these namespaces.
+                          items:
+                            description: The name of a namespace.
+                            type: string
+                          minItems: 1
+                          nullable: true
+                          type: array
+                        pause:
+                          description: >-
+                            How long to wait once they have run, as in 10m; or manual, to wait for `oarlock
+                            rollout promote`.
+                          type: string
+                        percent:
+                          description: This share of each class's keys, rounded up.
+                          maximum: 100
+                          minimum: 0
+                          type: integer
+                      type: object
+                      x-kubernetes-preserve-unknown-fields: true
+                      x-kubernetes-validations:
+                      - message: >-
+                          it has an unknown field, or a blank list; the fields are namespaces, pause,
+                          percent
+                        rule: "size(dyn(self)) == (has(self.namespaces) ? 1 : 0) + (has(self.pause) ? 1 : 0) + (has(self.percent) ? 1 : 0)"
+                    maxItems: 20
+                    type: array
+                type: object
+                x-kubernetes-preserve-unknown-fields: true
+                x-kubernetes-validations:
+                - message: it has an unknown field, or a blank list; the fields are enabled, steps
+                  rule: "size(dyn(self)) == (has(self.enabled) ? 1 : 0) + (has(self.steps) ? 1 : 0)"
               webhooks:
                 description: "Which requests to the API server the plugin may see, refuse and change, within its namespaces. Left out: none."
                 items:
@@ -433,8 +481,8 @@ spec:
             x-kubernetes-validations:
             - message: >-
                 it has an unknown field, or a blank list; the fields are classes, config,
-                grants, limits, module, namespaces, nativeLease, network, webhooks
-              rule: "size(dyn(self)) == (has(self.classes) ? 1 : 0) + (has(self.config) ? 1 : 0) + (has(self.grants) ? 1 : 0) + (has(self.limits) ? 1 : 0) + (has(self.module) ? 1 : 0) + (has(self.namespaces) ? 1 : 0) + (has(self.nativeLease) ? 1 : 0) + (has(self.network) ? 1 : 0) + (has(self.webhooks) ? 1 : 0)"
+                grants, limits, module, namespaces, nativeLease, network, rollout, webhooks
+              rule: "size(dyn(self)) == (has(self.classes) ? 1 : 0) + (has(self.config) ? 1 : 0) + (has(self.grants) ? 1 : 0) + (has(self.limits) ? 1 : 0) + (has(self.module) ? 1 : 0) + (has(self.namespaces) ? 1 : 0) + (has(self.nativeLease) ? 1 : 0) + (has(self.network) ? 1 : 0) + (has(self.rollout) ? 1 : 0) + (has(self.webhooks) ? 1 : 0)"
           status:
             description: What the host has made of the spec.
             properties:
@@ -447,10 +495,13 @@ spec:
                   module:
                     description: The start of the digest.
                     type: string
+                  moved:
+                    description: How many of the keys have moved to the new version, during a rollout.
+                    type: string
                 type: object
               conditions:
                 description: |-
-                  Ready is true while that generation runs and each of its units has a leader. `DeletionsHeld` is true while pruning
+                  Ready is true while that generation has all keys and each of its units has a leader. `DeletionsHeld` is true while pruning
                   waits for an approval, and `KeysFailing` while keys fail or are stalled.
                 items:
                   properties:
@@ -483,9 +534,9 @@ spec:
                 nullable: true
                 type: string
               lastGood:
-                description: >-
-                  The newest version that ran. While the spec is refused, every replica runs this
-                  one.
+                description: |-
+                  The newest version that has had all keys, and has worked. While the spec is refused or rolled back, every replica
+                  runs this one.
                 nullable: true
                 properties:
                   digest:
@@ -504,6 +555,23 @@ spec:
               observedGeneration:
                 description: The generation that the conditions are about.
                 type: integer
+              previous:
+                description: The good version before that, to which `oarlock rollout undo` goes back.
+                nullable: true
+                properties:
+                  digest:
+                    description: A module's SHA-256, as `sha256:HEX`.
+                    type: string
+                  generation:
+                    type: integer
+                  spec:
+                    type: object
+                    x-kubernetes-preserve-unknown-fields: true
+                required:
+                - generation
+                - spec
+                - digest
+                type: object
               resolved:
                 description: >-
                   The module to which spec.module.oci led. Every replica runs these bytes until

@@ -12,6 +12,7 @@ pub mod network;
 pub mod object;
 pub mod plugin;
 pub mod reconcile;
+pub mod rollout;
 pub mod schedule;
 pub mod webhook;
 pub mod write;

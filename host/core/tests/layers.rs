@@ -2,8 +2,7 @@
 
 use std::path::{Path, PathBuf};
 
-const CORE: &str =
-    "base object network metrics election schedule plugin write call lifecycle reconcile webhook debug generated";
+const CORE: &str = "base object network metrics election schedule plugin write call lifecycle rollout reconcile webhook debug generated";
 const HOST: &str =
     "base cluster wasm network cache source loader leader reconcile unit webhook supervisor admin dev cli";
 

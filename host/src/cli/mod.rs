@@ -1,4 +1,5 @@
-//! The command line. Each command has a file or folder of its name. `flags` and `output` hold what commands share.
+//! The command line. Each command has a file or folder of its name. `flags`, `output` and `plugin_leases` hold what
+//! commands share.
 
 mod add;
 mod approve;
@@ -11,10 +12,12 @@ mod inspect;
 mod migrate;
 mod new;
 mod output;
+mod plugin_leases;
 mod push;
 mod rbac;
 mod release;
 mod replay;
+mod rollout;
 mod run;
 mod status;
 mod why;
@@ -56,6 +59,8 @@ enum Command {
     Why(why::Why),
     Diff(diff::Diff),
     Replay(replay::Replay),
+    #[command(subcommand)]
+    Rollout(rollout::Rollout),
     Approve(approve::Approve),
     Release(release::Release),
     Migrate(migrate::Migrate),
@@ -97,6 +102,7 @@ pub fn main() -> ExitCode {
         Command::Why(why) => why.run().map(|()| ExitCode::SUCCESS),
         Command::Diff(diff) => block_on(diff.run()),
         Command::Replay(replay) => block_on(replay.run()),
+        Command::Rollout(rollout) => block_on(rollout.run()),
         Command::Approve(approve) => block_on(approve.run()),
         Command::Release(release) => block_on(release.run()),
         Command::Migrate(migrate) => block_on(migrate.run()),

@@ -29,7 +29,14 @@ struct Plugin {
     digest: Option<Digest>,
     error: Option<String>,
     units: Vec<Unit>,
+    rollout: Option<Rollout>,
     webhooks: Option<Webhooks>,
+}
+
+#[derive(Deserialize)]
+struct Rollout {
+    digest: Digest,
+    message: String,
 }
 
 #[derive(Deserialize)]
@@ -90,7 +97,10 @@ fn is_repeated_in(error: Option<&str>, problem: &str) -> bool {
 
 fn problems(plugins: &[Plugin]) -> String {
     let mut text = String::new();
-    for Plugin { name, error, units, webhooks, .. } in plugins {
+    for Plugin { name, error, units, rollout, webhooks, .. } in plugins {
+        if let Some(Rollout { digest, message }) = rollout {
+            _ = write!(text, "\n{name}: rolling out a version with the module {}: {message}", digest.short());
+        }
         if let Some(Webhooks { registered, problem }) =
             webhooks.as_ref().filter(|it| it.problem.is_none() || it.problem != *error)
         {
@@ -109,7 +119,9 @@ fn problems(plugins: &[Plugin]) -> String {
                 _ = write!(text, "\n{}: {failing}", unit.trim_end());
             }
             if *held_deletions > 0 {
-                let advice = format!("run `oarlock approve {name}`, or ship a version that wants those children");
+                let advice = format!(
+                    "run `oarlock approve {name}` to delete them, or `oarlock rollout undo {name}` to keep them"
+                );
                 _ = write!(text, "\n{}: {held_deletions} deletions are held; {advice}", unit.trim_end());
             }
             if !unsettled.is_empty() {

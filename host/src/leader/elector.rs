@@ -297,8 +297,8 @@ impl Elector {
                 self.reread().await?;
             }
             let Some(lease) = self.lease.as_ref().filter(|_| self.election.is_named()) else { return Ok(()) };
-            let mut status = status.clone().unwrap_or_else(|| lease.status.clone());
-            status.installed.take_if(|_| reason == StopReason::ForGood);
+            let status = status.clone().unwrap_or_else(|| lease.status.clone());
+            let status = if reason == StopReason::ForGood { status.uninstalled() } else { status };
             match self.elections.cluster.send(lease.release(claims, &status)).await {
                 Ok(reply) => {
                     tracing::info!(lease = %self.id, "released the Lease");
@@ -315,7 +315,7 @@ impl Elector {
         let listed = self.elections.lease_view.lease(&self.id.name).map(|(lease, _)| lease);
         let newest = listed.iter().chain(&self.lease).max_by_key(|lease| &lease.record.version);
         if let Some(lease) = newest.filter(|lease| lease.record.holder.is_empty() && lease.status.installed.is_some()) {
-            let status = LeaderStatus { installed: None, ..lease.status.clone() };
+            let status = lease.status.clone().uninstalled();
             _ = timeout(RELEASE_TIMEOUT, self.elections.cluster.send(lease.release(&Claims::new(), &status))).await;
         }
     }

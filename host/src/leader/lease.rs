@@ -10,6 +10,7 @@ use oarlock_core::object::error::{CallError, Reason};
 use oarlock_core::object::kind::Resource;
 use oarlock_core::object::names::{Namespace, PLUGIN_LABEL as PLUGIN, PluginName, UnitId};
 use oarlock_core::object::{Extent, Id, Object};
+use oarlock_core::rollout::{RolloutRecord, RolloutRequest};
 use oarlock_core::schedule::scheduler::Failing;
 use oarlock_core::write::Request;
 use serde::{Deserialize, Serialize};
@@ -27,6 +28,8 @@ const PRUNING: &str = "oarlock.dev/pruning";
 const APPROVED: &str = "oarlock.dev/approved";
 const FAILING: &str = "oarlock.dev/failing";
 const INSTALLED: &str = "oarlock.dev/installed";
+const ROLLOUT: &str = "oarlock.dev/rollout";
+const ROLLOUT_REQUEST: &str = "oarlock.dev/rollout-request";
 
 pub fn resource() -> Resource {
     Resource::regular("coordination.k8s.io/v1", "Lease", true)
@@ -75,6 +78,15 @@ pub struct LeaderStatus {
     /// None once the unit has been removed.
     pub installed: Option<Installed>,
     pub failing: Option<Failing>,
+    /// None once the unit has been removed.
+    pub rollout: Option<Arc<RolloutRecord>>,
+}
+
+impl LeaderStatus {
+    /// That of a unit which has been removed.
+    pub(super) fn uninstalled(self) -> Self {
+        Self { installed: None, rollout: None, ..self }
+    }
 }
 
 /// Leases store this, so fields may only be added.
@@ -100,6 +112,7 @@ pub struct Lease {
     pub status: LeaderStatus,
     /// The version whose pruning someone has approved.
     pub approved: Option<String>,
+    pub rollout_request: Option<RolloutRequest>,
     pub id: Id,
     uid: Arc<str>,
     transitions: u64,
@@ -132,8 +145,10 @@ impl Lease {
                 pruning: serde_json::from_str(&text(&metadata["annotations"][PRUNING])).ok(),
                 installed: serde_json::from_str(&text(&metadata["annotations"][INSTALLED])).ok(),
                 failing: serde_json::from_str(&text(&metadata["annotations"][FAILING])).ok(),
+                rollout: serde_json::from_str(&text(&metadata["annotations"][ROLLOUT])).ok(),
             },
             approved: metadata["annotations"][APPROVED].as_str().map(Into::into),
+            rollout_request: serde_json::from_str(&text(&metadata["annotations"][ROLLOUT_REQUEST])).ok(),
             id: object.id.clone(),
             uid: object.uid.clone(),
             transitions: spec["leaseTransitions"].as_u64().unwrap_or_default(),
@@ -154,6 +169,12 @@ impl Lease {
         Request::merge_patch(path, &json!({"metadata": {"annotations": {APPROVED: version}}}))
     }
 
+    /// Like an approval, it counts only for the version that it names.
+    pub fn ask(&self, request: &RolloutRequest) -> Request {
+        let path = format!("{}?fieldManager=oarlock-rollout", resource().object_path(&self.id, ""));
+        Request::merge_patch(path, &json!({"metadata": {"annotations": {ROLLOUT_REQUEST: json!(request).to_string()}}}))
+    }
+
     /// Adds to a patch's `annotations` each part of `status` that differs from what this Lease has.
     fn annotate(&self, status: &LeaderStatus, annotations: &mut Value) {
         if status.installed != self.status.installed {
@@ -161,6 +182,14 @@ impl Lease {
         }
         if status.failing != self.status.failing {
             annotations[FAILING] = status.failing.as_ref().map(|it| json!(it).to_string()).into();
+        }
+        if status.rollout != self.status.rollout {
+            annotations[ROLLOUT] = status.rollout.as_ref().map(|it| json!(it).to_string()).into();
+            // A request may come before its version does, so it is removed only when another version comes.
+            let [old, new] = [&self.status, status].map(|it| it.rollout.as_ref().map(|record| &record.version));
+            if old != new && self.rollout_request.as_ref().is_some_and(|request| Some(&request.version) != new) {
+                annotations[ROLLOUT_REQUEST] = Value::Null;
+            }
         }
         if let Some(record) = status.pruning.as_ref().filter(|_| status.pruning != self.status.pruning) {
             annotations[PRUNING] = json!(record).to_string().into();

@@ -9,6 +9,7 @@ use oarlock_core::lifecycle::hold::{KindCounts, PruneRecord};
 use oarlock_core::object::kind::Kind;
 use oarlock_core::object::names::{Namespace, PluginName, UnitId};
 use oarlock_core::object::store::Change;
+use oarlock_core::rollout::{RolloutRecord, RolloutRequest};
 use oarlock_core::schedule::scheduler::Failing;
 use parking_lot::Mutex;
 use tokio::sync::watch;
@@ -32,7 +33,7 @@ struct State {
     local: HashMap<PluginName, Option<HashMap<UnitId, Claims>>>,
 }
 
-/// Signals when a Lease changes hands or its claims, status or approval change, but not on renewals.
+/// Signals when a Lease changes hands or its claims, status, approval or request change, but not on renewals.
 pub struct LeaseChanges(watch::Receiver<()>, watch::Receiver<()>);
 
 impl LeaseChanges {
@@ -177,6 +178,26 @@ impl LeaseView {
             .fold(Default::default(), |(held, all), record| (held.plus(&record.unwanted), all.plus(&record.children)))
     }
 
+    /// The rollout record of each of the units with these names, and the newest request on their Leases for `version`.
+    pub fn rollout(&self, units: &[String], version: &str) -> (Vec<Option<Arc<RolloutRecord>>>, RolloutRequest) {
+        let state = self.state.lock();
+        let leases = || units.iter().map(|unit| state.leases.get(unit.as_str()).map(|(lease, _)| lease));
+        let request = RolloutRequest::newest(version, leases().filter_map(|lease| lease?.rollout_request.as_ref()));
+        (leases().map(|lease| lease?.status.rollout.clone()).collect(), request)
+    }
+
+    pub fn rollout_record(&self, unit: &UnitId) -> Option<Arc<RolloutRecord>> {
+        self.state.lock().leases.get(unit.name().as_str())?.0.status.rollout.clone()
+    }
+
+    /// Waits until the Leases have been listed, or that has failed.
+    pub async fn until_listed(&self) {
+        let mut changes = self.changes();
+        while self.condition() == Condition::Starting {
+            changes.next().await;
+        }
+    }
+
     /// The unit's failing keys, as its leader last wrote them on the Lease.
     pub fn failing(&self, unit: &UnitId) -> Option<Failing> {
         self.state.lock().leases.get(unit.name().as_str())?.0.status.failing.clone()
@@ -207,8 +228,8 @@ impl Listener for LeaseView {
         };
         let old = self.state.lock().leases.insert(change.id.name.clone(), (new.clone(), clock::now()));
         let differs = |old: &Lease| {
-            (&old.record.holder, &old.claims, &old.status, &old.approved)
-                != (&new.record.holder, &new.claims, &new.status, &new.approved)
+            (&old.record.holder, &old.claims, &old.status, &old.approved, &old.rollout_request)
+                != (&new.record.holder, &new.claims, &new.status, &new.approved, &new.rollout_request)
         };
         if old.is_none_or(|(old, _)| differs(&old)) {
             self.changes.send_replace(());

@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use oarlock_core::Moment;
 use oarlock_core::lifecycle::hold::PruneRecord;
+use oarlock_core::rollout::RolloutRecord;
 use oarlock_core::schedule::scheduler::Failing;
 use parking_lot::Mutex;
 use tokio::sync::Notify;
@@ -52,6 +53,24 @@ impl Term {
         if self.status.lock().pruning.replace(Arc::new(record)).is_none_or(|old| summary(&old) != new) {
             self.renew_now.notify_one();
         }
+    }
+
+    pub fn rollout(&self) -> Option<Arc<RolloutRecord>> {
+        self.status.lock().rollout.clone()
+    }
+
+    /// The Lease is written at once, unless only the record's counts have changed.
+    pub fn set_rollout(&self, record: &RolloutRecord) {
+        let stored = &mut self.status.lock().rollout;
+        if stored.as_deref() != Some(record)
+            && stored.replace(Arc::new(record.clone())).is_none_or(|old| record.is_news(&old))
+        {
+            self.renew_now.notify_one();
+        }
+    }
+
+    pub fn failing(&self) -> Option<Failing> {
+        self.status.lock().failing.clone()
     }
 
     pub fn set_failing(&self, failing: Option<Failing>) {

@@ -28,7 +28,8 @@ pub struct UnitContext {
     /// Notified when the API server has refused the unit something.
     pub may_lack_rights: Arc<Notify>,
     pub reporter: Reporter,
-    pub stash: Mutex<Stash>,
+    /// One for each set of grants, because a stash may hold what only those grants let the plugin read.
+    stashes: Mutex<Vec<(Arc<Access>, Stash)>>,
     pub waiting_for_memory: TaskTracker,
     pub cpu_share: CpuShare,
     pub series: Mutex<SeriesStore>,
@@ -60,10 +61,23 @@ impl UnitContext {
             series: Mutex::default(),
             mapping_error: Mutex::default(),
             connections: Arc::new(Semaphore::new(MAX_UNIT_CONNECTIONS)),
-            stash: Mutex::default(),
+            stashes: Mutex::default(),
             waiting_for_memory: TaskTracker::new(),
             cpu_share: services.engine.cpu_share(),
         })
+    }
+
+    pub fn with_stash<T>(&self, access: &Arc<Access>, work: impl FnOnce(&mut Stash) -> T) -> T {
+        let mut stashes = self.stashes.lock();
+        let place = stashes.iter().position(|(own, _)| own.is_of_same_manifest(access)).unwrap_or_else(|| {
+            stashes.push((access.clone(), Stash::default()));
+            stashes.len() - 1
+        });
+        work(&mut stashes[place].1)
+    }
+
+    pub fn keep_stashes(&self, is_kept: impl Fn(&Access) -> bool) {
+        self.stashes.lock().retain(|(access, _)| is_kept(access));
     }
 
     pub fn held_deletions(&self) -> usize {

@@ -1,6 +1,7 @@
 //! One version of what a unit runs: the module, its unit spec, its grants and the caches that it reads.
 
 use std::collections::BTreeSet;
+use std::sync::atomic::AtomicBool;
 use std::sync::{Arc, Weak};
 
 use oarlock_core::Moment;
@@ -34,6 +35,10 @@ pub struct Program {
     pub access: Arc<Access>,
     /// A hash of the module and the manifest, which is the same on every replica.
     pub version: Arc<str>,
+    /// Like `version`, with the limits.
+    pub rollout_id: Arc<str>,
+    /// Whether a reconcile has succeeded on it.
+    pub has_worked: AtomicBool,
     /// The names of the plugin's other units.
     pub peers: Vec<String>,
     /// The router has it while the unit works.
@@ -115,6 +120,7 @@ impl Program {
     ) -> Vec<Arc<Self>> {
         let access = Arc::new(access);
         let version: Arc<str> = manifest.spec.version(&module.digest).into();
+        let rollout_id: Arc<str> = manifest.spec.rollout_id(&module.digest).into();
         let names: Vec<String> = units.iter().map(|unit| unit.id.name()).collect();
         let view = |usage: &KindUse| {
             caches.view(&ViewSpec {
@@ -136,6 +142,8 @@ impl Program {
             claims: unit_spec.claims(),
             access: access.clone(),
             version: version.clone(),
+            rollout_id: rollout_id.clone(),
+            has_worked: false.into(),
             peers: names.iter().filter(|other| *other != name).cloned().collect(),
             term_index: Mutex::default(),
             views: unit_spec.kinds.iter().map(view).collect(),

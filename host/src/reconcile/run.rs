@@ -3,6 +3,7 @@
 use std::fmt::Write as _;
 use std::panic::AssertUnwindSafe;
 use std::sync::Arc;
+use std::sync::atomic::Ordering;
 
 use futures::FutureExt as _;
 use oarlock_core::base::text::{abridge, line, printable};
@@ -11,13 +12,15 @@ use oarlock_core::debug::history::Run;
 use oarlock_core::lifecycle::phase::Phase;
 use oarlock_core::object::names::UnitId;
 use oarlock_core::reconcile::trace::{Action, StepResult};
-use oarlock_core::reconcile::{Attempt, Backend, Pass, ReconcileError, ReconcileResult};
+use oarlock_core::reconcile::{Attempt, Backend, Pass, ReconcileError, ReconcileResult, Success};
+use oarlock_core::rollout::{self, RunResult};
 use oarlock_core::schedule::queue::Requeue;
 use oarlock_core::schedule::scheduler::{Cause, KeyState};
 use tracing::Instrument as _;
 
 use super::job::Job;
 use super::live::backend::LiveBackend;
+use super::live::rollout::Trial;
 use super::recorder::{Arguments, Recorder};
 use crate::base::clock;
 use crate::wasm::{Imports, Reservation};
@@ -35,7 +38,7 @@ impl<B: Backend + Send + Sync> Imports for Pass<B> {
 }
 
 /// Runs one key, and returns it to the scheduler. Its memory counts against the budget of `charged_to`.
-pub async fn reconcile(backend: LiveBackend, charged_to: UnitId, state: KeyState, cause: Cause) {
+pub async fn reconcile(backend: LiveBackend, charged_to: UnitId, state: KeyState, cause: Cause, trial: Option<Trial>) {
     let (Job { services, unit, program, key }, scheduler, review) =
         (backend.job.clone(), backend.scheduler.clone(), backend.review.clone());
     unit.throttle.starts(&cause);
@@ -46,20 +49,28 @@ pub async fn reconcile(backend: LiveBackend, charged_to: UnitId, state: KeyState
     unit.stats.queue_seconds.observe(scheduler.lock().waited(&key, clock::now()).as_secs_f64());
     let work = run_and_report(backend, state.clone(), cause, reservation).in_current_span();
     let work = unit.cpu_share.run(unit.throttle.is_crowded(), work);
-    let ReconcileResult { requeue, state, attempt } =
+    let (ReconcileResult { requeue, state, attempt }, run) =
         AssertUnwindSafe(work).catch_unwind().await.unwrap_or_else(|_| {
             tracing::error!("the host panicked in this reconcile, which will be retried");
-            ReconcileResult { requeue: Requeue::Retry, state, attempt: None }
+            (ReconcileResult { requeue: Requeue::Retry, state, attempt: None }, RunResult::Conflict.into())
         });
+    if attempt.as_ref().is_some_and(|attempt| attempt.calls_module && attempt.result.is_ok()) {
+        program.has_worked.store(true, Ordering::Relaxed);
+    }
 
     let was_taken = attempt.is_some_and(|attempt| attempt.phase == Phase::Apply);
     review.lock().note_run(&key, was_taken, requeue == Requeue::Gone, clock::now());
     let turn = unit.reporter.finish(&key, requeue);
     let cooldown = {
+        // Held throughout, so that the key's next run starts only once the rollout knows of this one.
+        let trial = trial.as_ref().map(|(rollout, side)| (rollout.lock(), *side));
         let mut scheduler = scheduler.lock();
         let cooldown = scheduler.finish(&key, requeue, state, fastrand::u8(..), clock::now());
         if let Some(delay) = turn {
             scheduler.push_after(&key, delay, clock::now());
+        }
+        if let Some((mut rollout, side)) = trial {
+            rollout.finish(&key, side, run.with_cooldown(cooldown.is_some()), clock::now());
         }
         cooldown
     };
@@ -117,11 +128,15 @@ async fn run_and_report(
     state: KeyState,
     cause: Cause,
     reservation: Reservation,
-) -> ReconcileResult {
+) -> (ReconcileResult, rollout::Run) {
     let (job, conflicts, began) = (backend.job.clone(), state.conflicts, clock::now());
-    let Some(pass) = Pass::new(backend, job.key.clone(), state).map(Arc::new) else { return ReconcileResult::gone() };
+    let Some(pass) = Pass::new(backend, job.key.clone(), state).map(Arc::new) else {
+        return (ReconcileResult::gone(), RunResult::NoWork.into());
+    };
     let (ran, unsaved) = run(&job, &pass, &reservation).await;
-    let (Job { services, unit, program, key }, Some(attempt)) = (&job, &ran.attempt) else { return ran };
+    let (Job { services, unit, program, key }, Some(attempt)) = (&job, &ran.attempt) else {
+        return (ran, RunResult::NoWork.into());
+    };
     if let Some(message) = unsaved.filter(|_| unit.reporter.admit_failure()) {
         tracing::warn!("{message}");
     }
@@ -134,6 +149,17 @@ async fn run_and_report(
 
     let (took, result, phase) = (clock::now().saturating_sub(began), attempt.label(), attempt.phase);
     let (digest, message) = (program.module.digest.clone(), failure.map(|failure| brief(&pass, failure).into()));
+    let replies = &pass.backend().replies;
+    let judged = match (&attempt.result, message.as_deref().map(str::to_owned)) {
+        (Err(failure), _) if is_routine(&failure) => RunResult::Conflict,
+        (Err(failure), message) => RunResult::Failed(replies.classify(failure), message.unwrap_or_default()),
+        (Ok(Success::Again(delay)), _) => {
+            RunResult::Succeeded { wrote: !ran.state.sent.is_empty(), again_after: Some(*delay) }
+        }
+        (Ok(_), _) if phase == Phase::LetGo => RunResult::NoWork,
+        (Ok(_), _) => RunResult::Succeeded { wrote: !ran.state.sent.is_empty(), again_after: None },
+    };
+    let judged = rollout::Run { result: judged, took, changed_objects: replies.changed_objects() };
     let run = Run { began, took, cause, digest, phase, result, message, steps: pass.take_steps() };
     tracing::debug!(
         target: "reconciled",
@@ -145,7 +171,7 @@ async fn run_and_report(
     unit.stats.seconds.observe(took.as_secs_f64());
     unit.stats.guest_bytes.observe(u32::try_from(reservation.peak()).unwrap_or(u32::MAX).into());
     services.history.lock().add(&unit.id, key, run);
-    ran
+    (ran, judged)
 }
 
 fn written(run: &Run) -> String {

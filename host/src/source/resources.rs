@@ -7,7 +7,7 @@ use oarlock_core::object::filter::Filter;
 use oarlock_core::object::kind::Resource;
 use oarlock_core::object::names::Digest;
 use oarlock_core::plugin::manifest::{API_VERSION, Manifest};
-use oarlock_core::plugin::status::Status;
+use oarlock_core::plugin::status::{LastGood, Status};
 use serde::Deserialize as _;
 use serde_json::{Value, json};
 use tokio::sync::watch;
@@ -40,8 +40,15 @@ impl Stored {
         self.spec["module"]["oci"]["ref"].as_str().unwrap_or_default()
     }
 
+    /// A spec that names the digest of an earlier good version gets those bytes, even if the tag has moved since.
     pub fn pin(&self) -> Option<&Digest> {
-        self.status.pin(self.revision.generation, self.reference())
+        let module = &self.spec["module"];
+        let is_named = |good: &&LastGood| {
+            let had_reference = good.spec.get("module").is_some_and(|it| it["oci"]["ref"] == self.reference());
+            had_reference && module["digest"] == good.digest.as_str()
+        };
+        let earlier = || self.status.last_good.iter().chain(&self.status.previous).find(is_named).map(|it| &it.digest);
+        self.status.pin(self.revision.generation, self.reference()).or_else(earlier)
     }
 }
 

@@ -2,18 +2,20 @@
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
+use std::sync::atomic::Ordering;
 
 use oarlock_core::base::text::printable;
 use oarlock_core::lifecycle::hold::advice;
 use oarlock_core::object::names::{Digest, UnitId};
 use oarlock_core::plugin::access::{Loss, describe_lost};
 use oarlock_core::plugin::manifest::Spec;
-use oarlock_core::plugin::status::{LastGood, LocalStatus, NotReadyReason, Readiness, UnitLeader};
+use oarlock_core::plugin::status::{LastGood, LocalStatus, NotReadyReason, Readiness, RolloutProgress, UnitLeader};
+use oarlock_core::rollout::has_worked;
 use oarlock_core::schedule::scheduler::Failing;
 use parking_lot::Mutex;
 use tokio::sync::watch;
 
-use super::status::{PluginStatus, UnitStatus};
+use super::status::{PluginStatus, RolloutStatus, UnitStatus};
 use crate::leader::LeaseView;
 use crate::loader::Refusal;
 use crate::reconcile::Blocker;
@@ -33,16 +35,17 @@ struct State {
     running: Option<Arc<Running>>,
     /// The newest version whose load has finished, with the refusal if it failed.
     tried: Option<(Origin, Option<Refusal>)>,
+    /// The version that is being rolled out, with its module's digest.
+    rollout: Option<(Origin, Digest, RolloutProgress)>,
     /// The digest to which this replica would pin that revision's OCI reference.
     proposal: Option<(Revision, Digest)>,
 }
 
 pub struct Running {
     pub origin: Origin,
-    /// The generation of the spec that runs. It is older than the origin's after a fallback to the last good version.
-    pub generation: i64,
     pub spec: Spec,
-    pub digest: Digest,
+    /// As the status has it once it has worked.
+    pub version: LastGood,
     pub units: Vec<Arc<UnitState>>,
 }
 
@@ -54,9 +57,18 @@ impl Entry {
     /// Returns the digest of what ran before.
     pub(super) fn running(&self, running: Running) -> Option<Digest> {
         self.edit(|state| {
-            state.tried = None;
-            state.running.replace(Arc::new(running)).map(|before| before.digest.clone())
+            (state.tried, state.rollout) = (None, None);
+            state.running.replace(Arc::new(running)).map(|before| before.version.digest.clone())
         })
+    }
+
+    pub(super) fn rolling_out(&self, rollout: Option<(Origin, Digest, RolloutProgress)>) {
+        if self.state.lock().rollout != rollout {
+            self.edit(|state| {
+                state.tried.take_if(|_| rollout.is_some());
+                state.rollout = rollout;
+            });
+        }
     }
 
     pub(super) fn accepted(&self, origin: &Origin) {
@@ -66,15 +78,19 @@ impl Entry {
     /// Returns whether the message differs from the last one, and so should be logged.
     pub(super) fn refused(&self, origin: &Origin, refusal: &Refusal) -> bool {
         let before = self.edit(|state| state.tried.replace((origin.clone(), Some(refusal.clone()))));
-        before.and_then(|(_, refusal)| refusal).is_none_or(|before| before.message != refusal.message)
+        // Each unit adds its counts to the message of a rollback.
+        let is_same_rollback = before.as_ref().is_some_and(|(own, before)| {
+            own == origin
+                && [before.as_ref(), Some(refusal)]
+                    .iter()
+                    .all(|it| it.is_some_and(|it| it.reason == NotReadyReason::RolledBack))
+        });
+        !is_same_rollback
+            && before.and_then(|(_, refusal)| refusal).is_none_or(|before| before.message != refusal.message)
     }
 
     pub(super) fn running_spec(&self) -> Option<Spec> {
         self.state.lock().running.as_ref().map(|running| running.spec.clone())
-    }
-
-    pub(super) fn running_generation(&self) -> Option<i64> {
-        self.state.lock().running.as_ref().map(|running| running.generation)
     }
 
     pub(super) fn propose(&self, revision: &Revision, digest: Digest) {
@@ -102,20 +118,21 @@ impl Entry {
         let units: Vec<UnitStatus> =
             state.running.iter().flat_map(|running| &running.units).map(UnitStatus::of).collect();
         let can_run = units.iter().any(|unit| !matches!(unit.blocker, Some(Blocker::Stopped(_))));
-        let digest = state.running.as_ref().filter(|_| can_run).map(|running| running.digest.clone());
+        let digest = state.running.as_ref().filter(|_| can_run).map(|running| running.version.digest.clone());
         (state, units, digest)
     }
 
     /// The plugin as `/status` shows it.
     pub(super) fn status(&self) -> PluginStatus {
-        let (State { running, tried, .. }, units, digest) = self.snapshot();
+        let (State { running, tried, rollout, .. }, units, digest) = self.snapshot();
         let blocked =
             || Some(running.as_ref()?.origin.locate(&units.iter().find_map(|unit| unit.blocker.as_ref()?.reason())?));
         let refused = tried.and_then(|(origin, refusal)| Some(origin.locate(&refusal?.message)));
         let webhooks = self.webhook_status();
         let unregistered = || webhooks.clone().filter(|webhooks| webhooks.is_blocked)?.problem;
         let error = refused.or_else(blocked).or_else(unregistered).as_deref().map(printable);
-        PluginStatus { name: self.name.clone(), digest, error, units, webhooks }
+        let rollout = rollout.map(|(_, digest, progress)| RolloutStatus { digest, progress });
+        PluginStatus { name: self.name.clone(), digest, error, units, rollout, webhooks }
     }
 
     fn webhook_status(&self) -> Option<WebhookStatus> {
@@ -129,7 +146,7 @@ impl Entry {
         leaders: &BTreeMap<UnitId, String>,
         lease_view: &LeaseView,
     ) -> LocalStatus {
-        let (State { running, tried, .. }, mut units, mut digest) = self.snapshot();
+        let (State { running, tried, rollout, .. }, mut units, mut digest) = self.snapshot();
         // Ignore the units of a deleted Plugin with the same name, which are about to stop.
         let running = running.filter(|running| running.origin.revision().is_some_and(|own| own.uid == revision.uid));
         if running.is_none() {
@@ -142,7 +159,10 @@ impl Entry {
         let mut leaderless = units.iter().filter(|unit| !leaders.contains_key(unit.handle.id())).peekable();
         let blocked = |refusal: Refusal| Readiness::Blocked(refusal.reason, printable(&refusal.message));
         let readiness = match (tried.filter(|(origin, _)| origin.revision() == Some(revision)), blocker) {
-            (None, _) => Readiness::Pending,
+            (None, _) => match rollout.filter(|(origin, ..)| origin.revision() == Some(revision)) {
+                Some((.., progress)) => no_leader(leaderless).unwrap_or(Readiness::RollingOut(progress)),
+                None => Readiness::Pending,
+            },
             (Some((_, Some(refusal))), _) => blocked(refusal),
             (_, Some(blocker)) => blocker.refusal().map_or(Readiness::Pending, blocked),
             _ if let Some(webhooks) = self.webhook_status().filter(|webhooks| !webhooks.registered) => {
@@ -150,12 +170,15 @@ impl Entry {
                 problem.map_or(Readiness::Pending, |it| Readiness::Blocked(NotReadyReason::WebhooksUnavailable, it))
             }
             _ if leaderless.peek().is_none() => readiness_when_led(&units, &failing),
-            _ => (leaderless.find_map(|unit| unit.problem.clone()))
-                .map_or(Readiness::Pending, |problem| Readiness::Blocked(NotReadyReason::NoLeader, problem)),
+            _ => no_leader(leaderless).unwrap_or(Readiness::Pending),
         };
-        let good = |running: &Arc<Running>| {
-            let spec = serde_json::json!(running.spec).as_object()?.clone();
-            blocker.is_none().then(|| LastGood { generation: running.generation, spec, digest: running.digest.clone() })
+        let is_good = |running: &&Arc<Running>| {
+            let programs: Vec<_> = units.iter().map(|unit| unit.handle.program()).collect();
+            let records: Vec<_> = units.iter().map(|unit| lease_view.rollout_record(unit.handle.id())).collect();
+            let id = running.spec.rollout_id(&running.version.digest);
+            blocker.is_none()
+                && (programs.iter().any(|program| program.has_worked.load(Ordering::Relaxed))
+                    || has_worked(&id, &records.iter().map(Option::as_deref).collect::<Vec<_>>()))
         };
         let unit = |unit: &UnitStatus| UnitLeader {
             class: unit.class.clone(),
@@ -169,13 +192,19 @@ impl Entry {
             readiness,
             digest,
             units: units.iter().map(unit).collect(),
-            good: running.as_ref().and_then(good),
+            good: running.as_ref().filter(is_good).map(|running| running.version.clone()),
         }
     }
 }
 
 fn of_class(unit: &UnitStatus) -> String {
     if unit.class.is_empty() { String::new() } else { format!("in the class {}, ", unit.class) }
+}
+
+fn no_leader<'a>(mut leaderless: impl Iterator<Item = &'a UnitStatus>) -> Option<Readiness> {
+    leaderless
+        .find_map(|unit| unit.problem.clone())
+        .map(|problem| Readiness::Blocked(NotReadyReason::NoLeader, problem))
 }
 
 /// For a version that runs, and all of whose units have a leader.

@@ -1,9 +1,12 @@
 //! Keeps the running units in step with the plugins that `source` finds, and reports each plugin's status.
 //!
-//! `plugin` is the task that loads and swaps one plugin's versions. `overview` lists all plugins for the admin port,
+//! `plugin` is the task that loads one plugin's versions, and `bounds`, `fallback` and `rollout` are its parts.
+//! `overview` lists all plugins for the admin port,
 //! and `publisher` writes the status of Plugin resources.
 
+mod bounds;
 mod entry;
+mod fallback;
 mod namespaces;
 mod overview;
 mod plugin;
@@ -11,6 +14,7 @@ mod plugin;
 mod plugin_tests;
 mod publisher;
 mod rights;
+mod rollout;
 mod status;
 mod units;
 mod version;

@@ -1,4 +1,4 @@
-//! Supervises one plugin: loads each new version, syncs its caches while the old one runs, and then swaps it in.
+//! Supervises one plugin: loads each new version, syncs its caches while the old one runs, and then rolls it out.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -6,7 +6,7 @@ use std::time::Duration;
 use oarlock_core::base::backoff::Backoff;
 use oarlock_core::base::text::printable;
 use oarlock_core::object::names::Digest;
-use oarlock_core::plugin::access::{Access, Lost};
+use oarlock_core::plugin::access::Lost;
 use oarlock_core::plugin::manifest::{Manifest, Spec};
 use oarlock_core::plugin::status::{LastGood, NotReadyReason};
 use oarlock_core::plugin::unit_spec::UnitSpec;
@@ -17,7 +17,7 @@ use tokio_util::sync::CancellationToken;
 use super::entry::{Entry, Running};
 use super::units::Units;
 use super::version::Version;
-use super::{namespaces, rights, webhooks};
+use super::{bounds, namespaces, rights, webhooks};
 use crate::base::activity::Work;
 use crate::base::clock;
 use crate::leader::{Elections, StopReason};
@@ -25,6 +25,7 @@ use crate::loader::{self, Refusal, obtain};
 use crate::reconcile::{Blocker, Program, Services};
 use crate::source::config_map::Edits;
 use crate::source::{Found, Origin};
+use crate::unit::{Newest, Stages};
 use crate::wasm::LoadedModule;
 
 const RETRY: Backoff = Backoff { first: Duration::from_millis(500), max: Duration::from_secs(15) };
@@ -32,13 +33,17 @@ const RETRY: Backoff = Backoff { first: Duration::from_millis(500), max: Duratio
 /// How long to wait for a resolved digest to appear in the Plugin's status.
 const PIN_TIMEOUT: Duration = Duration::from_secs(10);
 
-struct Plugin {
-    services: Arc<Services>,
-    entry: Arc<Entry>,
-    units: Units,
+pub(super) struct Plugin {
+    pub services: Arc<Services>,
+    pub entry: Arc<Entry>,
+    pub units: Units,
     /// The module of a version that will be tried again, held so that it is not compiled again.
     candidate: Option<LoadedModule>,
-    running: Option<Version>,
+    pub running: Option<Version>,
+    /// The version that the units are rolling out.
+    pub incoming: Option<Version>,
+    /// The rollout that the last attempt found rolled back.
+    pub rolled_back: Option<Stages>,
 }
 
 pub async fn run(
@@ -49,7 +54,8 @@ pub async fn run(
     shutdown: CancellationToken,
 ) {
     let units = Units::new(services.clone(), elections, entry.webhooks.clone());
-    let mut plugin = Plugin { units, services, entry, candidate: None, running: None };
+    let mut plugin =
+        Plugin { units, services, entry, candidate: None, running: None, incoming: None, rolled_back: None };
     let mut uid = None;
     loop {
         let Some(found) = wanted.borrow_and_update().clone() else { break };
@@ -78,14 +84,11 @@ impl Plugin {
     async fn follow(&mut self, found: &Found) {
         let namespace = self.services.namespace.clone();
         let spec = found.manifest.as_ref().ok().map(|manifest| &manifest.spec);
-        let newest = found.bounds.as_ref().map(|bounds| Arc::new(Access::new(&bounds.spec, &namespace)));
-        if let Some((bounds, newest)) = found.bounds.as_ref().zip(newest.clone()) {
-            self.units.elections.lease_view.expect(&bounds.metadata.name);
-            self.units.narrow_to(newest);
-        }
+        found.bounds.iter().for_each(|bounds| self.units.elections.lease_view.expect(&bounds.metadata.name));
         if let Some(name) = self.entry.name.parse().ok().filter(|_| found.has_manifest) {
-            self.entry.webhooks.loading(&name, newest);
+            self.entry.webhooks.loading(&name);
         }
+        self.bound(found, self.running.as_ref().is_some_and(|running| bounds::may_replace(found, running)));
         let Some(source) = spec.and_then(|spec| spec.module.config_map.as_ref()) else {
             return self.try_version(found).await;
         };
@@ -104,6 +107,7 @@ impl Plugin {
         if let Some(place) = found.manifest.as_ref().ok().and_then(|manifest| manifest.spec.module.place().ok()) {
             tracing::info!(module = %printable(&place.to_string()), "loading");
         }
+        self.units.note_newest(Newest::Loading);
         let (mut permanent, mut failures) = (None::<Refusal>, 0);
         loop {
             let began = clock::now();
@@ -115,8 +119,18 @@ impl Plugin {
                 },
             };
             self.candidate.take_if(|_| !refusal.is_transient);
+            self.drop_rollout().await;
+            if refusal.reason == NotReadyReason::NotGranted {
+                // The new module asks for what was taken away, so that was meant.
+                self.bound(found, false);
+            }
+            self.units.note_newest(Newest::Other);
             let shown = self.fall_back(found, &refusal).await;
             self.refuse(found, &shown);
+            if let Some(rolled_back) = self.rolled_back.take().filter(|_| shown == refusal) {
+                self.until_promoted(found, &rolled_back).await;
+                continue;
+            }
             if !shown.is_transient {
                 loop {
                     self.idle(RETRY.max).await;
@@ -132,7 +146,7 @@ impl Plugin {
 
     /// Waits for `time`. Meanwhile the running version still drops the namespaces that it loses, and resumes those that
     /// return.
-    async fn idle(&mut self, time: Duration) {
+    pub async fn idle(&mut self, time: Duration) {
         let until = clock::now() + time;
         loop {
             if let Some(version) = &mut self.running {
@@ -176,11 +190,13 @@ impl Plugin {
         self.candidate = Some(module.clone());
         let earlier = self.earlier_spec(found);
         let lost = self.lost_namespaces(earlier.as_ref(), &manifest.spec, &units).await;
-        let version = Version::new(Manifest::clone(manifest), module, units, lost);
+        let version = Version::new(&found.origin, Manifest::clone(manifest), module, units, lost);
         rights::check(&self.services, &manifest.spec, &version.units, &version.lost).await?;
-        let (services, served) = (&self.services, &self.entry.webhooks);
+        let (services, served) = (&self.services.clone(), &self.entry.webhooks.clone());
         let must_wait =
             webhooks::check_conversions(services, served, manifest, earlier.as_ref(), &version.units).await?;
+        self.run_predecessor(found, &version).await?;
+        self.bound(found, self.running.as_ref().is_some_and(|running| bounds::replaces(&version, running)));
         let programs = version.programs(services);
         served.offer(services, &manifest.metadata.name, &programs);
         drop(loading);
@@ -191,7 +207,9 @@ impl Plugin {
             }
         }
         self.until_ready(found, &programs).await?;
-        self.start(found, found.origin.generation(), version, programs).await;
+        self.roll_out(version, programs).await?;
+        self.units.note_newest(Newest::Running);
+        self.bound(found, false);
         self.entry.accepted(&found.origin);
         self.candidate = None;
         namespaces::warn_of_traps(&self.services, &manifest.spec).await;
@@ -200,7 +218,7 @@ impl Plugin {
 
     /// The spec that runs, or else the last good one.
     fn earlier_spec(&self, found: &Found) -> Option<Spec> {
-        let last_good = || Manifest::from_parts(&self.entry.name, &found.last_good.as_ref()?.spec.clone().into()).ok();
+        let last_good = || found.last_good.as_ref()?.manifest(&self.entry.name).ok();
         self.entry.running_spec().or_else(|| last_good().map(|manifest| manifest.spec))
     }
 
@@ -212,52 +230,7 @@ impl Plugin {
         rights::lost_namespaces(&self.services, spec, units, was_named).await.unwrap_or_default()
     }
 
-    /// Starts the last good version, unless it or a newer one already runs. Returns `refusal`, extended with the reason
-    /// if the last good version can't run either.
-    async fn fall_back(&mut self, found: &Found, refusal: &Refusal) -> Refusal {
-        let Some(good) = self.fallback(found) else { return refusal.clone() };
-        let run = async {
-            let _loading = Work::begin();
-            if found.bounds.is_none() && self.units.is_empty() {
-                return Err(Refusal::permanent(
-                    NotReadyReason::InvalidSpec,
-                    "what is granted now can't be read".into(),
-                ));
-            }
-            let manifest = Manifest::from_parts(&self.entry.name, &good.spec.clone().into());
-            let manifest = manifest.map_err(|problem| Refusal::permanent(NotReadyReason::InvalidSpec, problem))?;
-            let (module, units) = self.load(&manifest, &found.origin, Some(&good.digest)).await?;
-            let lost =
-                rights::lost_namespaces(&self.services, &manifest.spec, &units, |_| true).await.unwrap_or_default();
-            let version = Version::new(manifest, module, units, lost);
-            let programs = version.programs(&self.services);
-            self.start(found, good.generation, version, programs).await;
-            Ok::<_, Refusal>(())
-        };
-        let Err(lost) = run.await else { return refusal.clone() };
-        let digest = &good.digest;
-        let cause = match lost.reason {
-            NotReadyReason::DigestMismatch => format!("its bytes ({digest}) are gone"),
-            NotReadyReason::ModuleUnavailable if lost == *refusal => {
-                format!("its bytes ({digest}) are gone or out of reach")
-            }
-            NotReadyReason::ModuleUnavailable => format!("its bytes ({digest}) are gone or out of reach: {lost}"),
-            _ if lost == *refusal => return lost,
-            _ => lost.message,
-        };
-        Refusal {
-            message: format!("{refusal}. The last good version can't run either: {cause}"),
-            is_transient: refusal.is_transient || lost.is_transient,
-            reason: refusal.reason,
-        }
-    }
-
-    fn fallback<'a>(&self, found: &'a Found) -> Option<&'a LastGood> {
-        let (running, newest) = (self.entry.running_generation(), found.origin.generation());
-        found.last_good.as_ref().filter(|good| running.is_none_or(|running| good.follows(running, newest)))
-    }
-
-    async fn load(
+    pub async fn load(
         &self,
         manifest: &Manifest,
         origin: &Origin,
@@ -305,14 +278,21 @@ impl Plugin {
         }
     }
 
-    async fn start(&mut self, found: &Found, generation: i64, version: Version, programs: Vec<Arc<Program>>) {
-        self.units.take_over(&version.manifest.metadata.name, programs).await;
-        let (units, digest) = (self.units.states(), version.module.digest.clone());
-        let (count, origin, spec) = (units.len(), found.origin.clone(), version.manifest.spec.clone());
-        let before = self.entry.running(Running { origin, generation, spec, digest: digest.clone(), units });
+    /// Gives `version` all keys.
+    pub async fn start(&mut self, version: Version, programs: Vec<Arc<Program>>) {
+        let Version { origin, generation, manifest, module, .. } = &version;
+        self.units.take_over(&manifest.metadata.name, programs).await;
+        let (units, digest, id) = (self.units.states(), module.digest.clone(), version.rollout_id());
+        let (count, good) = (units.len(), LastGood::new(*generation, &manifest.spec, &digest));
+        let running = Running { origin: origin.clone(), spec: manifest.spec.clone(), version: good.clone(), units };
+        let before = self.entry.running(running);
         let verb = if before.is_some_and(|before| before != digest) { "swapped in" } else { "loaded" };
         tracing::info!(%digest, units = count, "{verb}");
+        let is_in_folder = origin.revision().is_none();
         self.running = Some(version);
+        if is_in_folder {
+            self.services.engine.cache.keep_version(&id, &good).await;
+        }
     }
 
     /// Reports rights that the host loses while a version runs, and runs every key again when they return.
@@ -342,7 +322,7 @@ impl Plugin {
             tracing::info!("removed; all that it made stays in place");
         }
         self.units.stop(StopReason::ForGood);
-        self.running = None;
+        (self.running, self.incoming) = (None, None);
         self.entry.removed();
         if let Ok(name) = self.entry.name.parse() {
             self.units.elections.lease_view.forget(&name);
@@ -356,12 +336,15 @@ impl Plugin {
         }
     }
 
-    fn refuse(&self, found: &Found, refusal: &Refusal) {
+    pub fn refuse(&self, found: &Found, refusal: &Refusal) {
         if let Some(name) = self.entry.name.parse().ok().filter(|_| found.has_manifest) {
             self.entry.webhooks.refused(&name, &refusal.message);
         }
         if self.entry.refused(&found.origin, refusal) {
             let outcome = match (self.units.is_empty(), self.units.are_stopped_by_grants()) {
+                _ if refusal.reason == NotReadyReason::RolledBack => {
+                    return tracing::error!("{}", printable(&found.origin.locate(&refusal.message)));
+                }
                 (true, _) => "",
                 (false, true) => " the new version, and its narrower grants have stopped the old one",
                 (false, false) => " the new version, and kept the last good one",

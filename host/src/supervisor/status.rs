@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use oarlock_core::base::text::printable;
 use oarlock_core::object::names::Digest;
+use oarlock_core::plugin::status::RolloutProgress;
 use oarlock_core::schedule::scheduler::Failing;
 use serde::Serialize;
 
@@ -30,7 +31,17 @@ pub struct PluginStatus {
     pub error: Option<String>,
     pub units: Vec<UnitStatus>,
     #[serde(skip_serializing_if = "Option::is_none")]
+    pub rollout: Option<RolloutStatus>,
+    #[serde(skip_serializing_if = "Option::is_none")]
     pub webhooks: Option<WebhookStatus>,
+}
+
+#[derive(Serialize)]
+pub struct RolloutStatus {
+    /// Of the new module.
+    pub digest: Digest,
+    #[serde(flatten)]
+    pub progress: RolloutProgress,
 }
 
 #[derive(Serialize)]

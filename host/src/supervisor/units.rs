@@ -10,7 +10,7 @@ use tokio::sync::{Notify, watch};
 use crate::base::tasks::Task;
 use crate::leader::{Elections, StopReason};
 use crate::reconcile::{Blocker, Program, Services};
-use crate::unit::{Unit, UnitState};
+use crate::unit::{Assignment, Newest, Rollout, Unit, UnitState};
 use crate::webhook::Webhooks;
 
 pub struct Units {
@@ -21,7 +21,9 @@ pub struct Units {
     /// The tasks of stopped units that are still releasing their Leases.
     stopping: Vec<Task>,
     /// What the newest manifest allows, whether or not that version runs.
-    newest: Option<watch::Sender<Arc<Access>>>,
+    bounds: Option<watch::Sender<Arc<Access>>>,
+    rollout: Option<Arc<Rollout>>,
+    newest: Newest,
     /// Notified when the API server forbids a request of any of these units.
     pub may_lack_rights: Arc<Notify>,
 }
@@ -34,7 +36,9 @@ impl Units {
             webhooks,
             running: BTreeMap::new(),
             stopping: Vec::new(),
-            newest: None,
+            bounds: None,
+            rollout: None,
+            newest: Newest::Loading,
             may_lack_rights: Arc::default(),
         }
     }
@@ -58,30 +62,74 @@ impl Units {
 
     /// Restricts the running units to `access` at once, in addition to their own version's grants.
     pub fn narrow_to(&mut self, access: Arc<Access>) {
-        let newest = self.newest.get_or_insert_with(|| watch::Sender::new(access.clone()));
-        newest.send_if_modified(|current| std::mem::replace(current, access) != *current);
+        let bounds = self.bounds.get_or_insert_with(|| watch::Sender::new(access.clone()));
+        bounds.send_if_modified(|current| std::mem::replace(current, access) != *current);
     }
 
-    /// Runs `programs` in place of what ran before. Nothing has changed if it is dropped before it returns.
+    /// Runs `programs` in place of what ran before. That ends a rollout of their version, and no other. Nothing has
+    /// changed if it is dropped before it returns.
     pub async fn take_over(&mut self, name: &PluginName, programs: Vec<Arc<Program>>) {
         self.stopped().await;
-        let claims = programs.iter().map(|program| (program.unit_spec.id.clone(), program.claims.clone())).collect();
-        self.elections.lease_view.loaded(name, claims);
+        self.rollout.take_if(|rollout| programs.iter().any(|program| *program.rollout_id == rollout.stages.id));
         self.webhooks.swap(&self.services, name, &programs);
+        self.rollout.iter().for_each(|rollout| self.webhooks.offer(&self.services, name, &rollout.programs));
+        let assignments: Vec<_> = programs.into_iter().map(|program| self.assignment(program)).collect();
+        self.announce(&assignments);
         let mut old = std::mem::take(&mut self.running);
-        for program in programs {
-            let id = program.unit_spec.id.clone();
+        for assignment in assignments {
+            let (id, access) = (assignment.program.unit_spec.id.clone(), &assignment.program.access);
             let unit = if let Some(unit) = old.remove(&id) {
-                warn_of_finalizers(&unit, Some(&program));
-                unit.swap(program);
+                warn_of_finalizers(&unit.state.program(), Some(&assignment.program));
+                unit.assign(assignment);
                 unit
             } else {
-                let newest = self.newest.get_or_insert_with(|| watch::Sender::new(program.access.clone())).subscribe();
-                Unit::start(&self.services, &self.elections, program, newest, self.may_lack_rights.clone())
+                let bounds = self.bounds.get_or_insert_with(|| watch::Sender::new(access.clone())).subscribe();
+                Unit::start(&self.services, &self.elections, assignment, bounds, self.may_lack_rights.clone())
             };
             self.running.insert(id, unit);
         }
         self.retire(old, StopReason::ForGood);
+    }
+
+    pub fn rollout(&self) -> Option<&Arc<Rollout>> {
+        self.rollout.as_ref()
+    }
+
+    /// Has the units move their keys to a new version. With None, all keys go back to the version that runs.
+    pub fn roll_out(&mut self, rollout: Option<Arc<Rollout>>) {
+        if let Some(dropped) = std::mem::replace(&mut self.rollout, rollout).filter(|_| self.rollout.is_none()) {
+            for (id, unit) in &self.running {
+                dropped.program(id).inspect(|program| warn_of_finalizers(program, Some(&unit.state.program())));
+            }
+        }
+        self.reassign();
+    }
+
+    pub fn note_newest(&mut self, newest: Newest) {
+        self.newest = newest;
+        self.reassign();
+    }
+
+    fn reassign(&self) {
+        let assignments: Vec<_> = self.programs().map(|program| self.assignment(program)).collect();
+        self.announce(&assignments);
+        self.running.values().zip(assignments).for_each(|(unit, assignment)| unit.assign(assignment));
+    }
+
+    /// Those of the version that runs.
+    pub fn programs(&self) -> impl Iterator<Item = Arc<Program>> {
+        self.running.values().map(|unit| unit.state.program())
+    }
+
+    fn assignment(&self, program: Arc<Program>) -> Assignment {
+        Assignment { program, rollout: self.rollout.clone(), newest: self.newest }
+    }
+
+    fn announce(&self, assignments: &[Assignment]) {
+        let claims = assignments.iter().map(|it| (it.program.unit_spec.id.clone(), it.claims())).collect();
+        if let Some(first) = assignments.first() {
+            self.elections.lease_view.loaded(&first.program.unit_spec.id.plugin, claims);
+        }
     }
 
     pub fn rerun(&self) {
@@ -90,6 +138,7 @@ impl Units {
 
     pub fn stop(&mut self, reason: StopReason) {
         let units = std::mem::take(&mut self.running);
+        self.rollout = None;
         self.retire(units, reason);
     }
 
@@ -105,18 +154,18 @@ impl Units {
     fn retire(&mut self, units: BTreeMap<UnitId, Unit>, reason: StopReason) {
         for unit in units.into_values() {
             if reason == StopReason::ForGood {
-                warn_of_finalizers(&unit, None);
+                warn_of_finalizers(&unit.state.program(), None);
             }
             self.stopping.push(unit.stop(reason));
         }
     }
 }
 
-fn warn_of_finalizers(unit: &Unit, successor: Option<&Program>) {
-    let UnitId { plugin, class } = unit.state.id();
+fn warn_of_finalizers(program: &Program, successor: Option<&Program>) {
+    let UnitId { plugin, class } = &program.unit_spec.id;
     let class =
         class.as_ref().map(|class| format!(" --class {}", shlex::try_quote(class.as_str()).unwrap_or_default()));
-    for (controller, count) in unit.state.program().finalizers_left(successor) {
+    for (controller, count) in program.finalizers_left(successor) {
         tracing::warn!(
             "{count} {} a finalizer that nothing will remove, so a deletion would hang; to take it off, run: \
              oarlock release {plugin}{} --controller {controller}",

@@ -16,12 +16,17 @@ use super::units::Units;
 use crate::base::clock;
 use crate::loader::Refusal;
 use crate::reconcile::{Program, Services};
+use crate::source::Origin;
 use crate::wasm::LoadedModule;
 
 /// The time between checks of the host's rights. It grows, because a quota or a policy can forbid writes all day.
 const CHECK_BACKOFF: Backoff = Backoff { first: Duration::from_millis(500), max: Duration::from_secs(15) };
 
 pub struct Version {
+    /// The state of the manifest under which it was loaded.
+    pub origin: Origin,
+    /// The generation of its spec. It is older than the origin's after a fallback to the last good version.
+    pub generation: i64,
     pub manifest: Manifest,
     pub module: LoadedModule,
     pub units: Vec<UnitSpec>,
@@ -34,8 +39,18 @@ pub struct Version {
 }
 
 impl Version {
-    pub fn new(manifest: Manifest, module: LoadedModule, units: Vec<UnitSpec>, lost: Lost) -> Self {
-        Self { manifest, module, units, lost, was_forbidden: false, checks: 0, next_check: clock::now() }
+    pub fn new(origin: &Origin, manifest: Manifest, module: LoadedModule, units: Vec<UnitSpec>, lost: Lost) -> Self {
+        let (generation, origin, next_check) = (origin.generation(), origin.clone(), clock::now());
+        Self { origin, generation, manifest, module, units, lost, was_forbidden: false, checks: 0, next_check }
+    }
+
+    pub fn rollout_id(&self) -> String {
+        self.manifest.spec.rollout_id(&self.module.digest)
+    }
+
+    /// The names of its units.
+    pub fn unit_names(&self) -> Vec<String> {
+        self.units.iter().map(|unit| unit.id.name()).collect()
     }
 
     pub fn programs(&self, services: &Services) -> Vec<Arc<Program>> {

@@ -6,26 +6,27 @@ use oarlock_core::plugin::access::Access;
 use serde_json::json;
 use tokio::sync::watch;
 
-use super::Unit;
 use super::test_host::{PUPPET, TestHost, manifest};
+use super::{Assignment, Newest, Unit};
 use crate::cluster::fake::{Fault, Verb};
 use crate::leader::StopReason;
 use crate::loader;
 use crate::reconcile::{Blocker, Program};
 
-async fn program(host: &TestHost, version: &str) -> Arc<Program> {
+async fn assignment(host: &TestHost, version: &str) -> Assignment {
     let (services, manifest) = (&host.services, manifest(version, &json!({})));
     let module = loader::open(&services.engine, PUPPET.as_ref(), None).await.unwrap();
     let units = loader::load(&services.engine, &manifest, &module).await.unwrap();
     let access = Access::new(&manifest.spec, &services.namespace);
-    Program::all(&module, &manifest, &units, access, &services.caches).remove(0)
+    let program = Program::all(&module, &manifest, &units, access, &services.caches).remove(0);
+    Assignment { program, rollout: None, newest: Newest::Running }
 }
 
 /// A unit that runs `v1`, and the sender of what its newest manifest grants.
 async fn start(host: &TestHost) -> (Unit, watch::Sender<Arc<Access>>) {
-    let program = program(host, "v1").await;
-    let (grants, newest) = watch::channel(program.access.clone());
-    (Unit::start(&host.services, &host.elections, program, newest, Arc::default()), grants)
+    let assignment = assignment(host, "v1").await;
+    let (grants, newest) = watch::channel(assignment.program.access.clone());
+    (Unit::start(&host.services, &host.elections, assignment, newest, Arc::default()), grants)
 }
 
 fn forbid_pods(host: &TestHost) {
@@ -118,7 +119,7 @@ async fn a_swap_lets_running_reconciles_finish_and_then_runs_every_key_in_the_sa
     host.server.run_until(2_000).await;
     host.server.put("pods", "b", &json!({}));
     host.server.run_until(2_500).await;
-    unit.swap(program(&host, "v2").await);
+    unit.assign(assignment(&host, "v2").await);
     host.server.run_until(10_000).await;
     assert_eq!(host.created(), ["a-v1", "a-v2", "b-v1", "b-v2"]);
     assert_eq!(host.server.times(Verb::Create, "services"), [1_000, 3_000, 3_500, 4_000]);
@@ -130,7 +131,7 @@ async fn a_swap_to_an_equal_program_runs_nothing() {
     let host = TestHost::start().await;
     let (unit, _grants) = start(&host).await;
     host.server.run_until(2_000).await;
-    unit.swap(program(&host, "v1").await);
+    unit.assign(assignment(&host, "v1").await);
     host.server.run_until(10_000).await;
     assert_eq!(host.server.times(Verb::Create, "services"), [1_000]);
 }

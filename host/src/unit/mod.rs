@@ -1,10 +1,13 @@
 //! A running unit: it campaigns for its Lease, and while it leads it wakes keys and hands them to workers.
 
+mod assignment;
 mod driver;
 #[cfg(test)]
 mod driver_tests;
 mod explain;
+mod leader;
 mod router;
+mod slot;
 #[cfg(test)]
 pub mod test_host;
 mod waker;
@@ -15,11 +18,11 @@ use std::time::Duration;
 use oarlock_core::object::names::UnitId;
 use oarlock_core::plugin::access::{Access, describe_lost};
 use oarlock_core::schedule::scheduler::Failing;
-use oarlock_core::schedule::workers::Workers;
 use parking_lot::Mutex;
 use tokio::sync::{Notify, oneshot, watch};
 use tracing::Instrument as _;
 
+pub use self::assignment::{Assignment, Newest, Rollout, Stages};
 use crate::base::tasks::Task;
 use crate::leader::{ElectionState, Elections, StopReason};
 use crate::reconcile::live::scheduler::SharedScheduler;
@@ -35,7 +38,7 @@ pub struct Unit {
 pub struct UnitState {
     pub context: Arc<UnitContext>,
     services: Arc<Services>,
-    program: watch::Sender<Arc<Program>>,
+    assignment: watch::Sender<Assignment>,
     election: watch::Receiver<ElectionState>,
     /// Set while this host leads and its caches have caught up.
     scheduler: Mutex<Option<Arc<SharedScheduler>>>,
@@ -60,17 +63,17 @@ impl Unit {
     pub fn start(
         services: &Arc<Services>,
         elections: &Arc<Elections>,
-        program: Arc<Program>,
+        assignment: Assignment,
         newest: watch::Receiver<Arc<Access>>,
         may_lack_rights: Arc<Notify>,
     ) -> Self {
-        let id = program.unit_spec.id.clone();
+        let id = assignment.program.unit_spec.id.clone();
         let span = tracing::error_span!(parent: None, "unit", plugin = %id.plugin, class = %id.class_text());
         let candidate = span.in_scope(|| elections.candidate(&id));
         let state = Arc::new(UnitState {
             context: UnitContext::new(services, id, newest, may_lack_rights),
             services: services.clone(),
-            program: watch::Sender::new(program),
+            assignment: watch::Sender::new(assignment),
             election: candidate.state.clone(),
             scheduler: Mutex::default(),
         });
@@ -81,17 +84,17 @@ impl Unit {
         Self { state, stop, driver }
     }
 
-    /// Runs every key on `program` from now on. The Lease, the queue and the timers stay.
-    pub fn swap(&self, program: Arc<Program>) {
-        self.state.program.send_if_modified(|current| {
-            let differs = current.version != program.version || !current.does_same_work(&program);
+    /// The Lease, the queue and the timers stay.
+    pub fn assign(&self, assignment: Assignment) {
+        self.state.assignment.send_if_modified(|current| {
+            let differs = !current.is_same(&assignment);
             if differs {
-                self.state.context.stats.swaps.inc_by((!current.does_same_work(&program)).into());
+                self.state.context.stats.swaps.inc_by((!current.program.does_same_work(&assignment.program)).into());
                 // Drop the metrics of removed controllers, or each version could add series for ever.
-                let is_kept =
-                    |name: &_| program.unit_spec.controllers.iter().any(|bound| bound.controller.name == *name);
+                let controllers = || assignment.programs().flat_map(|program| &program.unit_spec.controllers);
+                let is_kept = |name: &_| controllers().any(|bound| bound.controller.name == *name);
                 self.state.context.stats.reconciles.lock().retain(|(name, _), _| is_kept(name));
-                *current = program;
+                *current = assignment;
             }
             differs
         });
@@ -117,8 +120,9 @@ impl UnitState {
         &self.context.id
     }
 
+    /// During a rollout, the old version.
     pub fn program(&self) -> Arc<Program> {
-        self.program.borrow().clone()
+        self.assignment.borrow().program.clone()
     }
 
     /// The processor time of the unit's reconciles.
@@ -128,8 +132,7 @@ impl UnitState {
 
     /// When the next key's timer or backoff ends.
     pub fn next_timer(&self) -> Option<oarlock_core::Moment> {
-        let (spec, scheduler) = (&self.program().unit_spec, self.scheduler.lock().clone()?);
-        let workers = Workers { limit: spec.limits.workers, controllers: spec.controllers.len() };
+        let (workers, scheduler) = (self.assignment.borrow().workers(), self.scheduler.lock().clone()?);
         scheduler.lock().next_due(workers)
     }
 

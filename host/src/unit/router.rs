@@ -1,6 +1,7 @@
 //! Turns the caches' changes into queued keys, for the controllers whose module maps them itself.
 
 use std::ops::Range;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Weak};
 use std::time::Duration;
 
@@ -8,6 +9,7 @@ use oarlock_core::base::backoff::Backoff;
 use oarlock_core::lifecycle::events::{Event, EventsResponse, MappedKey, PendingEvents, batch};
 use oarlock_core::lifecycle::terms::TermIndex;
 use oarlock_core::object::kind::Kind;
+use oarlock_core::object::names::Key;
 use oarlock_core::object::store::Change;
 use oarlock_core::schedule::delayed::Delayed;
 use oarlock_core::schedule::queue::Lane;
@@ -18,6 +20,7 @@ use tracing::Instrument as _;
 use crate::base::clock;
 use crate::base::tasks::Task;
 use crate::cache::Listener;
+use crate::reconcile::live::rollout::SharedRollout;
 use crate::reconcile::live::scheduler::SharedScheduler;
 use crate::reconcile::mapper::Mapper;
 
@@ -30,6 +33,9 @@ pub struct Router {
     backlog: Mutex<Backlog>,
     has_events: Notify,
     term_index: Arc<TermIndex>,
+    /// Set while its program is being rolled out.
+    rollout: Mutex<Option<Arc<SharedRollout>>>,
+    has_started: AtomicBool,
 }
 
 /// What has not reached the queue yet. A unit's next router takes it over.
@@ -69,6 +75,7 @@ impl Router {
         mapper: Mapper,
         scheduler: &Arc<SharedScheduler>,
         earlier: Option<&Self>,
+        rollout: Option<Arc<SharedRollout>>,
     ) -> Option<(Arc<Self>, Task)> {
         mapper.kinds().next()?;
         let router = Arc::new(Self {
@@ -77,20 +84,37 @@ impl Router {
             backlog: Mutex::default(),
             has_events: Notify::new(),
             term_index: Arc::default(),
+            rollout: Mutex::new(rollout),
+            has_started: false.into(),
         });
         router
             .mapper
             .kinds()
             .for_each(|declared| declared.view.subscribe(Arc::downgrade(&router) as Weak<dyn Listener>));
-        if let Some(earlier) = earlier {
-            let left = std::mem::take(&mut *earlier.backlog.lock());
-            router.take_over(left);
-        }
+        earlier.inspect(|earlier| router.take_over(earlier));
         let task = router.mapper.services.tasks.clone().spawn("router", router.clone().run().in_current_span());
         Some((router, task))
     }
 
-    fn take_over(&self, Backlog { mut pending, under_way, mut set_aside, mut delayed }: Backlog) {
+    /// Whether the objects that there were at its start have been mapped.
+    pub fn has_started(&self) -> bool {
+        self.has_started.load(Ordering::Acquire)
+    }
+
+    pub fn end_rollout(&self) {
+        self.rollout.lock().take();
+    }
+
+    /// Whether the key runs on this router's program.
+    fn has(&self, key: &Key) -> bool {
+        let rollout = self.rollout.lock().clone();
+        rollout.is_none_or(|rollout| rollout.admits(key))
+    }
+
+    /// Takes what has not reached the queue through `earlier`.
+    pub fn take_over(&self, earlier: &Self) {
+        let Backlog { mut pending, under_way, mut set_aside, mut delayed } =
+            std::mem::take(&mut *earlier.backlog.lock());
         let all = |events: &mut PendingEvents| std::iter::from_fn(|| events.pop()).flatten().collect::<Vec<_>>();
         let kinds: Vec<_> = self.mapper.kinds().map(|declared| declared.usage.kind()).collect();
         let mut backlog = self.backlog.lock();
@@ -100,7 +124,8 @@ impl Router {
             }
         }
         delayed.retain(|key| self.mapper.program.unit_spec.maps_events_for(&key.controller));
-        backlog.delayed = delayed;
+        backlog.delayed.append(delayed);
+        self.has_events.notify_one();
     }
 
     async fn run(self: Arc<Self>) {
@@ -112,7 +137,13 @@ impl Router {
         for events in self.mapper.initial_batches(false) {
             keys.extend(self.map(&events, Wanted::Both).await.iter().map(MappedKey::key));
         }
-        self.scheduler.lock().rerun(keys, clock::now());
+        keys.retain(|key| self.has(key));
+        if self.rollout.lock().is_some() {
+            self.scheduler.lock().run_on_new_version(keys, clock::now());
+        } else {
+            self.scheduler.lock().rerun(keys, clock::now());
+        }
+        self.has_started.store(true, Ordering::Release);
         let (mut retry_at, mut retries) = (clock::now(), 0);
         loop {
             let due: Vec<_> = std::iter::from_fn(|| self.backlog.lock().delayed.pop_due(clock::now())).collect();
@@ -151,7 +182,7 @@ impl Router {
             backlog.under_way = batch(&mut std::iter::from_fn(|| source(&mut backlog).pop()));
             backlog.under_way.clone()
         };
-        for mapped in self.map(&events, wanted).await {
+        for mapped in self.map(&events, wanted).await.into_iter().filter(|mapped| self.has(&mapped.key())) {
             let Event { kind, change, .. } = &events[mapped.event];
             self.scheduler.lock().wake(&mapped.key(), kind, change, clock::now());
         }

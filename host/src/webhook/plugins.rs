@@ -140,9 +140,16 @@ impl Webhooks {
         }
     }
 
-    /// Call for each new state of a manifest. `newest` is what it allows, if that can be read.
-    pub fn loading(&self, plugin: &PluginName, newest: Option<Arc<Access>>) {
-        self.revise(plugin, |served| served.start_loading(newest));
+    /// Call for each new state of a manifest.
+    pub fn loading(&self, plugin: &PluginName) {
+        self.revise(plugin, Served::start_loading);
+    }
+
+    /// `newest` is what the newest manifest allows.
+    pub fn narrow_to(&self, plugin: &PluginName, newest: Arc<Access>) {
+        if self.state().plugins.get(plugin).is_none_or(|served| served.newest.as_ref() != Some(&newest)) {
+            self.revise(plugin, |served| served.newest = Some(newest));
+        }
     }
 
     pub fn refused(&self, plugin: &PluginName, reason: &str) {

@@ -95,9 +95,9 @@ impl Served {
         Some(registration)
     }
 
-    pub fn start_loading(&mut self, newest: Option<Arc<Access>>) {
+    pub fn start_loading(&mut self) {
         self.candidate.take_if(|_| self.has_version);
-        (self.state, self.newest) = (LoadState::Loading, newest.or(self.newest.take()));
+        self.state = LoadState::Loading;
     }
 
     pub fn refuse(&mut self, reason: &str) {

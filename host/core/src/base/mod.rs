@@ -3,6 +3,7 @@
 pub mod backoff;
 pub(crate) mod bloom;
 pub(crate) mod defaults;
+pub(crate) mod duration;
 pub(crate) mod fields;
 pub mod fingerprint;
 pub(crate) mod guarded;

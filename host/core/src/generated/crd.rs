@@ -75,6 +75,7 @@ fn the_published_crd_is_that_of_the_hosts_types() {
     refuse_unknown_fields(&mut spec);
     // Without a bound, the server finds the rule for the entries too costly.
     spec["properties"]["network"]["maxItems"] = json!(10_000);
+    spec["properties"]["rollout"]["properties"]["steps"]["maxItems"] = json!(crate::plugin::rollout::MAX_STEPS);
     let rule = &mut spec["properties"]["grants"]["items"]["properties"];
     rule["verbs"]["items"]["enum"] = Verb::ALL.map(Verb::as_str).into_iter().chain(["*"]).collect();
     for list in ["apiGroups", "resources", "verbs", "namespaces"] {
@@ -105,6 +106,7 @@ fn the_published_crd_is_that_of_the_hosts_types() {
         column("Failing", ".status.conditions[?(@.type==\"KeysFailing\")].status"),
         column("Led", ".status.columns.led"),
         column("Module", ".status.columns.module"),
+        column("Moved", ".status.columns.moved"),
         json!({"name": "Age", "type": "date", "jsonPath": ".metadata.creationTimestamp"}),
         wide("Leader", ".status.units[0].leader"),
         wide("Message", &ready("message")),

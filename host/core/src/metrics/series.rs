@@ -53,6 +53,10 @@ pub fn exposed_bytes(metric: &Metric, values: &[String]) -> usize {
 impl SeriesStore {
     /// Keeps the series of just these metrics, unless their types, labels or buckets have changed.
     pub fn declare(&mut self, metrics: &[Metric]) {
+        let is_declared = |metric: &Metric| self.families.get(&metric.name).is_some_and(|it| it.metric == *metric);
+        if metrics.len() == self.families.len() && metrics.iter().all(is_declared) {
+            return;
+        }
         let mut old = std::mem::take(&mut self.families);
         for metric in metrics {
             let is_same = |old: &Family| Metric { help: metric.help.clone(), ..old.metric.clone() } == *metric;

@@ -123,6 +123,24 @@ impl Access {
         (&self.rules, &self.namespaces, &self.network) == (&other.rules, &other.namespaces, &other.network)
     }
 
+    /// Whether this takes nothing from `other`. It may say no where the two only word their limits differently.
+    pub fn covers(&self, other: &Self) -> bool {
+        let is_kept = |wanted: &Rule| {
+            let is_alike =
+                |rule: &&Rule| (&rule.resource_names, &rule.namespaces) == (&wanted.resource_names, &wanted.namespaces);
+            let has =
+                |group, resource, verb| self.rules.iter().filter(is_alike).any(|it| it.includes(group, resource, verb));
+            self.rules.contains(wanted)
+                || wanted.api_groups.iter().all(|group| {
+                    wanted.resources.iter().all(|resource| wanted.verbs.iter().all(|verb| has(group, resource, verb)))
+                })
+        };
+        self.is_of_same_manifest(other)
+            || (other.namespaces.iter().all(|name| self.includes(&self.namespaces, name))
+                && other.network.iter().all(|destination| self.network.contains(destination))
+                && other.rules.iter().all(is_kept))
+    }
+
     /// A namespace in which `need` is granted and that may still have objects, but that the host has no rights to read.
     pub fn unreadable_namespace(&self, need: Need) -> Option<&str> {
         let is_named = |name: &String| {

@@ -3,17 +3,18 @@
 use std::collections::{BTreeSet, HashSet};
 use std::time::Duration;
 
-use serde::de::{Error as _, IgnoredAny};
-use serde::{Deserialize, Deserializer, Serialize, Serializer};
+use serde::de::IgnoredAny;
+use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
 use crate::base::defaults::{is_default, or_default, stated};
 use crate::base::fingerprint::Fingerprint;
-use crate::base::size::{Size, scalar_text};
+use crate::base::size::Size;
 use crate::object::names::{Class, Digest, Namespace, ObjectName, PluginName};
 use crate::plugin::grants::Rule;
 use crate::plugin::module_source::ModuleSource;
 use crate::plugin::network::{Destination, check_destinations};
+use crate::plugin::rollout::RolloutSpec;
 use crate::plugin::webhook::{WebhookGrant, check_grants};
 
 pub const API_VERSION: &str = "oarlock.dev/v1alpha1";
@@ -79,6 +80,8 @@ pub struct Spec {
     /// The Lease of a native operator that does the same work. The plugin reconciles only while it holds that too.
     #[serde(default, skip_serializing_if = "is_default")]
     pub native_lease: Option<NativeLease>,
+    #[serde(default, deserialize_with = "or_default", skip_serializing_if = "is_default")]
+    pub rollout: RolloutSpec,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -111,7 +114,7 @@ pub struct Limits {
     #[cfg_attr(test, schemars(with = "Value", extend("x-kubernetes-int-or-string" = true)))]
     pub memory: Size,
     /// Per reconcile. Left out: 30s.
-    #[serde(deserialize_with = "duration", serialize_with = "duration_text")]
+    #[serde(with = "crate::base::duration")]
     #[cfg_attr(test, schemars(with = "String"))]
     pub timeout: Duration,
     /// Reconciles at once, per unit. Left out: 16.
@@ -122,21 +125,6 @@ impl Default for Limits {
     fn default() -> Self {
         Self { memory: Size::mebibytes(64), timeout: Duration::from_secs(30), workers: 16 }
     }
-}
-
-fn duration<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Duration, D::Error> {
-    let text = scalar_text(deserializer)?;
-    // Only what Kubernetes itself would read as a duration.
-    let is_usual = text.split(|c: char| c.is_ascii_digit()).all(|unit| ["", "ms", "s", "m", "h"].contains(&unit));
-    humantime::parse_duration(&text)
-        .ok()
-        .filter(|_| is_usual)
-        .ok_or_else(|| D::Error::custom(format!("{text:?} is not a duration; write a number and a unit, as in 30s")))
-}
-
-fn duration_text<S: Serializer>(duration: &Duration, serializer: S) -> Result<S::Ok, S::Error> {
-    let text = humantime::format_duration(*duration).to_string();
-    serializer.serialize_str(&text.replace(' ', ""))
 }
 
 impl Manifest {
@@ -172,12 +160,18 @@ impl Spec {
         }
         check_destinations(&self.network)?;
         check_grants(&self.webhooks)?;
+        self.rollout.check().map_err(|problem| format!("spec.rollout.{problem}"))?;
         self.limits.check().map_err(|problem| format!("spec.limits.{problem}"))
     }
 
     /// A hash of the module and of those parts of the spec that can change a reconcile's result. Leases store it.
     pub fn version(&self, module: &Digest) -> String {
-        let spec = Self { module: ModuleSource::default(), limits: Limits::default(), ..self.clone() };
+        Self { limits: Limits::default(), ..self.clone() }.rollout_id(module)
+    }
+
+    /// Like [`Spec::version`], with the limits, which can make a reconcile fail. Leases store it.
+    pub fn rollout_id(&self, module: &Digest) -> String {
+        let spec = Self { module: ModuleSource::default(), rollout: RolloutSpec::default(), ..self.clone() };
         hex::encode(&Fingerprint::of([module.as_str(), &serde_json::json!(spec).to_string()]).bytes()[..8])
     }
 

@@ -10,6 +10,7 @@ pub mod module_source;
 pub mod network;
 pub mod peers;
 pub mod rights;
+pub mod rollout;
 pub mod status;
 pub mod unit_spec;
 pub mod webhook;

@@ -8,11 +8,14 @@ use serde_json::{Map, Value};
 use crate::base::defaults::is_default;
 use crate::base::text::shorten;
 use crate::object::names::Digest;
+use crate::plugin::manifest::{Manifest, Spec};
 use crate::schedule::scheduler::Failing;
 
 const MAX_MESSAGE: usize = 4096;
 const HELD: &str = "DeletionsHeld";
 const FAILING: &str = "KeysFailing";
+const PAUSED: &str = "Paused";
+const ROLLED_BACK: &str = "RolledBack";
 
 /// What the host has made of the spec.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -21,7 +24,7 @@ const FAILING: &str = "KeysFailing";
 pub struct Status {
     /// The generation that the conditions are about.
     pub observed_generation: i64,
-    /// Ready is true while that generation runs and each of its units has a leader. `DeletionsHeld` is true while pruning
+    /// Ready is true while that generation has all keys and each of its units has a leader. `DeletionsHeld` is true while pruning
     /// waits for an approval, and `KeysFailing` while keys fail or are stalled.
     #[cfg_attr(test, schemars(extend("x-kubernetes-list-type" = "map", "x-kubernetes-list-map-keys" = ["type"])))]
     pub conditions: Vec<Condition>,
@@ -36,6 +39,9 @@ pub struct Status {
     pub resolved: Option<Resolved>,
     #[serde(skip_serializing_if = "is_default")]
     pub last_good: Option<LastGood>,
+    /// The good version before that, to which `oarlock rollout undo` goes back.
+    #[serde(skip_serializing_if = "is_default")]
+    pub previous: Option<LastGood>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -68,6 +74,9 @@ pub struct Columns {
     pub led: String,
     /// The start of the digest.
     pub module: String,
+    /// How many of the keys have moved to the new version, during a rollout.
+    #[serde(skip_serializing_if = "is_default")]
+    pub moved: String,
 }
 
 /// The module to which spec.module.oci led. Every replica runs these bytes until the spec changes.
@@ -80,7 +89,8 @@ pub struct Resolved {
     pub digest: Digest,
 }
 
-/// The newest version that ran. While the spec is refused, every replica runs this one.
+/// The newest version that has had all keys, and has worked. While the spec is refused or rolled back, every replica
+/// runs this one.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[cfg_attr(test, derive(schemars::JsonSchema))]
 pub struct LastGood {
@@ -112,12 +122,27 @@ pub enum NotReadyReason {
     WebhooksUnavailable,
     ConversionNeeded,
     AllKeysFailing,
+    RolledBack,
+}
+
+/// How far a rollout has come, in all units together.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct RolloutProgress {
+    pub moved: usize,
+    pub keys: usize,
+    #[serde(rename = "paused")]
+    pub is_paused: bool,
+    #[serde(rename = "failing")]
+    pub is_failing: bool,
+    pub message: String,
 }
 
 #[derive(Clone, Debug, PartialEq)]
 pub enum Readiness {
     /// It is loading or syncing, or an election is under way.
     Pending,
+    RollingOut(RolloutProgress),
     /// The text says what the plugin has to run without, if anything.
     Ready(Option<String>),
     Blocked(NotReadyReason, String),
@@ -130,7 +155,7 @@ pub struct LocalStatus {
     pub readiness: Readiness,
     pub digest: Option<Digest>,
     pub units: Vec<UnitLeader>,
-    /// The version that runs here, if nothing hinders it.
+    /// The version that runs here, if it has worked and nothing hinders it.
     pub good: Option<LastGood>,
     /// What to tell people, while deletions wait for an approval.
     pub held: Option<String>,
@@ -147,6 +172,20 @@ pub struct StatusEvent {
 }
 
 impl LastGood {
+    pub fn new(generation: i64, spec: &Spec, digest: &Digest) -> Self {
+        let spec = serde_json::json!(spec).as_object().cloned().unwrap_or_default();
+        Self { generation, spec, digest: digest.clone() }
+    }
+
+    pub fn manifest(&self, name: &str) -> Result<Manifest, String> {
+        Manifest::from_parts(name, &self.spec.clone().into())
+    }
+
+    /// See [`Spec::rollout_id`]. None if the spec is invalid.
+    pub fn rollout_id(&self) -> Option<String> {
+        Some(Spec::deserialize(&self.spec).ok()?.rollout_id(&self.digest))
+    }
+
     /// Whether it is newer than the generation `running`, of a Plugin that is at `newest`.
     pub fn follows(&self, running: i64, newest: i64) -> bool {
         running < self.generation && self.generation <= newest
@@ -171,10 +210,17 @@ impl Status {
     /// This status, brought in line with `local_status` at the time `now`.
     pub fn showing(&self, local_status: &LocalStatus, now: &str) -> Self {
         let LocalStatus { generation, readiness, digest, units, good, held, failing } = local_status.clone();
+        let moved = match &readiness {
+            Readiness::RollingOut(RolloutProgress { moved, keys, .. }) => format!("{moved}/{keys}"),
+            _ => String::new(),
+        };
         let (status, reason, message) = match readiness {
             // The old condition stays, so that a restart or a change of leader does not make Ready flicker.
             Readiness::Pending if self.observed_generation == generation => return self.clone(),
             Readiness::Pending => ("Unknown", "Loading".into(), "the host is loading this version".into()),
+            Readiness::RollingOut(RolloutProgress { is_paused, message, .. }) => {
+                ("Unknown", if is_paused { PAUSED } else { "RollingOut" }.into(), message)
+            }
             Readiness::Ready(lack) => {
                 let lack = lack.map(|lack| format!(", but {lack}")).unwrap_or_default();
                 ("True", "Running".into(), format!("this version runs, and each unit has a leader{lack}"))
@@ -197,7 +243,12 @@ impl Status {
         let columns = Columns {
             led: format!("{}/{}", units.iter().filter(|unit| unit.leader.is_some()).count(), units.len()),
             module: digest.as_ref().map(Digest::short).unwrap_or_default().into(),
+            moved,
         };
+        let good =
+            good.filter(|good| !self.last_good.as_ref().is_some_and(|it| it.follows(good.generation, generation)));
+        let is_replaced =
+            |old: &LastGood| good.as_ref().is_some_and(|new| new != old && new.rollout_id() != old.rollout_id());
         Self {
             observed_generation: generation,
             conditions: [ready].into_iter().chain(alarms.into_iter().flatten()).chain(others).collect(),
@@ -205,11 +256,8 @@ impl Status {
             units,
             columns,
             resolved: self.resolved.clone().filter(|resolved| resolved.generation == generation),
-            last_good: good
-                .filter(|good| {
-                    !self.last_good.as_ref().is_some_and(|stored| stored.follows(good.generation, generation))
-                })
-                .or_else(|| self.last_good.clone()),
+            previous: self.last_good.clone().filter(is_replaced).or_else(|| self.previous.clone()),
+            last_good: good.or_else(|| self.last_good.clone()),
         }
     }
 
@@ -252,15 +300,26 @@ impl Status {
             self.ready()
                 .is_none_or(|old| (old.observed_generation, &old.message) != (new.observed_generation, &new.message))
         };
-        let refusal = next.ready().filter(|new| new.status == "False").filter(is_news);
+        // Each unit adds its counts to the message of a rollback.
+        let is_same_rollback = |new: &Condition| {
+            let is_same =
+                |old: &Condition| (old.observed_generation, &old.reason) == (new.observed_generation, &new.reason);
+            new.reason == ROLLED_BACK && self.ready().is_some_and(is_same)
+        };
+        let refusal = next.ready().filter(|new| new.status == "False" && !is_same_rollback(new)).filter(is_news);
         let refusal = refusal.map(|new| {
             let is_running = new.reason == format!("{:?}", NotReadyReason::AllKeysFailing);
-            StatusEvent {
-                is_warning: true,
-                reason: if is_running { FAILING } else { "Refused" },
-                note: new.message.clone(),
-            }
+            let reason = if new.reason == ROLLED_BACK {
+                ROLLED_BACK
+            } else if is_running {
+                FAILING
+            } else {
+                "Refused"
+            };
+            StatusEvent { is_warning: true, reason, note: new.message.clone() }
         });
+        let pause = |status: &Self| status.ready().filter(|it| it.reason == PAUSED).map(|it| it.message.clone());
+        let progress = progress.or(pause(next).filter(|_| pause(self).is_none()).map(|note| (PAUSED, note)));
         progress
             .map(|(reason, note)| StatusEvent { is_warning: false, reason, note })
             .into_iter()

@@ -19,8 +19,8 @@ pub(super) fn stash_set<B: Backend>(
     value: &[u8],
     lifetime: Duration,
 ) -> Result<(), CallError> {
-    // A reconcile from before a change of grants must not refill the stash that the change emptied.
-    if cx.backend.newer_access().is_none_or(|newer| newer.is_of_same_manifest(cx.backend.access())) {
+    // A reconcile from before the grants were narrowed must not refill the stash that this emptied.
+    if cx.backend.newer_access().is_none_or(|newer| newer.covers(cx.backend.access())) {
         cx.backend.with_stash(|stash| stash.set(key, value.to_vec(), lifetime, cx.backend.now()))?;
     }
     cx.secrets.learn_bytes(value);

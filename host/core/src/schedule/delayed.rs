@@ -25,6 +25,12 @@ impl Delayed {
         self.order.retain(|(_, key)| keeps(key));
     }
 
+    pub fn append(&mut self, other: Self) {
+        for (at, key) in other.order {
+            self.push(key, at);
+        }
+    }
+
     pub fn next_due(&self) -> Option<Moment> {
         self.order.first().map(|(at, _)| *at)
     }

@@ -132,7 +132,13 @@ impl Scheduler {
 
     /// Queues `keys`, and all keys that are remembered, behind fresh changes.
     pub fn rerun(&mut self, keys: impl IntoIterator<Item = Key>, now: Moment) {
-        for key in keys.into_iter().chain(self.states.keys().chain(self.running.keys()).cloned()) {
+        let remembered: Vec<Key> = self.keys().cloned().collect();
+        self.run_on_new_version(keys.into_iter().chain(remembered), now);
+    }
+
+    /// Like [`Scheduler::rerun`], for `keys` alone.
+    pub fn run_on_new_version(&mut self, keys: impl IntoIterator<Item = Key>, now: Moment) {
+        for key in keys {
             self.queues.of_mut(&key).push(&key, Lane::Bulk, now);
             if !self.causes.get(&key).is_some_and(Cause::is_change) {
                 self.causes.remove(&key);
@@ -140,6 +146,22 @@ impl Scheduler {
                 self.causes.extend(self.running.contains_key(&key).then_some((key, Cause::Rerun)));
             }
         }
+    }
+
+    /// The keys that [`Scheduler::knows`], some of them twice.
+    pub fn keys(&self) -> impl Iterator<Item = &Key> {
+        self.states.keys().chain(self.running.keys())
+    }
+
+    /// About how many keys there are. It is 0 only if there are none.
+    pub fn count(&self) -> usize {
+        self.states.len().max(self.running.len() + self.queued())
+    }
+
+    /// Whether nothing is known to be wrong with the key.
+    pub fn is_fine(&self, key: &Key, now: Moment) -> bool {
+        self.states.get(key).is_none_or(|state| state.failures == 0 && !state.is_stalled)
+            && self.unsettled.get(key).is_none_or(|until| *until <= now)
     }
 
     /// Whether the key is running, or has a primary or unfinished work.

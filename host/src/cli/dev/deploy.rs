@@ -60,6 +60,7 @@ impl Deployer {
         let mut granted = read_objects(&text).map_err(in_manifest)?.pop().unwrap_or_default();
         granted["spec"]["module"] = json!({"path": format!("{name}.wasm")});
         granted["spec"]["grants"] = json!(regrant(&manifest.spec.grants, &needs));
+        granted["spec"]["rollout"] = json!({"enabled": false});
         let webhooks: Vec<Webhook> = loader::webhooks(&units).cloned().collect();
         granted["spec"]["webhooks"] = json!(regrant_webhooks(&manifest.spec.webhooks, &webhooks));
         ensure!(

@@ -245,7 +245,7 @@ impl Backend for DryRunBackend {
     }
 
     fn with_stash<T>(&self, work: impl FnOnce(&mut Stash) -> T) -> T {
-        work(&mut self.job.unit.stash.lock())
+        self.job.unit.with_stash(&self.job.program.access, work)
     }
 
     fn server_warning(&self, line: &str) {

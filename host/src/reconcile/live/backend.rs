@@ -30,6 +30,7 @@ use oarlock_core::write::{Request, Write};
 use tracing::Instrument as _;
 
 use super::gate::Gate;
+use super::replies::Replies;
 use super::review::SharedReview;
 use super::scheduler::SharedScheduler;
 use crate::base::clock;
@@ -44,6 +45,7 @@ pub struct LiveBackend {
     pub scheduler: Arc<SharedScheduler>,
     pub review: Arc<SharedReview>,
     pub writes: AtomicU32,
+    pub replies: Replies,
     pub connections: Connections,
 }
 
@@ -53,7 +55,7 @@ impl LiveBackend {
         unit.throttle.pace(self.writes.fetch_add(1, Ordering::Relaxed) + 1).await;
         let _permit = unit.throttle.acquire().await;
         unit.stats.writes_sent.inc_by(self.gate.term.is_open().into());
-        let reply = self.gate.send(request).await;
+        let reply = self.replies.note(self.gate.send(request)).await;
         if reply.as_ref().is_err_and(|error| error.code == 403) {
             unit.may_lack_rights.notify_one();
         }
@@ -119,7 +121,7 @@ impl ReadBackend for LiveBackend {
     }
 
     async fn get(&self, resource: &Resource, id: &Id) -> Result<Option<Arc<Object>>, CallError> {
-        self.job.get(resource, id).await
+        self.replies.note(self.job.get(resource, id)).await
     }
 
     async fn list(
@@ -128,11 +130,11 @@ impl ReadBackend for LiveBackend {
         filter: &Filter,
         keep: impl FnMut(&Object) -> Result<bool, CallError> + Send,
     ) -> Result<Vec<Arc<Object>>, CallError> {
-        self.job.list(usage, filter, keep).await
+        self.replies.note(self.job.list(usage, filter, keep)).await
     }
 
     async fn get_subresource(&self, resource: &Resource, id: &Id, name: &str) -> Result<String, CallError> {
-        self.job.get_subresource(resource, id, name).await
+        self.replies.note(self.job.get_subresource(resource, id, name)).await
     }
 
     fn admits_log(&self, level: Level) -> bool {
@@ -171,7 +173,9 @@ impl Backend for LiveBackend {
 
     async fn write(&self, write: &Write, current: Option<&Arc<Object>>, pinned: bool) -> Result<Reply, CallError> {
         let (body, warnings) = self.send(write.request(current.map(|current| &**current), pinned)).await?;
-
+        if write.subresource != "status" {
+            self.replies.note_change();
+        }
         if let Some(declared) = self.job.program.kind(&write.resource.kind) {
             declared.view.learn_verb(write.operation.verb(), &write.subresource);
         }
@@ -196,7 +200,7 @@ impl Backend for LiveBackend {
 
     async fn try_out(&self, request: Request) -> Result<String, CallError> {
         let _permit = self.job.unit.throttle.acquire().await;
-        self.job.services.cluster.send(request.dry_run()).await
+        self.replies.note(self.job.services.cluster.send(request.dry_run())).await
     }
 
     fn with_series(&self, work: impl FnOnce(&mut SeriesStore)) {
@@ -207,7 +211,7 @@ impl Backend for LiveBackend {
     }
 
     fn with_stash<T>(&self, work: impl FnOnce(&mut Stash) -> T) -> T {
-        work(&mut self.job.unit.stash.lock())
+        self.job.unit.with_stash(&self.job.program.access, work)
     }
 
     fn server_warning(&self, line: &str) {

@@ -3,5 +3,7 @@
 pub mod backend;
 pub mod gate;
 mod outside;
+pub mod replies;
 pub mod review;
+pub mod rollout;
 pub mod scheduler;

@@ -7,6 +7,7 @@ use oarlock_core::Moment;
 use oarlock_core::base::shared::shared;
 use oarlock_core::lifecycle::child::stamp_of;
 use oarlock_core::lifecycle::hold::{ChildId, KindCounts, Peer, PruneRecord, PruneReview, PruneVerdict, advice};
+use oarlock_core::object::Object;
 use oarlock_core::object::filter::Filter;
 use oarlock_core::object::names::Key;
 use oarlock_core::schedule::queue::Lane;
@@ -49,16 +50,19 @@ impl SharedReview {
             children,
             clock::now(),
         );
-        review.note_primaries(|key| {
-            let bound = controllers.iter().find(|bound| bound.controller.name == key.controller)?;
-            program.primary_kind(bound)?.view.get(&key.id)
-        });
+        review.note_primaries(|key| primary(program, key));
         peers.retain(|(_, children)| children.total() > 0);
         Self { review: Mutex::new(review), lease_view, peers }
     }
 
     pub fn lock(&self) -> MutexGuard<'_, PruneReview> {
         self.review.lock()
+    }
+
+    /// Notes the children that `keys` have as a rollout moves them to `program`.
+    pub fn admit(&self, program: &Program, keys: &BTreeSet<Key>) {
+        let children = count_children(program, keys, &mut []);
+        self.lock().admit(keys, children, |key| primary(program, key), clock::now());
     }
 
     /// Requeues the keys that may now prune, and stores the verdict on the Lease. Returns the latest time to call it
@@ -91,6 +95,11 @@ impl SharedReview {
         }
         due
     }
+}
+
+fn primary(program: &Program, key: &Key) -> Option<Arc<Object>> {
+    let bound = program.unit_spec.controllers.iter().find(|bound| bound.controller.name == key.controller)?;
+    program.primary_kind(bound)?.view.get(&key.id)
 }
 
 /// Returns the number of this unit's children, and the children that each key could prune. Counts the peers' into

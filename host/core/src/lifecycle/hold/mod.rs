@@ -117,6 +117,36 @@ impl PruneReview {
         }
     }
 
+    /// Begins again for `keys`, which a rollout has just moved to this version. The version before may have changed
+    /// their children. The arguments are as for [`PruneReview::new`] and [`PruneReview::note_primaries`].
+    pub fn admit(
+        &mut self,
+        keys: &BTreeSet<Key>,
+        (counts, children): (KindCounts, Vec<(Key, ChildId)>),
+        primary: impl Fn(&Key) -> Option<Arc<Object>>,
+        now: Moment,
+    ) {
+        if self.has_passed() {
+            return;
+        }
+        keys.iter().for_each(|key| _ = self.take(key, now));
+        self.record.children = counts;
+        for (key, child) in children {
+            self.record.undecided.add(&child.0);
+            let candidates = self.keys.entry(key).or_insert_with_key(|key| {
+                self.waiting += 1;
+                let spec_fingerprint = primary(key).map(|primary| primary.spec_fingerprint());
+                Candidates { spec_fingerprint, ..Candidates::default() }
+            });
+            candidates.children.insert(child);
+        }
+    }
+
+    /// How many children wait for the verdict.
+    pub fn unwanted(&self) -> usize {
+        self.record.unwanted.total()
+    }
+
     pub fn version(&self) -> &str {
         &self.record.version
     }

@@ -64,7 +64,7 @@ impl KindCounts {
 pub fn advice(plugin: &str, held: &KindCounts, children: &KindCounts) -> String {
     format!(
         "this version no longer wants {}, and their deletion is held; to delete them, run `oarlock approve {plugin}`, \
-         and to keep them, ship a version that wants them",
+         and to keep them, run `oarlock rollout undo {plugin}` or ship a version that wants them",
         held.describe(children)
     )
 }

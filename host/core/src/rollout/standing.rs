@@ -1,0 +1,82 @@
+//! Where a plugin's rollout stands, from the records of all its units.
+
+use std::fmt::Write as _;
+use std::time::{Duration, SystemTime};
+
+use super::{Plan, RolloutPhase, RolloutRecord, RolloutRequest};
+use crate::plugin::rollout::Pause;
+use crate::plugin::status::RolloutProgress;
+
+const MAX_ERRORS: usize = 5;
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Standing {
+    UnderWay(RolloutProgress),
+    Done,
+    /// With what to tell people.
+    RolledBack(String),
+}
+
+impl Standing {
+    /// `records` has an entry for each unit that takes part, whatever its Lease holds.
+    pub fn of(plugin: &str, plan: &Plan, request: &RolloutRequest, records: &[Option<&RolloutRecord>]) -> Self {
+        let own: Vec<&RolloutRecord> = records.iter().flatten().copied().filter(|it| it.answers(request)).collect();
+        let are_all = |phase| own.len() == records.len() && own.iter().all(|record| record.phase == phase);
+        if request.full || are_all(RolloutPhase::Done) {
+            return Self::Done;
+        }
+        let sum = |count: fn(&RolloutRecord) -> usize| own.iter().copied().map(count).sum::<usize>();
+        let (moved, keys, promote) =
+            (sum(|it| it.moved), sum(|it| it.keys), format!("oarlock rollout promote {plugin}"));
+        if own.iter().any(|record| record.is_back()) {
+            let cause = match own.iter().any(|record| record.phase == RolloutPhase::Aborted) {
+                true => "its rollout was aborted".into(),
+                false => format!("keys that are fine on the old version failed on it: {}", errors(&own)),
+            };
+            return Self::RolledBack(format!(
+                "this version was rolled back after it had {moved} of {keys} keys, because {cause}. Ship another, or \
+                 run `{promote}` to try it again"
+            ));
+        }
+        let step = own.iter().map(|record| record.step).min().unwrap_or_default().min(plan.last());
+        let mut message =
+            format!("{moved} of {keys} keys run on this version, in step {} of {}", step + 1, plan.last() + 1);
+        let is_paused = are_all(RolloutPhase::Paused);
+        match plan.pause(step).filter(|_| is_paused) {
+            Some(Pause::For(time)) => {
+                let passed_at = own.iter().filter_map(|record| record.passed_at).max().unwrap_or_default();
+                let end = SystemTime::UNIX_EPOCH + Duration::from_millis(passed_at) + time;
+                _ = write!(message, "; it is paused until {}, or `{promote}`", humantime::format_rfc3339_seconds(end));
+            }
+            Some(Pause::Manual) => _ = write!(message, "; it is paused until `{promote}`"),
+            None => {}
+        }
+        if let count @ 1.. = sum(|it| it.deletions) {
+            _ = write!(message, "; {count} children that it no longer wants stay until it has all keys");
+        }
+        let is_failing = sum(|it| it.failing) > 0;
+        if is_failing {
+            _ = write!(
+                message,
+                "; some keys fail, and it is not yet known whether this version is the cause: {}. To go on regardless, \
+                 run `{promote} --full`",
+                errors(&own)
+            );
+        }
+        Self::UnderWay(RolloutProgress { moved, keys, is_paused, is_failing, message })
+    }
+}
+
+fn errors(records: &[&RolloutRecord]) -> String {
+    let errors = records.iter().flat_map(|record| &record.errors).take(MAX_ERRORS);
+    let mut lines: Vec<_> = errors.map(|it| format!("{}: {}", it.key, it.error)).collect();
+    let more = records.iter().map(|record| record.failing).sum::<usize>().saturating_sub(lines.len());
+    lines.extend((more > 0).then(|| format!("and {more} more")));
+    lines.join("; ")
+}
+
+/// Whether a key has succeeded on `version`, or it has had none to run. `records` has an entry for each unit.
+pub fn has_worked(version: &str, records: &[Option<&RolloutRecord>]) -> bool {
+    let own = || records.iter().map(|record| record.filter(|record| record.version == version));
+    own().flatten().any(|record| record.has_worked) || own().all(|record| record.is_some_and(|it| it.keys == 0))
+}

@@ -1,0 +1,227 @@
+//! One unit's way through the steps, during one term.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::time::Duration;
+
+use super::analysis::Analysis;
+use super::{KeyError, Plan, RolloutPhase, RolloutRecord, RolloutRequest, Run, Share, Side};
+use crate::Moment;
+use crate::base::text::line;
+use crate::object::names::{ControllerName, Key};
+use crate::plugin::rollout::Pause;
+
+const MAX_ERRORS: usize = 5;
+const MAX_ERROR: usize = 400;
+
+/// The version that is rolled out.
+pub struct Candidate<'a> {
+    pub request: &'a RolloutRequest,
+    /// The version that it replaces.
+    pub from: &'a str,
+    /// The controllers that both versions have. The keys of any other move last.
+    pub shared_controllers: BTreeSet<ControllerName>,
+}
+
+#[derive(Clone, Copy)]
+pub struct Inputs<'a> {
+    pub plan: &'a Plan,
+    pub request: &'a RolloutRequest,
+    /// The unit's own record, as other replicas see it.
+    pub stored: Option<&'a RolloutRecord>,
+    /// Those of the other units that take part.
+    pub peers: &'a [Option<&'a RolloutRecord>],
+    pub now: Moment,
+    /// The time since 1970.
+    pub time_of_day: Duration,
+}
+
+#[derive(Default)]
+pub struct Advance {
+    /// The keys that have just moved, and are to be queued.
+    pub moved: Vec<Key>,
+    /// The keys to run again now.
+    pub retries: Vec<Key>,
+    /// When to advance again if nothing happens.
+    pub due: Option<Moment>,
+}
+
+#[derive(Debug)]
+pub struct UnitRollout {
+    record: RolloutRecord,
+    shared_controllers: BTreeSet<ControllerName>,
+    /// It follows the record's only once the Lease has that, so no later leader moves a key back.
+    share: Share,
+    /// The share whose keys the analysis has been given.
+    admitted: Share,
+    /// The plan by which the record's share was last widened.
+    plan: Option<Plan>,
+    analysis: Analysis,
+}
+
+impl UnitRollout {
+    /// Resumes `stored` if that is about the candidate. `failing` is how many keys the unit's Lease shows as failing.
+    pub fn new(candidate: Candidate, stored: Option<&RolloutRecord>, failing: usize) -> Self {
+        let Candidate { request, from, shared_controllers } = candidate;
+        let resumed = stored.filter(|stored| stored.answers(request));
+        let record = resumed.cloned().unwrap_or_else(|| RolloutRecord {
+            attempt: request.attempt,
+            phase: RolloutPhase::Progressing,
+            failing_before: failing,
+            ..RolloutRecord::following(stored, &request.version, Some(from))
+        });
+        // The record of a version that was swapped in at once has no share.
+        let mut share = record.share.clone();
+        share.all |= record.phase == RolloutPhase::Done;
+        Self {
+            record,
+            shared_controllers,
+            share,
+            admitted: Share::default(),
+            plan: None,
+            analysis: Analysis::default(),
+        }
+    }
+
+    pub fn record(&self) -> &RolloutRecord {
+        &self.record
+    }
+
+    /// Whether any key may have run on the new version.
+    pub fn has_begun(&self) -> bool {
+        self.share != Share::default()
+    }
+
+    pub fn has_moved(&self, key: &Key) -> bool {
+        !self.record.is_back() && self.is_in(&self.share, key)
+    }
+
+    fn is_in(&self, share: &Share, key: &Key) -> bool {
+        share.all || (self.is_staged(key) && share.has(&key.id))
+    }
+
+    fn is_staged(&self, key: &Key) -> bool {
+        !key.id.name.is_empty() && self.shared_controllers.contains(&key.controller)
+    }
+
+    /// The version on which a key that starts now is to run.
+    pub fn start(&mut self, key: &Key) -> Side {
+        if self.has_moved(key) { self.analysis.start(key) } else { Side::Old }
+    }
+
+    pub fn finish(&mut self, key: &Key, side: Side, run: Run, now: Moment) {
+        if self.has_moved(key) && self.record.phase != RolloutPhase::Done {
+            self.analysis.finish(key, side, run, now);
+        }
+    }
+
+    /// Takes what the record shows only for others to read.
+    pub fn note(&mut self, has_worked: bool, deletions: usize) {
+        (self.record.has_worked, self.record.deletions) = (self.record.has_worked || has_worked, deletions);
+    }
+
+    /// Goes as far as it can. `keys` lists the keys of both versions, each with whether its last run was fine.
+    pub fn advance(&mut self, inputs: Inputs, keys: impl Fn() -> BTreeMap<Key, bool>) -> Advance {
+        let mut advance = Advance::default();
+        if self.record.is_back() {
+            return advance;
+        }
+        if inputs.peers.iter().flatten().any(|peer| peer.answers(inputs.request) && peer.is_back()) {
+            (self.record.phase, self.record.failing, self.record.errors) = (RolloutPhase::RolledBack, 0, Vec::new());
+            return advance;
+        }
+        if self.record.phase == RolloutPhase::Done {
+            advance.retries = self.analysis.due(inputs.now);
+            return advance;
+        }
+        if self.plan.as_ref() != Some(inputs.plan) {
+            self.adopt(inputs, &keys());
+        }
+        advance.retries = self.analysis.due(inputs.now);
+        let (count, errors) = self.analysis.errors();
+        let error = |(key, error): (&Key, &String)| KeyError { key: key.to_string(), error: line(error, MAX_ERROR) };
+        (self.record.failing, self.record.errors) = (count, errors.take(MAX_ERRORS).map(error).collect());
+        if inputs.request.abort || self.analysis.has_regression() {
+            self.record.phase = if inputs.request.abort { RolloutPhase::Aborted } else { RolloutPhase::RolledBack };
+            return advance;
+        }
+        while self.admit(inputs, &keys, &mut advance) && self.has_step_ended(inputs, &mut advance) {
+            (self.record.step, self.record.passed_at) = (self.record.step + 1, None);
+            self.record.phase = RolloutPhase::Progressing;
+            self.widen(inputs.plan, &keys());
+        }
+        advance.due = advance.due.into_iter().chain(self.analysis.next_due()).min();
+        advance
+    }
+
+    /// Takes the first plan of this term, or one that a user has edited.
+    fn adopt(&mut self, inputs: Inputs, keys: &BTreeMap<Key, bool>) {
+        if self.plan.replace(inputs.plan.clone()).is_none() {
+            // A new term does not know which keys were failing, only how many.
+            let failing = keys.values().filter(|is_fine| !**is_fine).count();
+            self.analysis.tolerate(self.record.failing_before.saturating_sub(failing));
+            self.record.failing_before = self.record.failing_before.max(failing);
+        }
+        if inputs.request.skip_steps {
+            self.record.step = inputs.plan.last();
+        }
+        self.widen(inputs.plan, keys);
+    }
+
+    fn widen(&mut self, plan: &Plan, keys: &BTreeMap<Key, bool>) {
+        let staged = keys.iter().filter(|(key, _)| self.is_staged(key)).map(|(key, is_fine)| (&key.id, *is_fine));
+        let share = plan.widen(&self.record.share, self.record.step, staged);
+        if share != self.record.share {
+            (self.record.share, self.record.passed_at, self.record.phase) = (share, None, RolloutPhase::Progressing);
+        }
+        self.record.keys = keys.len();
+    }
+
+    /// Moves the keys of the record's share. Returns false while the Lease does not have that.
+    fn admit(&mut self, inputs: Inputs, keys: &impl Fn() -> BTreeMap<Key, bool>, advance: &mut Advance) -> bool {
+        if inputs.stored.is_some_and(|stored| stored.answers(inputs.request) && stored.share == self.record.share) {
+            self.share.clone_from(&self.record.share);
+        }
+        if self.admitted != self.share {
+            let (earlier, mut keys) = (std::mem::replace(&mut self.admitted, self.share.clone()), keys());
+            self.record.keys = keys.len();
+            keys.retain(|key, _| self.has_moved(key));
+            self.record.moved = keys.len();
+            let moved: Vec<_> = keys.into_iter().filter(|(key, _)| !self.is_in(&earlier, key)).collect();
+            self.analysis.admit(&moved);
+            advance.moved.extend(moved.into_iter().map(|(key, _)| key));
+        }
+        self.share == self.record.share
+    }
+
+    fn has_step_ended(&mut self, inputs: Inputs, advance: &mut Advance) -> bool {
+        let (Inputs { plan, request, peers, now, time_of_day, .. }, step) = (inputs, self.record.step);
+        if !self.analysis.has_passed(self.share.all) {
+            return false;
+        }
+        if self.share.all {
+            (self.record.phase, self.record.failing, self.record.errors) = (RolloutPhase::Done, 0, Vec::new());
+            return false;
+        }
+        let mut passed_at =
+            *self.record.passed_at.get_or_insert(time_of_day.as_millis().try_into().unwrap_or(u64::MAX));
+        for peer in peers {
+            match peer.filter(|peer| peer.answers(request)) {
+                Some(peer) if peer.step > step || peer.phase == RolloutPhase::Done => {}
+                Some(RolloutRecord { step: own, passed_at: Some(at), .. }) if *own == step => {
+                    passed_at = passed_at.max(*at);
+                }
+                _ => return false,
+            }
+        }
+        match plan.pause(step).filter(|_| request.promoted_to <= step) {
+            None => return true,
+            Some(Pause::Manual) => {}
+            Some(Pause::For(time)) => match (Duration::from_millis(passed_at) + time).saturating_sub(time_of_day) {
+                Duration::ZERO => return true,
+                left => advance.due = Some(now + left),
+            },
+        }
+        self.record.phase = RolloutPhase::Paused;
+        false
+    }
+}

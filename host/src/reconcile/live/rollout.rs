@@ -1,0 +1,108 @@
+//! Feeds a unit's rollout from its caches, its queue and the plugin's Leases. The rollout itself is in `oarlock_core`.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+use std::sync::atomic::Ordering;
+use std::time::SystemTime;
+
+use oarlock_core::Moment;
+use oarlock_core::object::names::Key;
+use oarlock_core::plugin::bound_controller::BoundController;
+use oarlock_core::rollout::{Candidate, Inputs, Plan, RolloutRecord, RolloutRequest, UnitRollout};
+use oarlock_core::schedule::queue::Lane;
+use parking_lot::{Mutex, MutexGuard};
+
+use super::review::SharedReview;
+use super::scheduler::SharedScheduler;
+use crate::base::clock;
+use crate::leader::Term;
+use crate::reconcile::Program;
+
+pub struct SharedRollout {
+    /// Lock it before the scheduler, never after.
+    rollout: Mutex<UnitRollout>,
+    /// The keys to which the new version has mapped events. Nothing else knows those that the old version lacks.
+    mapped: Mutex<BTreeSet<Key>>,
+}
+
+/// What a rollout needs in order to advance.
+pub struct Surroundings<'a> {
+    pub old: &'a Program,
+    pub new: &'a Program,
+    /// The new version's.
+    pub review: &'a SharedReview,
+    pub plan: &'a Plan,
+    /// The names of the units that take part, this one first.
+    pub units: &'a [String],
+    pub term: &'a Term,
+    pub scheduler: &'a SharedScheduler,
+}
+
+impl SharedRollout {
+    pub fn begin(old: &Program, new: &Program, request: &RolloutRequest, term: &Term) -> Self {
+        let is_shared = |new: &&BoundController| {
+            let is_same =
+                |old: &BoundController| old.names == new.names && old.unversioned_kind() == new.unversioned_kind();
+            old.unit_spec.controllers.iter().any(is_same)
+        };
+        let shared = new.unit_spec.controllers.iter().filter(is_shared);
+        let shared_controllers = shared.map(|bound| bound.controller.name.clone()).collect();
+        let candidate = Candidate { request, from: &old.rollout_id, shared_controllers };
+        let failing = term.failing().map_or(0, |failing| failing.count);
+        Self {
+            rollout: Mutex::new(UnitRollout::new(candidate, term.rollout().as_deref(), failing)),
+            mapped: Mutex::default(),
+        }
+    }
+
+    pub fn lock(&self) -> MutexGuard<'_, UnitRollout> {
+        self.rollout.lock()
+    }
+
+    /// Notes a key that the new version has mapped an event to. Returns whether it runs on that version.
+    pub fn admits(&self, key: &Key) -> bool {
+        let has_moved = self.lock().has_moved(key);
+        self.mapped.lock().insert(key.clone());
+        has_moved
+    }
+
+    /// Queues the keys that move or are to run again, and stores the record on the Lease. Returns the latest time to
+    /// call it again.
+    pub fn advance(&self, around: &Surroundings) -> Option<Moment> {
+        let Surroundings { new, review, plan, units, term, scheduler, .. } = *around;
+        let (records, request) = review.lease_view.rollout(units, &new.rollout_id);
+        let records: Vec<Option<&RolloutRecord>> = records.iter().map(Option::as_deref).collect();
+        let (stored, peers) = records.split_first()?;
+        let (mut rollout, now) = (self.lock(), clock::now());
+        if !rollout.record().answers(&request) {
+            return None;
+        }
+        let time_of_day = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default();
+        let inputs = Inputs { plan, request: &request, stored: *stored, peers, now, time_of_day };
+        let advance = rollout.advance(inputs, || self.keys(around));
+        rollout.note(new.has_worked.load(Ordering::Relaxed), review.lock().unwanted());
+        term.set_rollout(rollout.record());
+        drop(rollout);
+
+        let moved: BTreeSet<Key> = advance.moved.into_iter().collect();
+        if !moved.is_empty() && new.version != around.old.version {
+            review.admit(new, &moved);
+        }
+        let mut scheduler = scheduler.lock();
+        scheduler.run_on_new_version(moved, now);
+        advance.retries.iter().for_each(|key| scheduler.push(key, Lane::Due, now));
+        advance.due
+    }
+
+    /// The keys of both versions, each with whether it is fine.
+    fn keys(&self, Surroundings { old, new, scheduler, .. }: &Surroundings) -> BTreeMap<Key, bool> {
+        let mut keys = old.keys();
+        keys.extend(new.keys().into_iter().chain(self.mapped.lock().iter().cloned()));
+        let (scheduler, now) = (scheduler.lock(), clock::now());
+        keys.extend(scheduler.keys().cloned());
+        keys.into_iter().map(|key| (scheduler.is_fine(&key, now), key)).map(|(is_fine, key)| (key, is_fine)).collect()
+    }
+}
+
+/// The rollout in which a reconcile takes part, and the version that it runs on.
+pub type Trial = (Arc<SharedRollout>, oarlock_core::rollout::Side);

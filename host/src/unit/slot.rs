@@ -1,0 +1,116 @@
+//! One version's part in a term: what wakes its keys, and the review of its pruning.
+
+use std::sync::Arc;
+
+use oarlock_core::plugin::access::Access;
+
+use super::UnitState;
+use super::router::Router;
+use super::waker::Waker;
+use crate::base::tasks::Task;
+use crate::leader::{LeaseView, Term};
+use crate::reconcile::Program;
+use crate::reconcile::live::review::SharedReview;
+use crate::reconcile::live::rollout::SharedRollout;
+use crate::reconcile::live::scheduler::SharedScheduler;
+use crate::reconcile::mapper::Mapper;
+
+#[derive(Default)]
+pub struct Slot {
+    /// None while the unit can't work.
+    active: Option<ActiveProgram>,
+    /// It collects events also while the unit can't work.
+    router: Option<Arc<Router>>,
+    /// The pruning review of the version that ran last.
+    review: Option<Arc<SharedReview>>,
+    starts_over: bool,
+}
+
+/// What the reconciles run with. When the program, its bounds or the served kinds change, its keys run again.
+struct ActiveProgram {
+    program: Arc<Program>,
+    /// What the newest manifest allows, if that is less than the program's own.
+    bounds: Option<Arc<Access>>,
+    served: Vec<bool>,
+    _waker: Arc<Waker>,
+    _routing: Option<Task>,
+}
+
+/// What both versions have in common.
+pub struct Shared<'a> {
+    pub state: &'a UnitState,
+    pub term: &'a Term,
+    pub scheduler: &'a Arc<SharedScheduler>,
+    pub lease_view: &'a Arc<LeaseView>,
+    pub newest: &'a Arc<Access>,
+}
+
+impl Slot {
+    /// For a version that prunes as the one in `other` does, so that they need only one review.
+    pub fn sharing_review_with(other: &Self, program: &Program) -> Self {
+        let review = other.review.clone().filter(|review| review.lock().version() == &*program.version);
+        Self { review, ..Self::default() }
+    }
+
+    /// None while the unit can't work.
+    pub fn active(&self) -> Option<(&Arc<Program>, &Arc<SharedReview>)> {
+        Some((&self.active.as_ref()?.program, self.review.as_ref()?))
+    }
+
+    pub fn deactivate(&mut self) {
+        self.active = None;
+    }
+
+    /// Has the next activation review all pruning anew, because another version has had some of the keys.
+    pub fn start_over(&mut self) {
+        self.starts_over = true;
+    }
+
+    /// Whether the module has mapped the objects that there were at the start, if it maps events.
+    pub fn knows_its_keys(&self) -> bool {
+        self.router.as_ref().is_none_or(|router| router.has_started())
+    }
+
+    /// Call when its program has been rolled out in place of the one in `old`.
+    pub fn take_over(&self, old: &Self) {
+        let Some(router) = &self.router else { return };
+        router.end_rollout();
+        old.router.iter().for_each(|old| router.take_over(old));
+    }
+
+    /// Makes `program` the active one, unless it already is with the same inputs. Returns whether its keys are to run
+    /// again. With a `rollout`, the program's own events wake only the keys that have moved.
+    pub fn activate(&mut self, shared: &Shared, program: &Arc<Program>, rollout: Option<&Arc<SharedRollout>>) -> bool {
+        let Shared { state, term, scheduler, lease_view, newest } = *shared;
+        let (served, bounds) = (program.served(term.began), (!newest.covers(&program.access)).then(|| newest.clone()));
+        let is_current = |active: &ActiveProgram| {
+            active.program.does_same_work(program) && active.bounds == bounds && active.served == served
+        };
+        let has_version = |review: &Arc<SharedReview>| review.lock().version() == &*program.version;
+        let carries_over =
+            |review: &Arc<SharedReview>| has_version(review) || review.lock().carry_over(&program.version);
+        let unseen = program.unseen();
+        let starts_over = std::mem::take(&mut self.starts_over)
+            || self.review.as_ref().is_some_and(|review| review.lock().has_missed(&unseen));
+        if !starts_over
+            && self.active.as_ref().is_some_and(is_current)
+            && self.review.as_ref().is_some_and(carries_over)
+        {
+            return false;
+        }
+        // Subscribe before the keys are listed, so that no change in between is missed.
+        let waker = Waker::subscribe(program, scheduler);
+        let review = self.review.take().filter(|review| has_version(review) && !starts_over).unwrap_or_else(|| {
+            Arc::new(SharedReview::begin(program, &program.keys(), term, lease_view.clone(), starts_over))
+        });
+        review.lock().note_unseen(unseen);
+        self.review = Some(review);
+        let mapper = Mapper { services: state.services.clone(), unit: state.context.clone(), program: program.clone() };
+        state.context.mapping_error.lock().take();
+        let (router, routing) = Router::start(mapper, scheduler, self.router.as_deref(), rollout.cloned()).unzip();
+        self.router = router;
+        self.active =
+            Some(ActiveProgram { program: program.clone(), bounds, served, _waker: waker, _routing: routing });
+        true
+    }
+}
