@@ -75,7 +75,7 @@ impl Plugin {
         let takes_part = |new: &&Arc<Program>| {
             let (id, has_keys) = (&new.unit_spec.id, !new.unit_spec.controllers.is_empty());
             let old = running.iter().find(|old| old.unit_spec.id == *id).filter(|_| has_keys);
-            old.is_some_and(|old| !old.does_same_work(new) && lease_view.verdict(id, &old.claims).refusal().is_none())
+            old.is_some_and(|old| is_risky(old, new) && lease_view.verdict(id, &old.claims).refusal().is_none())
         };
         let units: Vec<String> =
             programs.iter().filter(takes_part).map(|program| program.unit_spec.id.name()).collect();
@@ -143,4 +143,13 @@ impl Plugin {
 fn moves_default_class(old: &Spec, new: &Spec) -> bool {
     let differs = |new: &ClassSpec| old.classes.iter().any(|old| old.name == new.name && old.default != new.default);
     new.classes.iter().any(differs)
+}
+
+/// Whether keys could fail on `new` for a reason that going back would remove. Narrower grants apply to both versions.
+fn is_risky(old: &Program, new: &Program) -> bool {
+    let (before, after) = (&old.unit_spec, &new.unit_spec);
+    old.module.digest != new.module.digest
+        || (&before.config, &before.controllers) != (&after.config, &after.controllers)
+        || after.limits.memory < before.limits.memory
+        || after.limits.timeout < before.limits.timeout
 }

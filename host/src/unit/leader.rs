@@ -70,10 +70,11 @@ impl LeaderState {
             .map(|(rollout, new)| (rollout, new, self.lease_view.rollout(&rollout.stages.units, &rollout.stages.id).1));
         let is_open = |request: &RolloutRequest| !term.rollout().is_some_and(|it| it.answers(request) && it.is_back());
         let wanted = wanted.filter(|(.., request)| is_open(request));
-        let must_rerun = self.end_rollout(program, wanted.as_ref().map(|(.., request)| request));
+        let (scheduler, lease_view) = (&self.scheduler.clone(), &self.lease_view.clone());
+        let shared = Shared { state, term: &term, scheduler, lease_view, newest };
 
-        let shared = Shared { state, term: &term, scheduler: &self.scheduler, lease_view: &self.lease_view, newest };
-        let mut must_rerun = self.current.activate(&shared, program, None) || must_rerun;
+        self.end_rollout(&shared, program, wanted.as_ref().map(|(.., request)| request));
+        let mut must_rerun = self.current.activate(&shared, program, None);
         if let Some((rollout, new, request)) = wanted {
             let incoming = self.incoming.get_or_insert_with(|| Incoming {
                 slot: Slot::sharing_review_with(&self.current, new),
@@ -98,27 +99,23 @@ impl LeaderState {
         }
     }
 
-    /// Ends the rollout, unless it is the one that `request` is about. Returns whether all keys must run again.
-    fn end_rollout(&mut self, program: &Program, request: Option<&RolloutRequest>) -> bool {
+    /// Ends the rollout, unless it is the one that `request` is about. `program` is to have all keys then.
+    fn end_rollout(&mut self, shared: &Shared, program: &Program, request: Option<&RolloutRequest>) {
         let goes_on = |incoming: &Incoming| request.is_some_and(|it| incoming.progress.lock().record().answers(it));
         let Some(Incoming { slot, progress, .. }) = self.incoming.take_if(|incoming| !goes_on(incoming)) else {
-            return false;
+            return;
         };
-        let progress = progress.lock();
-        if progress.record().version != *program.rollout_id {
-            if progress.has_begun() {
-                self.current.start_over();
+        let record = progress.lock().record().clone();
+        if record.version == *program.rollout_id {
+            slot.take_over(&self.current);
+            self.current = slot;
+            if record.phase != RolloutPhase::Done {
+                // So that the keys which had not moved run now.
+                self.current.deactivate();
             }
-            return false;
+        } else if progress.lock().has_begun() {
+            self.current.take_back(shared, progress.reached(program, shared.scheduler));
         }
-        slot.take_over(&self.current);
-        let has_all_keys = progress.record().phase == RolloutPhase::Done;
-        self.current = slot;
-        if !has_all_keys {
-            // Its router, if it has one, has held back the keys that had not moved.
-            self.current.deactivate();
-        }
-        !has_all_keys
     }
 
     /// Tells the Lease, the metrics and the queue what the versions have between them.

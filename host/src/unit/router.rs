@@ -139,7 +139,7 @@ impl Router {
         }
         keys.retain(|key| self.has(key));
         if self.rollout.lock().is_some() {
-            self.scheduler.lock().run_on_new_version(keys, clock::now());
+            self.scheduler.lock().rerun_only(keys, clock::now());
         } else {
             self.scheduler.lock().rerun(keys, clock::now());
         }

@@ -1,12 +1,15 @@
 //! One version's part in a term: what wakes its keys, and the review of its pruning.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
+use oarlock_core::object::names::Key;
 use oarlock_core::plugin::access::Access;
 
 use super::UnitState;
 use super::router::Router;
 use super::waker::Waker;
+use crate::base::clock;
 use crate::base::tasks::Task;
 use crate::leader::{LeaseView, Term};
 use crate::reconcile::Program;
@@ -61,9 +64,16 @@ impl Slot {
         self.active = None;
     }
 
-    /// Has the next activation review all pruning anew, because another version has had some of the keys.
-    pub fn start_over(&mut self) {
-        self.starts_over = true;
+    /// Runs `keys` again, or else all, because another version has had them. What they no longer want is reviewed.
+    pub fn take_back(&mut self, shared: &Shared, keys: Option<BTreeSet<Key>>) {
+        let has_passed = self.review.as_ref().is_some_and(|review| review.lock().has_passed());
+        let Some((active, keys)) = self.active.as_ref().zip(keys).filter(|_| has_passed) else {
+            self.starts_over = true;
+            return;
+        };
+        let review = SharedReview::begin(&active.program, &keys, shared.term, shared.lease_view.clone(), true);
+        self.review = Some(Arc::new(review));
+        shared.scheduler.lock().rerun_only(keys, clock::now());
     }
 
     /// Whether the module has mapped the objects that there were at the start, if it maps events.

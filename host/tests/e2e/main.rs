@@ -28,6 +28,7 @@ mod plugins;
 mod promises;
 mod reaching;
 mod released;
+mod rollouts;
 mod server_answers;
 mod shipping;
 mod webhooks;

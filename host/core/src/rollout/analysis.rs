@@ -3,11 +3,13 @@
 //! A key that keeps failing on the new version is run on the old one, as a control. If it is fine there, and then fails
 //! on the new one again, that is a regression. An outage fails the control too, or is over by the last run.
 
-use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 use std::time::Duration;
 
 use crate::Moment;
 use crate::object::names::Key;
+use crate::schedule::scheduler::Health;
+use crate::schedule::settling::CHURN_GAP;
 
 /// How many failures in a row lead to a control, while no key has recovered from any.
 const MIN_TRIES: u32 = 3;
@@ -19,7 +21,7 @@ const SLOW: Duration = Duration::from_secs(5);
 /// gets this long, and longer if a control has failed too.
 const PATIENCE: [Duration; 2] = [Duration::from_mins(1), Duration::from_mins(5)];
 /// A restless key has settled if it is not run for this long.
-const QUIET: Duration = Duration::from_millis(250);
+const QUIET: Duration = CHURN_GAP;
 /// The same, for a key that has failed to settle once. Whoever undoes its writes may be slow.
 const LONG_QUIET: Duration = Duration::from_secs(5);
 /// A key does not settle if this many runs in a row are restless.
@@ -151,6 +153,8 @@ pub(super) struct Analysis {
     /// How many checks have each [`Bearing`].
     counts: [usize; 5],
     timers: BTreeSet<(Moment, Key)>,
+    /// The keys that did not settle on the old version either.
+    never_settle: HashSet<Key>,
     /// The newest error on the new version of each key that is suspect.
     errors: BTreeMap<Key, String>,
     /// The most failures in a row that were not the new version's fault.
@@ -167,14 +171,15 @@ impl Analysis {
         self.tolerated += count;
     }
 
-    /// Begins a step with these keys, each with whether it is fine on the old version.
-    pub fn admit(&mut self, keys: &[(Key, bool)]) {
-        if keys.iter().any(|(_, is_fine)| *is_fine) {
+    /// Begins a step with these keys, each with its health on the old version.
+    pub fn admit(&mut self, keys: &[(Key, Health)]) {
+        if keys.iter().any(|(_, health)| *health != Health::Failing) {
             (self.passed, self.tolerated) = (0, self.tolerated.max(self.count(Bearing::FailsOnBoth)));
         }
-        for (key, is_fine) in keys {
+        for (key, health) in keys {
             self.take(key);
-            let stage = if *is_fine { Stage::Trying } else { Stage::Excused };
+            let stage = if *health == Health::Failing { Stage::Excused } else { Stage::Trying };
+            self.never_settle.extend((*health == Health::Restless).then(|| key.clone()));
             self.put(key, Check { stage, is_awaited: true, ..Check::default() });
         }
     }
@@ -188,7 +193,10 @@ impl Analysis {
     }
 
     /// Takes a run of a key that has moved.
-    pub fn finish(&mut self, key: &Key, side: Side, run: Run, now: Moment) {
+    pub fn finish(&mut self, key: &Key, side: Side, mut run: Run, now: Moment) {
+        if self.never_settle.contains(key) && matches!(run.result, RunResult::Succeeded { .. } | RunResult::Unsettled) {
+            run.result = RunResult::Succeeded { wrote: false, again_after: None };
+        }
         let is_suspect = matches!(run.result, RunResult::Unsettled | RunResult::Failed(..));
         // A key that was running when it moved has run on the wrong side.
         if side != self.checks.get(key).map_or(Side::New, Check::side) {

@@ -9,6 +9,7 @@ use crate::Moment;
 use crate::base::text::line;
 use crate::object::names::{ControllerName, Key};
 use crate::plugin::rollout::Pause;
+use crate::schedule::scheduler::Health;
 
 const MAX_ERRORS: usize = 5;
 const MAX_ERROR: usize = 400;
@@ -91,8 +92,18 @@ impl UnitRollout {
         self.share != Share::default()
     }
 
+    /// Whether all keys may have, also those that only one version has.
+    pub fn has_reached_all(&self) -> bool {
+        self.share.all
+    }
+
+    /// Like [`UnitRollout::has_moved`], and also after a rollback.
+    pub fn has_reached(&self, key: &Key) -> bool {
+        self.is_in(&self.share, key)
+    }
+
     pub fn has_moved(&self, key: &Key) -> bool {
-        !self.record.is_back() && self.is_in(&self.share, key)
+        !self.record.is_back() && self.has_reached(key)
     }
 
     fn is_in(&self, share: &Share, key: &Key) -> bool {
@@ -119,8 +130,8 @@ impl UnitRollout {
         (self.record.has_worked, self.record.deletions) = (self.record.has_worked || has_worked, deletions);
     }
 
-    /// Goes as far as it can. `keys` lists the keys of both versions, each with whether its last run was fine.
-    pub fn advance(&mut self, inputs: Inputs, keys: impl Fn() -> BTreeMap<Key, bool>) -> Advance {
+    /// Goes as far as it can. `keys` lists the keys of both versions, each with its health.
+    pub fn advance(&mut self, inputs: Inputs, keys: impl Fn() -> BTreeMap<Key, Health>) -> Advance {
         let mut advance = Advance::default();
         if self.record.is_back() {
             return advance;
@@ -154,10 +165,10 @@ impl UnitRollout {
     }
 
     /// Takes the first plan of this term, or one that a user has edited.
-    fn adopt(&mut self, inputs: Inputs, keys: &BTreeMap<Key, bool>) {
+    fn adopt(&mut self, inputs: Inputs, keys: &BTreeMap<Key, Health>) {
         if self.plan.replace(inputs.plan.clone()).is_none() {
             // A new term does not know which keys were failing, only how many.
-            let failing = keys.values().filter(|is_fine| !**is_fine).count();
+            let failing = keys.values().filter(|health| **health == Health::Failing).count();
             self.analysis.tolerate(self.record.failing_before.saturating_sub(failing));
             self.record.failing_before = self.record.failing_before.max(failing);
         }
@@ -167,8 +178,11 @@ impl UnitRollout {
         self.widen(inputs.plan, keys);
     }
 
-    fn widen(&mut self, plan: &Plan, keys: &BTreeMap<Key, bool>) {
-        let staged = keys.iter().filter(|(key, _)| self.is_staged(key)).map(|(key, is_fine)| (&key.id, *is_fine));
+    fn widen(&mut self, plan: &Plan, keys: &BTreeMap<Key, Health>) {
+        let staged = keys
+            .iter()
+            .filter(|(key, _)| self.is_staged(key))
+            .map(|(key, health)| (&key.id, *health != Health::Failing));
         let share = plan.widen(&self.record.share, self.record.step, staged);
         if share != self.record.share {
             (self.record.share, self.record.passed_at, self.record.phase) = (share, None, RolloutPhase::Progressing);
@@ -177,7 +191,7 @@ impl UnitRollout {
     }
 
     /// Moves the keys of the record's share. Returns false while the Lease does not have that.
-    fn admit(&mut self, inputs: Inputs, keys: &impl Fn() -> BTreeMap<Key, bool>, advance: &mut Advance) -> bool {
+    fn admit(&mut self, inputs: Inputs, keys: &impl Fn() -> BTreeMap<Key, Health>, advance: &mut Advance) -> bool {
         if inputs.stored.is_some_and(|stored| stored.answers(inputs.request) && stored.share == self.record.share) {
             self.share.clone_from(&self.record.share);
         }

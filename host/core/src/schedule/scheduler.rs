@@ -18,7 +18,7 @@ use crate::object::{Id, Version};
 use crate::schedule::queue::{Lane, Pending, Requeue};
 use crate::schedule::reads::{Read, ReadSets};
 use crate::schedule::receipts::Receipts;
-use crate::schedule::settling::WritePattern;
+use crate::schedule::settling::{CHURN_GAP, WritePattern};
 use crate::schedule::workers::{Queues, Workers};
 
 /// A reconcile sends one write at a time. So if more changes than this have no reply yet, some must be someone else's.
@@ -26,6 +26,7 @@ const MAX_UNEXPLAINED: usize = 8;
 
 /// What a key carries from one reconcile to the next.
 #[derive(Clone, Debug, Default)]
+#[allow(clippy::struct_excessive_bools)]
 pub struct KeyState {
     /// The uid of the primary that it last applied.
     pub applied_uid: Option<Arc<str>>,
@@ -38,6 +39,7 @@ pub struct KeyState {
     /// How many ended on another failure that is retried, as the queue counted them.
     pub failures: u32,
     pub is_stalled: bool,
+    pub asks_to_run_at_once: bool,
     /// Whether the last reconcile handled a Secret, a token, the stash or HTTP.
     pub is_confidential: bool,
     /// When it let go of its primary, while children still wait for another class.
@@ -53,6 +55,16 @@ impl KeyState {
     fn keeps_failing(&self) -> bool {
         self.failures >= 3
     }
+}
+
+/// How a key's last reconciles went.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Health {
+    /// Also a key that has not run yet.
+    Fine,
+    /// It succeeds, but runs all the time.
+    Restless,
+    Failing,
 }
 
 /// Why a key runs. Of several reasons, a change counts first.
@@ -133,11 +145,11 @@ impl Scheduler {
     /// Queues `keys`, and all keys that are remembered, behind fresh changes.
     pub fn rerun(&mut self, keys: impl IntoIterator<Item = Key>, now: Moment) {
         let remembered: Vec<Key> = self.keys().cloned().collect();
-        self.run_on_new_version(keys.into_iter().chain(remembered), now);
+        self.rerun_only(keys.into_iter().chain(remembered), now);
     }
 
     /// Like [`Scheduler::rerun`], for `keys` alone.
-    pub fn run_on_new_version(&mut self, keys: impl IntoIterator<Item = Key>, now: Moment) {
+    pub fn rerun_only(&mut self, keys: impl IntoIterator<Item = Key>, now: Moment) {
         for key in keys {
             self.queues.of_mut(&key).push(&key, Lane::Bulk, now);
             if !self.causes.get(&key).is_some_and(Cause::is_change) {
@@ -158,10 +170,13 @@ impl Scheduler {
         self.states.len().max(self.running.len() + self.queued())
     }
 
-    /// Whether nothing is known to be wrong with the key.
-    pub fn is_fine(&self, key: &Key, now: Moment) -> bool {
-        self.states.get(key).is_none_or(|state| state.failures == 0 && !state.is_stalled)
-            && self.unsettled.get(key).is_none_or(|until| *until <= now)
+    pub fn health(&self, key: &Key, now: Moment) -> Health {
+        match self.states.get(key) {
+            Some(state) if state.failures > 0 || state.is_stalled => Health::Failing,
+            _ if self.unsettled.get(key).is_some_and(|until| *until > now) => Health::Restless,
+            Some(state) if state.asks_to_run_at_once => Health::Restless,
+            _ => Health::Fine,
+        }
     }
 
     /// Whether the key is running, or has a primary or unfinished work.
@@ -264,6 +279,7 @@ impl Scheduler {
         let cooldown = queue.finish(key, requeue, wrote, jitter, now);
         (state.failures, state.conflicts) = queue.failures_and_conflicts(key);
         state.is_stalled = requeue == Requeue::Stalled;
+        state.asks_to_run_at_once = matches!(requeue, Requeue::Again(delay) if delay < CHURN_GAP);
         self.retrying = self.retrying + usize::from(state.keeps_failing()) - usize::from(last.keeps_failing());
         if state.keeps_failing() || state.is_stalled {
             self.failing.insert(key.clone());

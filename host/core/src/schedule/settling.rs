@@ -12,7 +12,7 @@ const REPEAT_COOLDOWN: Backoff = Backoff { first: Duration::from_secs(1), max: D
 
 /// A key whose writes differ each time may just be busy, so it gets a far higher limit and only a short cooldown.
 const MAX_CHURN: u32 = 100;
-const CHURN_GAP: Duration = Duration::from_millis(250);
+pub(crate) const CHURN_GAP: Duration = Duration::from_millis(250);
 const CHURN_COOLDOWN: Duration = Duration::from_secs(1);
 
 /// What a reconcile sent.

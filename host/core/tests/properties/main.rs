@@ -15,6 +15,7 @@ mod ownership;
 mod pinning;
 mod queue;
 mod registration;
+mod rollouts;
 mod shipping;
 mod store;
 mod syntax;

@@ -8,8 +8,9 @@ use std::time::SystemTime;
 use oarlock_core::Moment;
 use oarlock_core::object::names::Key;
 use oarlock_core::plugin::bound_controller::BoundController;
-use oarlock_core::rollout::{Candidate, Inputs, Plan, RolloutRecord, RolloutRequest, UnitRollout};
+use oarlock_core::rollout::{Candidate, Inputs, Plan, RolloutRecord, RolloutRequest, Side, UnitRollout};
 use oarlock_core::schedule::queue::Lane;
+use oarlock_core::schedule::scheduler::Health;
 use parking_lot::{Mutex, MutexGuard};
 
 use super::review::SharedReview;
@@ -89,20 +90,30 @@ impl SharedRollout {
             review.admit(new, &moved);
         }
         let mut scheduler = scheduler.lock();
-        scheduler.run_on_new_version(moved, now);
+        scheduler.rerun_only(moved, now);
         advance.retries.iter().for_each(|key| scheduler.push(key, Lane::Due, now));
         advance.due
     }
 
-    /// The keys of both versions, each with whether it is fine.
-    fn keys(&self, Surroundings { old, new, scheduler, .. }: &Surroundings) -> BTreeMap<Key, bool> {
+    /// The keys that `old` gets back if the rollout ends now. None if that may be any.
+    pub fn reached(&self, old: &Program, scheduler: &SharedScheduler) -> Option<BTreeSet<Key>> {
+        let mut keys = old.keys();
+        keys.extend(self.mapped.lock().iter().cloned());
+        keys.extend(scheduler.lock().keys().cloned());
+        let rollout = self.lock();
+        keys.retain(|key| rollout.has_reached(key));
+        (!rollout.has_reached_all()).then_some(keys)
+    }
+
+    /// The keys of both versions, each with its health.
+    fn keys(&self, Surroundings { old, new, scheduler, .. }: &Surroundings) -> BTreeMap<Key, Health> {
         let mut keys = old.keys();
         keys.extend(new.keys().into_iter().chain(self.mapped.lock().iter().cloned()));
         let (scheduler, now) = (scheduler.lock(), clock::now());
         keys.extend(scheduler.keys().cloned());
-        keys.into_iter().map(|key| (scheduler.is_fine(&key, now), key)).map(|(is_fine, key)| (key, is_fine)).collect()
+        keys.into_iter().map(|key| (key.clone(), scheduler.health(&key, now))).collect()
     }
 }
 
 /// The rollout in which a reconcile takes part, and the version that it runs on.
-pub type Trial = (Arc<SharedRollout>, oarlock_core::rollout::Side);
+pub type Trial = (Arc<SharedRollout>, Side);

@@ -1,10 +1,11 @@
-//! Three replicas under random edits, swaps, buggy versions, renames, restores, kills, freezes and network faults.
+//! Three replicas under random edits, rollouts, rollbacks, buggy versions, renames, restores, kills, freezes and network faults.
 //!
 //! `OARLOCK_CHAOS_SEED` and `OARLOCK_CHAOS_SECONDS` choose the run. The seed fixes what is done, not how the processes
 //! interleave, so a failure may need its seed run more than once. To narrow a failure down,
 //! `OARLOCK_CHAOS_WITHOUT` spares the databases any of `bugs,renames,restores,deletions`.
 
 mod audit;
+mod canaries;
 mod databases;
 mod model;
 mod replica;
@@ -13,6 +14,7 @@ use std::time::Duration;
 
 use fastrand::Rng;
 
+use self::canaries::Canaries;
 use self::databases::Databases;
 use self::model::{CLASSES, Model};
 use self::replica::Replica;
@@ -22,7 +24,7 @@ const STEP: Duration = Duration::from_millis(100);
 const ROUND_SECONDS: u64 = 20;
 const STEPS_PER_ROUND: u64 = ROUND_SECONDS * 10;
 const WORKERS: usize = 4;
-const UNITS: usize = 2 * CLASSES.len() + databases::PLUGINS.len();
+const UNITS: usize = 2 * CLASSES.len() + databases::PLUGINS.len() + canaries::CLASSES.len();
 
 struct SeedOnFailure(u64);
 
@@ -70,6 +72,7 @@ async fn after_chaos_the_cluster_matches_the_model_no_data_is_lost_and_only_lead
     let far = world.another("far").await;
     install_plugins(&world, &far);
     let mut databases = Databases::install(&world).await;
+    let mut canaries = Canaries::install(&world).await;
     let mut replicas = Vec::new();
     for _ in 0..3 {
         replicas.push(Replica::start(&world).await);
@@ -86,6 +89,7 @@ async fn after_chaos_the_cluster_matches_the_model_no_data_is_lost_and_only_lead
             if random.u8(..70) == 0 {
                 model.swap_module(&world, &mut random);
             }
+            canaries.operate(&world, step, &mut random).await;
             databases.edit(&mut random).await;
             databases.operate(&world, step, &mut random).await;
             for replica in &mut replicas {
@@ -96,7 +100,8 @@ async fn after_chaos_the_cluster_matches_the_model_no_data_is_lost_and_only_lead
         for replica in &mut replicas {
             replica.heal(&world).await;
         }
-        eventually!(is_calm(&replicas, &model).await);
+        becomes!(unrest(&replicas, &model).await, Value::Null);
+        canaries.check_rollback(&world, &replicas).await;
         databases.heal(&world).await;
         becomes!(model.differences(&world, &far).await, [""; 0]);
         becomes!(databases.differences().await, [""; 0]);
@@ -114,6 +119,7 @@ async fn after_chaos_the_cluster_matches_the_model_no_data_is_lost_and_only_lead
         eprintln!("seed {}: round {round} converged", seed.0);
     }
 
+    becomes!(unfinished(&replicas).await, [Value::Null; 0]);
     world.idle().await;
     let writes = world.writes().len();
     tokio::time::sleep(Duration::from_secs(8)).await;
@@ -121,18 +127,30 @@ async fn after_chaos_the_cluster_matches_the_model_no_data_is_lost_and_only_lead
     assert_eq!(model.differences(&world, &far).await, [""; 0]);
     assert_eq!(databases.differences().await, [""; 0]);
     Databases::check_audit(&world);
+    eprintln!("seed {}: {}", seed.0, canaries.summary());
     eprintln!("seed {}: {}", seed.0, audit::check(&world, WORKERS));
 }
 
-/// Whether every replica runs the newest module, and each unit has one leader.
-async fn is_calm(replicas: &[Replica], model: &Model) -> bool {
+/// Null once every replica runs the newest module, and each unit has one leader.
+async fn unrest(replicas: &[Replica], model: &Model) -> Value {
     let mut leading = 0;
     for host in replicas.iter().map(Replica::host) {
-        if host.plugin("routes").await["digest"] != digest(&model.module()) {
-            return false;
+        let routes = host.plugin("routes").await;
+        if routes["digest"] != digest(&model.module()) {
+            return json!([host.user, routes]);
         }
         leading +=
             host.units().await.iter().filter(|unit| unit["state"] == "leading" && unit["problem"].is_null()).count();
     }
-    leading == UNITS
+    if leading == UNITS { Value::Null } else { json!(format!("{leading} units lead")) }
+}
+
+/// The plugins that any replica is still rolling out, or has refused.
+async fn unfinished(replicas: &[Replica]) -> Vec<Value> {
+    let mut plugins = Vec::new();
+    for replica in replicas {
+        plugins.extend(replica.host().plugins().await);
+    }
+    plugins.retain(|plugin| !plugin["rollout"].is_null() || !plugin["error"].is_null());
+    plugins
 }

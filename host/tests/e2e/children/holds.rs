@@ -109,7 +109,7 @@ async fn a_version_that_waits_before_it_forgets_a_child_is_judged_whole_too() {
     becomes!(children(&world).await, 24);
     let mut waiting = config(&["a"]);
     waiting["apply"] = json!([put("merge", "$name-ready", "yes"), child("$name-a")]);
-    world.configure("puppet", json!({"config": waiting}));
+    world.configure("puppet", json!({"config": waiting, "rollout": {"enabled": false}}));
     eventually!(host.metric("reconcile_total", "retry").await >= 12);
     for number in 0..12 {
         world.set(&format!("s{number}-ready"), "yes").await;

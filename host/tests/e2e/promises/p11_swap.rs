@@ -31,6 +31,7 @@ async fn a_swap_drops_nothing() {
     world.write("next.bin", &new_module);
     let mut new_spec = spec("new", false);
     new_spec["module"] = json!({"path": "next.bin"});
+    new_spec["rollout"] = json!({"enabled": false});
     world.configure("puppet", new_spec);
     becomes!(host.plugin("puppet").await["digest"].clone(), digest(&new_module));
     world.script("zz-fresh", json!([])).await;

@@ -54,7 +54,7 @@ async fn a_restart_on_a_folder_needs_neither_the_registry_nor_the_compiler() {
     shell.run(&format!("oarlock push next.wasm {tag}")).await;
     world.configure("pinned", json!({}));
     let host = world.launch().caching_in(&cache).ready().await;
-    assert_eq!(host.plugin("bare").await["digest"], digest(&next));
+    becomes!(host.plugin("bare").await["digest"].take(), digest(&next));
 }
 
 #[tokio::test]

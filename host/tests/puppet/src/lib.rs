@@ -1,7 +1,8 @@
 //! A module for tests: its config says what it declares, and a script says what it does.
 //!
 //! Each phase runs the steps under its name (`apply`, `finalize`, `letGo`) in the primary's spec, or else in the
-//! config. It then logs `ran` and a JSON record of what each step returned.
+//! config. It then logs `ran` and a JSON record of what each step returned. A step with `only` is for the primaries
+//! whose names end in that.
 
 mod calls;
 mod mischief;
@@ -147,6 +148,9 @@ fn run(phase: &str, primary: Option<&Value>, cx: &Context<Config>) -> Result<Out
         script.replace("$name", cx.name()).replace("$class", cx.class().unwrap_or_default()).replace("$uid", uid);
     let (mut results, mut outcome) = (Vec::new(), Ok(Outcome::Done));
     for step in serde_json::from_str::<Option<Vec<Value>>>(&script)?.unwrap_or_default() {
+        if !cx.name().ends_with(step["only"].as_str().unwrap_or_default()) {
+            continue;
+        }
         let step: Value = serde_json::from_str(&step.to_string().replace("$now", &mischief::nanos().to_string()))?;
         let result = match step["do"].as_str().unwrap_or_default() {
             "again" => {
