@@ -27,7 +27,7 @@ impl Canaries {
     pub async fn install(world: &World) -> Self {
         let api = world.another("canaries").await;
         let create = async |number: usize| {
-            api.create(SCRIPT, &format!("c{number}"), json!({"spec": {"class": CLASSES[number % 2]}})).await;
+            api.create(WIDGET, &format!("c{number}"), json!({"spec": {"class": CLASSES[number % 2]}})).await;
         };
         futures::stream::iter(0..KEYS).for_each_concurrent(8, create).await;
         world.write("canaries.wasm", module("puppet-classes"));
@@ -41,7 +41,8 @@ impl Canaries {
         self.shipped += 1;
         self.tag = format!("{}-{}", if is_bad { "bad" } else { "good" }, self.shipped);
         let steps = [put("child", "$name", &self.tag)].into_iter().chain(is_bad.then(|| json!({"do": "trap"})));
-        let config = json!({"uses": [uses(CONFIG_MAP, "children")], "apply": steps.collect::<Value>()});
+        let config =
+            json!({"primary": WIDGET, "uses": [uses(CONFIG_MAP, "children")], "apply": steps.collect::<Value>()});
         let (classes, limits) = (CLASSES.map(|name| json!({"name": name})), json!({"workers": WORKERS}));
         let spec = json!({"config": config, "classes": classes, "namespaces": [self.api.namespace], "limits": limits});
         world.configure("canaries", spec);
