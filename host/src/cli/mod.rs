@@ -19,6 +19,7 @@ mod release;
 mod replay;
 mod rollout;
 mod run;
+mod signature;
 mod status;
 mod why;
 

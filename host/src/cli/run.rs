@@ -18,7 +18,7 @@ use tokio_util::sync::CancellationToken;
 use tracing_subscriber::EnvFilter;
 use tracing_subscriber::filter::LevelFilter;
 
-use super::flags::{RecordingFlags, WebhookFlags};
+use super::flags::{RecordingFlags, TrustFlags, WebhookFlags};
 use crate::base::tasks::Tasks;
 use crate::cache::Caches;
 use crate::cluster::Settings;
@@ -90,6 +90,8 @@ pub struct Run {
     #[command(flatten)]
     webhooks: WebhookFlags,
     #[command(flatten)]
+    trust: TrustFlags,
+    #[command(flatten)]
     recording: RecordingFlags,
 }
 
@@ -108,6 +110,7 @@ impl Run {
 
     pub async fn run(self) -> anyhow::Result<()> {
         let timings = self.check()?;
+        let trust = self.trust.read()?;
         let recordings = self.recording.open(Keep::Failures)?;
         start_logging(self.log_json);
         let (mut terminate, mut interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
@@ -135,6 +138,7 @@ impl Run {
             cluster = %settings.server(), %namespace, plugins = %self.plugins.clone().unwrap_or("Plugin resources".into()).display(), admin = %listener.local_addr()?,
             webhook_address = webhook_port.as_ref().and_then(|(port, _)| Some(port.local_addr().ok()?.to_string())),
             webhook_url = webhook_port.as_ref().map(|(_, endpoint)| endpoint.to_string()),
+            trusted_signers = trust.as_ref().map(|trust| trust.signers().join(", ")),
             "oarlock {} is starting", env!("CARGO_PKG_VERSION"),
         );
 
@@ -154,6 +158,7 @@ impl Run {
         let services = Arc::new(Services {
             caches: Caches::new(cluster.clone(), tasks.clone(), self.watch_timeout),
             engine,
+            trust,
             demand: Arc::default(),
             history: parking_lot::Mutex::default(),
             identity: elections.identity.clone(),

@@ -1,8 +1,11 @@
-//! Loads a plugin's module: fetches and compiles it, calls its `describe`, and checks the result against the manifest.
+//! Loads a plugin's module: fetches, verifies and compiles it, calls its `describe`, and checks the result against the
+//! manifest.
 
 mod describe;
 pub mod obtain;
 mod refusal;
+mod signatures;
+pub mod trust;
 
 use std::collections::BTreeSet;
 use std::path::Path;
@@ -19,7 +22,7 @@ use oarlock_core::plugin::webhook::{Webhook, check_granted};
 pub use refusal::Refusal;
 
 use crate::source::read_module;
-use crate::wasm::{CompileError, Engine, LoadedModule};
+use crate::wasm::{CompileError, Engine, LoadedModule, SignatureKind};
 
 pub fn check_limits(engine: &Engine, manifest: &Manifest) -> Result<(), Refusal> {
     let (memory, total) = (manifest.spec.limits.memory, engine.options.guest_memory);
@@ -73,14 +76,26 @@ pub async fn compile(
     pinned: Option<&Digest>,
 ) -> Result<LoadedModule, Refusal> {
     let bytes = bytes.into();
-    let hashed = tokio::task::spawn_blocking(move || (Digest::of(&bytes), bytes)).await;
-    let (digest, bytes) =
-        hashed.map_err(|error| Refusal::transient(NotReadyReason::ModuleUnavailable, error.to_string()))?;
-    check_digest(&digest, pinned)?;
-    engine.load(&digest, &bytes).await.map_err(|error| Refusal {
+    compile_as(engine, &digest_of(&bytes, pinned).await?, &bytes).await
+}
+
+async fn digest_of(bytes: &Arc<Vec<u8>>, pinned: Option<&Digest>) -> Result<Digest, Refusal> {
+    let bytes = bytes.clone();
+    let hashed = tokio::task::spawn_blocking(move || Digest::of(&bytes)).await;
+    let digest = hashed.map_err(|error| Refusal::transient(NotReadyReason::ModuleUnavailable, error.to_string()))?;
+    check_digest(&digest, pinned).map(|()| digest)
+}
+
+async fn compile_as(engine: &Engine, digest: &Digest, bytes: &[u8]) -> Result<LoadedModule, Refusal> {
+    engine.load(digest, bytes).await.map_err(|error| Refusal {
         is_transient: matches!(error, CompileError::Host(_) | CompileError::NoExec | CompileError::TooSlow(_)),
         ..Refusal::permanent(NotReadyReason::InvalidModule, error.to_string())
     })
+}
+
+/// The bundle that was beside this module when a host that requires signatures last verified it.
+pub async fn cached_bundle(engine: &Engine, digest: &Digest) -> Option<String> {
+    engine.cache.signature(digest, SignatureKind::File).await
 }
 
 pub fn check_digest(digest: &Digest, pinned: Option<&Digest>) -> Result<(), Refusal> {

@@ -1,16 +1,20 @@
-//! Gets a manifest's module from wherever it is, and compiles it.
+//! Gets a manifest's module from wherever it is, has it verified if the host requires signatures, and compiles it.
 
+use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
 
 use oarlock_core::base::text::printable;
 use oarlock_core::object::names::{Digest, Namespace};
-use oarlock_core::plugin::module_source::{ModuleSource, OciSource, Place};
+use oarlock_core::plugin::module_source::{ConfigMapSource, ModuleSource, OciSource, Place};
 use oarlock_core::plugin::status::NotReadyReason;
 
 use super::Refusal;
+use super::signatures::{Offered, Verification};
+use super::trust::Trust;
 use crate::cluster::Cluster;
 use crate::source::registry::Artifact;
+use crate::source::signature::{Signature, bundle_path, read_bundle};
 use crate::source::{Origin, config_map};
 use crate::wasm::{Engine, LoadedModule};
 
@@ -23,6 +27,8 @@ pub struct Loader<'a> {
     pub engine: &'a Engine,
     pub cluster: &'a Cluster,
     pub namespace: &'a Namespace,
+    /// None if any module may run.
+    pub trust: Option<&'a Arc<Trust>>,
 }
 
 /// Fetches and compiles a module. If `digest` is given, by an earlier [`resolve`] or run, it overrides `source.digest`.
@@ -38,7 +44,7 @@ pub async fn module(
         (Place::Path(relative), Origin::File { path, .. }) => {
             // The cache keeps a copy, because the next version overwrites the file.
             let path = path.with_file_name("").join(relative);
-            let opened = cached_or_fetched(engine, digest, pinned, super::read(&path)).await;
+            let opened = cached_or_fetched(loader, digest, pinned, super::read(&path), beside_file(&path)).await;
             return opened.map_err(|refusal| refusal.of(path.display()).of("spec.module"));
         }
         (Place::Path(_), Origin::Resource { .. }) => {
@@ -51,7 +57,7 @@ pub async fn module(
                 let unzipped = config_map::unzip(stored.map_err(unavailable)?).await;
                 unzipped.map_err(|why| Refusal::permanent(NotReadyReason::InvalidModule, why))
             };
-            cached_or_fetched(engine, digest, pinned, read).await
+            cached_or_fetched(loader, digest, pinned, read, in_config_map(loader, source)).await
         }
         (Place::Oci(oci), _) => {
             let digest = match digest {
@@ -59,7 +65,8 @@ pub async fn module(
                 None => resolve(loader, oci, pinned).await?,
             };
             let pull = ask(loader, oci, async |artifact| artifact.pull(&digest).await);
-            let module = cached_or_fetched(engine, Some(&digest), Some(&digest), pull).await;
+            let signatures = in_registry(loader, oci, &digest);
+            let module = cached_or_fetched(loader, Some(&digest), Some(&digest), pull, signatures).await;
             if module.is_ok() {
                 engine.cache.keep_resolved(&oci.reference, &digest).await;
             }
@@ -71,23 +78,81 @@ pub async fn module(
 
 /// The module with the `known` digest if this host has it, and otherwise what `fetch` gives.
 async fn cached_or_fetched(
-    engine: &Engine,
+    Loader { engine, trust, .. }: Loader<'_>,
     known: Option<&Digest>,
     pinned: Option<&Digest>,
     fetch: impl Future<Output = Result<Vec<u8>, Refusal>>,
+    signatures: Offered<impl Future<Output = Result<Vec<Signature>, Refusal>>>,
 ) -> Result<LoadedModule, Refusal> {
+    let mut cached = None;
     if let Some(digest) = known {
-        if let Some(bytes) = engine.cache.module(digest).await {
-            return super::compile(engine, bytes, known).await;
-        }
-        if let Some(module) = engine.loaded(digest) {
+        cached = engine.cache.module(digest).await;
+        let may_share = cached.is_none() && trust.is_none_or(|trust| trust.has_verified(digest));
+        if let Some(module) = engine.loaded(digest).filter(|_| may_share) {
             return Ok(module);
         }
     }
-    let bytes = Arc::new(fetch.await?);
-    let module = super::compile(engine, bytes.clone(), pinned).await?;
-    engine.keep(&module, bytes).await;
+    let is_fetched = cached.is_none();
+    let bytes = Arc::new(if let Some(bytes) = cached { bytes } else { fetch.await? });
+    let digest = super::digest_of(&bytes, pinned).await?;
+    if let Some(trust) = trust {
+        let verification = Verification { engine, trust, module: &bytes, digest: &digest, may_recall: known.is_some() };
+        if let Err(refusal) = Box::pin(verification.run(signatures)).await {
+            // Each look for a new signature would otherwise download the module again.
+            if is_fetched && refusal.is_transient {
+                engine.keep(&digest, bytes).await;
+            }
+            return Err(refusal);
+        }
+    }
+    let module = super::compile_as(engine, &digest, &bytes).await?;
+    if is_fetched {
+        engine.keep(&digest, bytes).await;
+    }
     Ok(module)
+}
+
+fn beside_file(module: &Path) -> Offered<impl Future<Output = Result<Vec<Signature>, Refusal>>> {
+    let advice = format!("sign it with `cosign sign-blob`, and put the bundle at {}", bundle_path(module).display());
+    let module = module.to_owned();
+    let read = async {
+        let read = tokio::task::spawn_blocking(move || read_bundle(&module)).await;
+        let bundle = read.unwrap_or_else(|error| Err(error.to_string()));
+        let bundle = bundle.map_err(|problem| Refusal::permanent(NotReadyReason::UntrustedModule, problem))?;
+        Ok(bundle.into_iter().map(Signature::of_file).collect())
+    };
+    Offered { read, advice, is_watched: true }
+}
+
+fn in_config_map(
+    loader: Loader<'_>,
+    source: &ConfigMapSource,
+) -> Offered<impl Future<Output = Result<Vec<Signature>, Refusal>>> {
+    let key = config_map::bundle_key(&source.key);
+    let advice = format!("sign it with `cosign sign-blob`, and add it again or put the bundle under the key {key:?}");
+    let read = async move {
+        let bundle = config_map::read_bundle(loader.cluster, loader.namespace, source).await;
+        Ok(bundle.map_err(unreadable_signature)?.into_iter().map(Signature::of_file).collect())
+    };
+    Offered { read, advice, is_watched: true }
+}
+
+fn in_registry(
+    loader: Loader<'_>,
+    oci: &OciSource,
+    digest: &Digest,
+) -> Offered<impl Future<Output = Result<Vec<Signature>, Refusal>>> {
+    let advice = "sign the artifact with `cosign sign` of cosign 3, or push the module with its bundle".into();
+    let read = async move {
+        let signatures = ask(loader, oci, async |artifact| artifact.signatures(digest).await).await;
+        signatures.map_err(|refusal| unreadable_signature(refusal.message))
+    };
+    Offered { read, advice, is_watched: false }
+}
+
+#[allow(clippy::needless_pass_by_value)]
+fn unreadable_signature(problem: String) -> Refusal {
+    Refusal::transient(NotReadyReason::UntrustedModule, format!("can't read its signature: {problem}"))
 }
 
 /// Like [`resolve`], but if the registry fails, returns the reference's last digest, provided that module is cached.

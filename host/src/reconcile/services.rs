@@ -5,6 +5,7 @@ use crate::base::tasks::Tasks;
 use crate::cache::Caches;
 use crate::cluster::Cluster;
 use crate::loader::obtain::Loader;
+use crate::loader::trust::Trust;
 use crate::wasm::Engine;
 use oarlock_core::debug::history::History;
 use oarlock_core::network::address::HostPlace;
@@ -17,6 +18,8 @@ pub struct Services {
     pub cluster: Cluster,
     pub caches: Arc<Caches>,
     pub engine: Engine,
+    /// None if any module may run.
+    pub trust: Option<Arc<Trust>>,
     pub demand: Arc<Mutex<Demand>>,
     pub history: Mutex<History>,
     pub recordings: Option<Arc<Recordings>>,
@@ -31,6 +34,6 @@ pub struct Services {
 
 impl Services {
     pub fn loader(&self) -> Loader<'_> {
-        Loader { engine: &self.engine, cluster: &self.cluster, namespace: &self.namespace }
+        Loader { engine: &self.engine, cluster: &self.cluster, namespace: &self.namespace, trust: self.trust.as_ref() }
     }
 }

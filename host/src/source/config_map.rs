@@ -10,6 +10,7 @@ use oarlock_core::object::{Extent, Id, Version};
 use oarlock_core::plugin::module_source::ConfigMapSource;
 
 use super::MAX_MODULE;
+use super::signature::{BUNDLE_SUFFIX, MAX_BUNDLE};
 use crate::cache::{Caches, Condition, Subscription};
 use crate::cluster::{Cluster, Query};
 
@@ -32,6 +33,30 @@ pub async fn read(cluster: &Cluster, namespace: &Namespace, source: &ConfigMapSo
         }
     }
     Ok(bytes)
+}
+
+/// The key of the bundle for the module under `key`. What is signed is the module, not its zipped form.
+pub fn bundle_key(key: &str) -> String {
+    format!("{}{BUNDLE_SUFFIX}", key.strip_suffix(".gz").unwrap_or(key))
+}
+
+/// The bundle in the first of a module's config maps, as text or as binary data.
+pub async fn read_bundle(
+    cluster: &Cluster,
+    namespace: &Namespace,
+    source: &ConfigMapSource,
+) -> Result<Option<String>, String> {
+    let found = cluster.find(resource().object_path(&Id::new(namespace.as_str(), source.name.as_str()), "")).await;
+    let (object, key) = (found.map_err(|error| error.to_string())?.unwrap_or_default(), bundle_key(&source.key));
+    let bytes = match object["data"][&key].as_str() {
+        Some(text) => text.into(),
+        None if object["binaryData"][&key].is_string() => stored(&object, &key)?,
+        None => return Ok(None),
+    };
+    if bytes.len() > MAX_BUNDLE.as_usize() {
+        return Err(format!("its key {key:?} has {} bytes, and the limit is {MAX_BUNDLE}", bytes.len()));
+    }
+    String::from_utf8(bytes).map(Some).map_err(|_| format!("its key {key:?} is not UTF-8 text; save it as UTF-8"))
 }
 
 /// The bytes under one key of a config map.

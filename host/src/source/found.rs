@@ -9,6 +9,8 @@ use oarlock_core::object::names::Digest;
 use oarlock_core::plugin::manifest::Manifest;
 use oarlock_core::plugin::status::LastGood;
 
+use super::signature::bundle_path;
+
 /// By the name of the resource, or of the file without its extension.
 pub type Plugins = BTreeMap<String, Found>;
 
@@ -38,7 +40,7 @@ impl PartialEq for Found {
 #[derive(Clone, Debug, PartialEq)]
 pub enum Origin {
     /// The manifest, or a module that has none.
-    File { path: PathBuf, module: Option<FileState> },
+    File { path: PathBuf, module: Option<ModuleFiles> },
     /// A Plugin resource. `pin` is the digest that `status.resolved` gives for its OCI reference.
     Resource { revision: Revision, pin: Option<Digest> },
 }
@@ -48,6 +50,19 @@ pub enum Origin {
 pub struct Revision {
     pub uid: Arc<str>,
     pub generation: i64,
+}
+
+/// A module's file, and the bundle beside it.
+#[derive(Clone, Debug, PartialEq)]
+pub struct ModuleFiles {
+    module: FileState,
+    bundle: Option<FileState>,
+}
+
+impl ModuleFiles {
+    pub(super) fn of(module: &Path) -> Option<Self> {
+        Some(Self { module: FileState::of(module)?, bundle: FileState::of(&bundle_path(module)) })
+    }
 }
 
 /// Changes whenever a file is written or replaced, also behind a link.
@@ -92,7 +107,7 @@ impl Origin {
 
     pub(super) fn module_file(&self) -> Option<&FileState> {
         match self {
-            Self::File { module, .. } => module.as_ref(),
+            Self::File { module, .. } => module.as_ref().map(|files| &files.module),
             Self::Resource { .. } => None,
         }
     }

@@ -45,7 +45,11 @@ pub fn read_module(path: &Path) -> io::Result<Vec<u8>> {
 }
 
 pub fn read_manifest_text(path: &Path) -> Result<String, String> {
-    as_text(read(path, MAX_MANIFEST))
+    read_text(path, MAX_MANIFEST)
+}
+
+pub fn read_text(path: &Path, max: Size) -> Result<String, String> {
+    as_text(read(path, max))
 }
 
 /// A file of any objects, which may hold modules too; or standard input for `-`.

@@ -7,13 +7,14 @@ use std::sync::Arc;
 
 use oarlock_core::object::names::{PluginName, slug};
 
-use super::found::{FileState, Found, Origin, Plugins};
+use super::found::{FileState, Found, ModuleFiles, Origin, Plugins};
 use super::manifest_file::{MANIFEST_EXTENSIONS, parse_manifest, read_manifest_text};
+use super::signature::BUNDLE_SUFFIX;
 
 fn with_manifest(path: PathBuf) -> Found {
     let manifest = read_manifest_text(&path).and_then(|text| parse_manifest(&text, &path)).map(Arc::new);
     let relative = manifest.as_ref().ok().and_then(|manifest| manifest.spec.module.path.as_ref());
-    let module = relative.and_then(|relative| FileState::of(&path.with_file_name("").join(relative)));
+    let module = relative.and_then(|relative| ModuleFiles::of(&path.with_file_name("").join(relative)));
     Found {
         origin: Origin::File { path, module },
         bounds: manifest.clone().ok(),
@@ -56,6 +57,8 @@ pub fn scan(folder: &Path) -> io::Result<Plugins> {
             files.push(entry.path());
         }
     }
+    // A bundle's name ends as a manifest's may. Its state is part of its module's.
+    files.retain(|file| !file.as_os_str().as_encoded_bytes().ends_with(BUNDLE_SUFFIX.as_bytes()));
     files.sort();
     let having = |extensions: &'static [&str]| {
         files

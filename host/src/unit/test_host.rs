@@ -43,6 +43,7 @@ impl TestHost {
             runs_folder: true,
             place: Arc::default(),
             recordings: None,
+            trust: None,
             engine,
             namespace,
             cluster,

@@ -193,8 +193,8 @@ impl Engine {
     }
 
     /// Puts a module's file in the cache, for when its source is out of reach.
-    pub async fn keep(&self, module: &LoadedModule, bytes: Arc<Vec<u8>>) {
-        self.cache.keep_module(&module.digest, bytes).await;
+    pub async fn keep(&self, digest: &Digest, bytes: Arc<Vec<u8>>) {
+        self.cache.keep_module(digest, bytes).await;
         self.trim_cache().await;
     }
 

@@ -22,7 +22,7 @@ mod tcp;
 pub use calls::LoadedModule;
 pub use compile::{CompileError, CompileLimits, compile_in_this_process};
 pub use cpu::CpuShare;
-pub use disk_cache::{CACHE_DIR_VARIABLE, CacheOptions};
+pub use disk_cache::{CACHE_DIR_VARIABLE, CacheOptions, SignatureKind};
 pub use engine::{Compiler, Engine, EngineOptions};
 pub use fault::Fault;
 pub use imports::{Imports, NoCluster};

@@ -22,7 +22,9 @@ use serde_json::{Value, json};
 use super::{Add, Addition};
 use crate::cli::inspect::describe_webhook;
 use crate::loader;
+use crate::source::config_map::bundle_key;
 use crate::source::read_module;
+use crate::source::signature::MAX_BUNDLE;
 
 const KEY: &str = "module.wasm.gz";
 const MAX_CONFIG_MAP: Size = Size::mebibytes(1);
@@ -51,6 +53,12 @@ pub fn zip(file: &Path) -> anyhow::Result<Vec<u8>> {
     Ok(zipped)
 }
 
+/// The first part always leaves room for a signature, so that signing a module later changes no part.
+fn split(zipped: &[u8]) -> Vec<&[u8]> {
+    let (first, rest) = zipped.split_at(zipped.len().min(MAX_CONFIG_MAP.as_usize() - MAX_BUNDLE.as_usize()));
+    [first].into_iter().chain(rest.chunks(MAX_CONFIG_MAP.as_usize())).collect()
+}
+
 impl Bundle {
     pub async fn new(
         command: &Add,
@@ -59,8 +67,8 @@ impl Bundle {
         mut manifest: Manifest,
         served: &[Resource],
     ) -> anyhow::Result<Self> {
-        let Addition { engine, module, name, .. } = addition;
-        let (parts, first) = (zipped.chunks(MAX_CONFIG_MAP.as_usize()), format!("{name}-{}", module.digest.short()));
+        let Addition { engine, module, signature, name, .. } = addition;
+        let (parts, first) = (split(zipped), format!("{name}-{}", module.digest.short()));
         let holder = |name: String| name.parse::<ObjectName>().map_err(anyhow::Error::msg);
         let rest = (2..=parts.len()).map(|number| holder(format!("{first}-{number}"))).collect::<Result<_, _>>()?;
         let source = ConfigMapSource { name: holder(first)?, key: KEY.into(), rest };
@@ -75,7 +83,10 @@ impl Bundle {
                 "binaryData": {KEY: BASE64_STANDARD.encode(part)},
             })
         };
-        let config_maps: Vec<Value> = source.names().zip(parts).map(config_map).collect();
+        let mut config_maps: Vec<Value> = source.names().zip(parts).map(config_map).collect();
+        if let Some(signature) = signature {
+            config_maps[0]["binaryData"][bundle_key(KEY)] = json!(BASE64_STANDARD.encode(signature));
+        }
         manifest.spec.module =
             ModuleSource { config_map: Some(source), digest: Some(module.digest.clone()), ..ModuleSource::default() };
 

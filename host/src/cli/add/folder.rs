@@ -1,4 +1,4 @@
-//! Adds a module and its manifest to a plugin folder.
+//! Adds a module, its signature and its manifest to a plugin folder.
 
 use std::io::Write as _;
 use std::os::unix::fs::PermissionsExt as _;
@@ -11,6 +11,8 @@ use serde_json::json;
 use super::manifest_edit::{flow, rewrite};
 use super::{Add, Addition, difference};
 use crate::cli::{note, show};
+use crate::loader::trust::{Rejection, check_subject};
+use crate::source::signature::{bundle_path, read_bundle};
 use crate::source::{parse_manifest, read_manifest_text, read_module};
 
 pub async fn add(command: &Add, addition: &Addition) -> anyhow::Result<()> {
@@ -25,6 +27,7 @@ pub async fn add(command: &Add, addition: &Addition) -> anyhow::Result<()> {
 
     if let Some(installed) = new.spec.module.path.as_ref().map(|relative| folder.join(relative)) {
         let bytes = read_module(&command.file)?;
+        install_signature(addition.signature.as_deref(), &installed, &bytes)?;
         if read_module(&installed).ok().as_ref() != Some(&bytes) {
             replace_file(&installed, &bytes)?;
             show(&format!("copied the module to {}", installed.display()));
@@ -44,6 +47,23 @@ pub async fn add(command: &Add, addition: &Addition) -> anyhow::Result<()> {
         Some(old_text) => format!("updated {}:\n{}", path.display(), difference(&old_text, &new_text)),
         None => format!("wrote {}:\n{new_text}", path.display()),
     });
+    Ok(())
+}
+
+/// Leaves the signature of the module `bytes` beside `installed`, and never that of the module before.
+fn install_signature(signature: Option<&str>, installed: &Path, bytes: &[u8]) -> anyhow::Result<()> {
+    let (path, old) = (bundle_path(installed), read_bundle(installed).ok().flatten());
+    match (signature, old) {
+        (Some(new), old) if old.as_deref() != Some(new) => {
+            replace_file(&path, new.as_bytes())?;
+            show(&format!("copied its signature to {}", path.display()));
+        }
+        (None, Some(old)) if check_subject(&old, bytes) == Err(Rejection::OtherModule) => {
+            std::fs::remove_file(&path).with_context(|| format!("can't remove {}", path.display()))?;
+            note(&format!("this module is not signed; removed {}, the signature of the one before", path.display()));
+        }
+        _ => {}
+    }
     Ok(())
 }
 

@@ -32,7 +32,7 @@ const NETWORK_IMPORTS: [&str; 3] = ["oarlock:reconcile/network@", "wasi:http/out
 #[command(mut_args(for_cluster))]
 #[allow(clippy::struct_excessive_bools)]
 pub struct Add {
-    /// A .wasm module
+    /// A .wasm module. A signature beside it in FILE.sigstore.json goes along
     file: PathBuf,
     /// The plugin folder; the module is copied into it. With --cluster, the folder of a manifest to start from
     /// [default: the module's own folder]
@@ -79,6 +79,8 @@ fn for_cluster(argument: clap::Arg) -> clap::Arg {
 struct Addition {
     engine: Engine,
     module: LoadedModule,
+    /// The Sigstore bundle beside the module.
+    signature: Option<String>,
     name: PluginName,
     folder: PathBuf,
     /// The plugin's manifest in that folder, whether or not it exists.
@@ -90,12 +92,13 @@ impl Add {
         let zipped = self.cluster.then(|| bundle::zip(&self.file)).transpose()?;
         let engine = Engine::new(EngineOptions::default(), &Tasks::default())?;
         let module = loader::open(&engine, &self.file, None).await?;
+        let signature = super::signature::beside(&self.file)?;
         let folder = self.plugins.clone().unwrap_or_else(|| self.file.with_file_name(""));
         let name = self.name.clone().or_else(|| plugin_of(&folder, &self.file)).or_else(|| suggested_name(&self.file));
         let name = name.context("no plugin can be named after this file; give it a --name")?;
         let [usual, others @ ..] = manifest_paths(&folder, &name);
         let path = others.into_iter().find(|other| other.exists() && !usual.exists()).unwrap_or(usual);
-        let addition = Addition { engine, module, name, folder, path };
+        let addition = Addition { engine, module, signature, name, folder, path };
         match zipped {
             Some(zipped) => cluster::add(&self, &addition, &zipped).await,
             None => folder::add(&self, &addition).await,

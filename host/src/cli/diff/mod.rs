@@ -137,6 +137,7 @@ impl Diff {
             namespace: super::host_namespace(self.namespace.clone(), &settings)?,
             identity: String::new(),
             runs_folder: false,
+            trust: None,
             place: Arc::new(HostPlace { listeners: Vec::new(), has_local_cluster: settings.is_on_loopback() }),
             demand: Arc::default(),
             history: parking_lot::Mutex::default(),

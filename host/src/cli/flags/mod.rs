@@ -3,12 +3,14 @@
 mod account;
 mod admin_port;
 mod recording;
+mod trust;
 mod webhook;
 
 pub use account::{Account, RBAC};
 pub use admin_port::AdminPort;
 use oarlock_core::object::names::{DEFAULT_NAMESPACE, Namespace};
 pub use recording::RecordingFlags;
+pub use trust::TrustFlags;
 pub use webhook::{WebhookFlags, webhook_url};
 
 use crate::cluster::Settings;

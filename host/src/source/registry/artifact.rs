@@ -1,24 +1,26 @@
 //! Modules in an OCI registry, in the CNCF's layout for Wasm artifacts.
 
+use std::collections::HashSet;
+
 use oarlock_core::object::names::{Digest, Namespace};
 use oarlock_core::plugin::module_source::OciSource;
 use oci_spec::distribution::Reference;
 use rustls::pki_types::CertificateDer;
-use serde::Deserialize;
-use serde_json::{Value, json};
+use serde_json::json;
 
 use super::Credentials;
 use super::keyring::is_docker_hub;
+use super::manifest::{LAYER, Manifest, TITLE, module_of};
+use super::referrers;
 use super::repository::{OCI_MANIFEST, Repository};
 use super::transport::{self, Redirects, RegistryError};
 use crate::cluster::Cluster;
 use crate::network::authorities;
 use crate::source::MAX_MODULE;
+use crate::source::signature::Signature;
 
 const DOCKER_HUB_API: &str = "registry-1.docker.io";
-const LAYER: &str = "application/wasm";
 const CONFIG: &str = "application/vnd.wasm.config.v0+json";
-const TITLE: &str = "org.opencontainers.image.title";
 
 /// An OCI reference that names its registry.
 pub struct Address(Reference);
@@ -47,40 +49,18 @@ pub struct Artifact {
 /// A module to publish.
 pub struct Upload<'a> {
     pub bytes: Vec<u8>,
+    /// The signature of those bytes.
+    pub bundle: Option<String>,
     pub file_name: String,
     pub imports: &'a [String],
     pub exports: &'a [String],
 }
 
-/// An artifact's manifest, or an index of them.
-#[derive(Deserialize)]
-struct Manifest {
-    layers: Option<Vec<Descriptor>>,
-    manifests: Option<Vec<Descriptor>>,
-}
-
-#[derive(Deserialize)]
-#[serde(rename_all = "camelCase")]
-struct Descriptor {
-    #[serde(default)]
-    media_type: String,
-    digest: String,
-    size: u64,
-    #[serde(default)]
-    annotations: Value,
-    platform: Option<Value>,
-}
-
-impl Descriptor {
-    /// `oras push` gives a file a media type only if it is told one.
-    fn is_module(&self) -> bool {
-        let title = self.annotations[TITLE].as_str();
-        self.media_type == LAYER || title.is_some_and(|title| title.rsplit('.').next() == Some("wasm"))
-    }
-
-    fn is_for_wasm(&self) -> bool {
-        self.platform.as_ref().is_none_or(|platform| platform["architecture"] == "wasm")
-    }
+pub struct Published {
+    /// A reference that names the artifact by its digest.
+    pub exact: String,
+    /// Why the registry did not take the tag by which a host finds the signatures once the named tag has moved.
+    pub module_tag_problem: Option<String>,
 }
 
 impl Artifact {
@@ -120,60 +100,92 @@ impl Artifact {
 
     /// The digest of the module that the reference leads to now.
     pub async fn resolve(&self) -> Result<Digest, String> {
-        let mut manifest = self.manifest(self.reference.digest().unwrap_or(self.tag())).await?;
-        if let Some(entries) = manifest.manifests.take() {
-            let entry = entries.iter().find(|entry| entry.is_for_wasm()).ok_or("its index has no entry for wasm")?;
-            manifest = self.manifest(entry.digest.parse::<Digest>()?.as_str()).await?;
-        }
-        match manifest.layers.iter().flatten().filter(|layer| layer.is_module()).collect::<Vec<_>>()[..] {
-            [layer] if layer.size > MAX_MODULE.0 => {
-                Err(format!("it has {} bytes, and the limit is {MAX_MODULE}", layer.size))
-            }
-            [layer] => layer.digest.parse(),
-            ref layers => Err(format!(
-                "it has {} layers of the type {LAYER}, not one; publish it with `oarlock push`",
-                layers.len()
-            )),
-        }
+        module_of(&self.manifests(self.tag_or_digest()).await?.ok_or(RegistryError::Absent)?)
     }
 
     /// The module with this digest, from the reference's repository.
     pub async fn pull(&self, digest: &Digest) -> Result<Vec<u8>, String> {
-        Ok(self.repository.module(digest).await?)
+        Ok(self.repository.blob(digest, "module", MAX_MODULE).await?)
     }
 
-    /// Returns a reference that names what was pushed by its digest.
-    pub async fn push(&self, Upload { bytes, file_name, imports, exports }: Upload<'_>) -> Result<String, String> {
-        let mut layer = self.push_blob(LAYER, bytes).await?;
+    /// What may be signatures of the module with this digest, to which the reference leads or once led.
+    pub async fn signatures(&self, module: &Digest) -> Result<Vec<Signature>, String> {
+        let (mut subjects, mut signatures) = (HashSet::new(), Vec::new());
+        for start in [self.tag_or_digest(), &module_tag(module)] {
+            let manifests = self.manifests(start).await?.filter(|all| module_of(all).as_ref() == Ok(module));
+            let manifests = manifests.unwrap_or_default();
+            for (place, manifest) in manifests.iter().enumerate() {
+                let subject = Digest::of(manifest.as_bytes());
+                if subjects.insert(subject.clone()) {
+                    let bundles = referrers::bundles(&self.repository, &subject).await?.into_iter();
+                    signatures.extend(bundles.map(|bundle| Signature { bundle, manifests: manifests[place..].into() }));
+                }
+            }
+        }
+        if subjects.is_empty() {
+            return Err(format!("the reference no longer leads to {module}; name that artifact by its digest"));
+        }
+        Ok(signatures)
+    }
+
+    pub async fn push(&self, upload: Upload<'_>) -> Result<Published, String> {
+        let Upload { bytes, bundle, file_name, imports, exports } = upload;
+        let (repository, module_tag) = (&self.repository, module_tag(&Digest::of(&bytes)));
+        let mut layer = repository.push_blob(LAYER, bytes.into()).await?;
         layer["annotations"] = json!({TITLE: file_name});
         // The date is fixed, so that pushing the same module gives the same digest.
         let config = json!({
             "created": jiff::Timestamp::UNIX_EPOCH.to_string(), "architecture": "wasm", "os": "wasip2",
             "layerDigests": [layer["digest"]], "component": {"imports": imports, "exports": exports},
         });
-        let config = self.push_blob(CONFIG, config.to_string().into()).await?;
+        let config = repository.push_blob(CONFIG, config.to_string().into()).await?;
         let manifest =
             json!({"config": config, "layers": [layer], "mediaType": OCI_MANIFEST, "schemaVersion": 2}).to_string();
-        let exact = self.reference.clone_with_digest(Digest::of(manifest.as_bytes()).to_string());
-        self.repository.push_manifest(self.tag(), manifest).await?;
-        Ok(exact.whole())
+        let digest = Digest::of(manifest.as_bytes());
+        // The tag comes after the signature, so that no host finds the module without it.
+        if let Some(bundle) = bundle {
+            repository.push_manifest(digest.as_str(), OCI_MANIFEST, &manifest).await?;
+            referrers::attach(repository, &manifest, bundle).await?;
+        }
+        repository.push_manifest(self.tag(), OCI_MANIFEST, &manifest).await?;
+        Ok(Published {
+            exact: self.reference.clone_with_digest(digest.to_string()).whole(),
+            module_tag_problem: self.tag_once(&module_tag, &manifest).await.err().map(Into::into),
+        })
+    }
+
+    /// A tag that exists stays, because the manifest that it names may be the signed one.
+    async fn tag_once(&self, tag: &str, manifest: &str) -> Result<(), RegistryError> {
+        match self.repository.manifest(tag).await {
+            Err(RegistryError::Absent) => self.repository.push_manifest(tag, OCI_MANIFEST, manifest).await.map(drop),
+            found => found.map(drop),
+        }
     }
 
     fn tag(&self) -> &str {
         self.reference.tag().unwrap_or("latest")
     }
 
-    async fn manifest(&self, tag_or_digest: &str) -> Result<Manifest, RegistryError> {
-        let bytes = self.repository.manifest(tag_or_digest).await?;
-        serde_json::from_slice(&bytes).map_err(|_| RegistryError::Invalid("manifest"))
+    fn tag_or_digest(&self) -> &str {
+        self.reference.digest().unwrap_or(self.tag())
     }
 
-    /// Returns its descriptor.
-    async fn push_blob(&self, media_type: &str, bytes: Vec<u8>) -> Result<Value, RegistryError> {
-        let (digest, size) = (Digest::of(&bytes), bytes.len());
-        self.repository.push_blob(&digest, bytes.into()).await?;
-        Ok(json!({"digest": digest, "mediaType": media_type, "size": size}))
+    /// The manifest of this name, and after an index the one that it lists for wasm. None if there is no such name.
+    async fn manifests(&self, tag_or_digest: &str) -> Result<Option<Vec<String>>, String> {
+        let first = match self.repository.manifest(tag_or_digest).await {
+            Err(RegistryError::Absent) => return Ok(None),
+            found => found?,
+        };
+        Ok(Some(match Manifest::parse(&first)?.entry()? {
+            Some(entry) => vec![first, self.repository.manifest(entry.as_str()).await?],
+            None => vec![first],
+        }))
     }
+}
+
+/// Signatures refer to a manifest, while a status records only the module. This tag leads from the one to the other.
+fn module_tag(module: &Digest) -> String {
+    format!("{}.module", referrers::fallback_tag(module))
 }
 
 impl From<RegistryError> for String {

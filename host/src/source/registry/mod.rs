@@ -5,9 +5,12 @@
 mod artifact;
 mod credentials;
 mod keyring;
+mod manifest;
 mod proxy;
+mod referrers;
 mod repository;
 mod transport;
 
-pub use artifact::{Artifact, Upload};
+pub use artifact::{Artifact, Published, Upload};
 pub use credentials::Credentials;
+pub use manifest::module_of;

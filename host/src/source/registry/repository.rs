@@ -4,7 +4,7 @@ use base64::Engine as _;
 use base64::prelude::BASE64_STANDARD;
 use bytes::Bytes;
 use docker_credential::DockerCredential as Login;
-use http::header::{ACCEPT, AUTHORIZATION, CONTENT_LENGTH, CONTENT_TYPE, LOCATION, WWW_AUTHENTICATE};
+use http::header::{ACCEPT, AUTHORIZATION, CONTENT_LENGTH, CONTENT_TYPE, LINK, LOCATION, WWW_AUTHENTICATE};
 use http::{HeaderValue, StatusCode};
 use oarlock_core::base::size::Size;
 use oarlock_core::object::names::Digest;
@@ -12,13 +12,14 @@ use parking_lot::Mutex;
 use reqwest::{Client, Method, Request, RequestBuilder, Response, Url};
 use serde_json::Value;
 
+use super::manifest::descriptor;
 use super::transport::{self, RegistryError, is_refusal, read, successful};
-use crate::source::MAX_MODULE;
 
 pub const OCI_MANIFEST: &str = "application/vnd.oci.image.manifest.v1+json";
+pub const OCI_INDEX: &str = "application/vnd.oci.image.index.v1+json";
 const MANIFESTS: [&str; 4] = [
     OCI_MANIFEST,
-    "application/vnd.oci.image.index.v1+json",
+    OCI_INDEX,
     "application/vnd.docker.distribution.manifest.v2+json",
     "application/vnd.docker.distribution.manifest.list.v2+json",
 ];
@@ -26,6 +27,7 @@ const MANIFESTS: [&str; 4] = [
 const MAX_MANIFEST: Size = Size::mebibytes(4);
 /// A token must fit in a header, and an answer may hold it twice.
 const MAX_TOKEN_ANSWER: Size = Size(128 * 1024);
+const MAX_REFERRER_PAGES: usize = 8;
 
 pub struct Repository {
     client: Client,
@@ -39,6 +41,12 @@ pub struct Repository {
     authorization: Mutex<Option<HeaderValue>>,
 }
 
+/// The answer to the push of a manifest.
+pub struct Pushed {
+    /// Whether the referrers API lists it for its subject.
+    pub is_listed_as_referrer: bool,
+}
+
 enum Challenge {
     Basic,
     Bearer { realm: Url, service: Option<String>, scope: Option<String> },
@@ -49,32 +57,60 @@ impl Repository {
         Self { client, oauth_client, base, name, logins, authorization: Mutex::new(None) }
     }
 
-    pub async fn manifest(&self, tag_or_digest: &str) -> Result<Vec<u8>, RegistryError> {
+    pub async fn manifest(&self, tag_or_digest: &str) -> Result<String, RegistryError> {
         let request = self.request(Method::GET, "manifests", tag_or_digest).header(ACCEPT, MANIFESTS.join(", "));
-        let manifest = read(self.send(request).await?, "manifest", MAX_MANIFEST).await?;
+        let manifest = manifest_text(self.send(request).await?).await?;
         // No tag has a colon.
-        let is_other = tag_or_digest.contains(':') && Digest::of(&manifest).as_str() != tag_or_digest;
+        let is_other = tag_or_digest.contains(':') && Digest::of(manifest.as_bytes()).as_str() != tag_or_digest;
         if is_other { Err(RegistryError::WrongDigest("manifest")) } else { Ok(manifest) }
     }
 
-    pub async fn module(&self, digest: &Digest) -> Result<Vec<u8>, RegistryError> {
-        let response = self.send(self.request(Method::GET, "blobs", digest.as_str())).await?;
-        let bytes = read(response, "module", MAX_MODULE).await?;
-        if Digest::of(&bytes) == *digest { Ok(bytes) } else { Err(RegistryError::WrongDigest("module")) }
+    /// The indexes in which the referrers API lists what refers to a manifest. There are none without that API.
+    pub async fn referrers(&self, subject: &Digest) -> Result<Vec<String>, RegistryError> {
+        let (mut pages, mut next) = (Vec::new(), Some(self.request(Method::GET, "referrers", subject.as_str())));
+        while let Some(request) = next.take().filter(|_| pages.len() < MAX_REFERRER_PAGES) {
+            match self.send(request.header(ACCEPT, OCI_INDEX)).await {
+                // The spec asks for 404, but registries answer a path that they don't know in all these ways.
+                Err(
+                    RegistryError::Absent | RegistryError::Refused | RegistryError::Status(400 | 405 | 406 | 501, _),
+                ) => {}
+                response => {
+                    let response = response?;
+                    next = next_page(&response).map(|url| self.client.get(url));
+                    pages.push(manifest_text(response).await?);
+                }
+            }
+        }
+        Ok(pages)
     }
 
-    /// In one piece, because Google's registry takes no chunks, and ECR none under 5 MB.
-    pub async fn push_blob(&self, digest: &Digest, bytes: Bytes) -> Result<(), RegistryError> {
+    /// `what` names it in an error.
+    pub async fn blob(&self, digest: &Digest, what: &'static str, limit: Size) -> Result<Vec<u8>, RegistryError> {
+        let response = self.send(self.request(Method::GET, "blobs", digest.as_str())).await?;
+        let bytes = read(response, what, limit).await?;
+        if Digest::of(&bytes) == *digest { Ok(bytes) } else { Err(RegistryError::WrongDigest(what)) }
+    }
+
+    /// In one piece, because Google's registry takes no chunks, and ECR none under 5 MB. Returns its descriptor.
+    pub async fn push_blob(&self, media_type: &str, bytes: Bytes) -> Result<Value, RegistryError> {
+        let descriptor = descriptor(media_type, &bytes);
         let begun = self.send(self.request(Method::POST, "blobs", "uploads/").header(CONTENT_LENGTH, 0)).await?;
         let location = begun.headers().get(LOCATION).and_then(|value| begun.url().join(value.to_str().ok()?).ok());
         let location = self.as_secure(location.ok_or(RegistryError::Invalid("upload location"))?)?;
-        let request = self.client.put(location).query(&[("digest", digest.as_str())]);
-        self.send(request.header(CONTENT_TYPE, "application/octet-stream").body(bytes)).await.map(drop)
+        let request = self.client.put(location).query(&[("digest", &descriptor["digest"])]);
+        self.send(request.header(CONTENT_TYPE, "application/octet-stream").body(bytes)).await?;
+        Ok(descriptor)
     }
 
-    pub async fn push_manifest(&self, tag: &str, manifest: String) -> Result<(), RegistryError> {
-        let request = self.request(Method::PUT, "manifests", tag).header(CONTENT_TYPE, OCI_MANIFEST);
-        self.send(request.body(manifest)).await.map(drop)
+    pub async fn push_manifest(
+        &self,
+        tag_or_digest: &str,
+        media_type: &str,
+        manifest: &str,
+    ) -> Result<Pushed, RegistryError> {
+        let request = self.request(Method::PUT, "manifests", tag_or_digest).header(CONTENT_TYPE, media_type);
+        let response = self.send(request.body(manifest.to_owned())).await?;
+        Ok(Pushed { is_listed_as_referrer: response.headers().contains_key("oci-subject") })
     }
 
     fn request(&self, method: Method, collection: &str, item: &str) -> RequestBuilder {
@@ -179,6 +215,18 @@ impl Repository {
         let field = |name: &str| answer[name].as_str().filter(|token| !token.is_empty());
         field("access_token").or(field("token")).map(Into::into).ok_or(RegistryError::Invalid("token"))
     }
+}
+
+async fn manifest_text(response: Response) -> Result<String, RegistryError> {
+    String::from_utf8(read(response, "manifest", MAX_MANIFEST).await?).map_err(|_| RegistryError::Invalid("manifest"))
+}
+
+/// Where a list goes on, if that is at the same origin.
+fn next_page(response: &Response) -> Option<Url> {
+    let links = response.headers().get_all(LINK).into_iter().filter_map(|value| value.to_str().ok());
+    let mut links = links.flat_map(|text| text.split('<')).filter_map(|link| link.split_once('>'));
+    let (target, _) = links.find(|(_, parameters)| parameters.contains("next"))?;
+    response.url().join(target).ok().filter(|url| url.origin() == response.url().origin())
 }
 
 impl Challenge {

@@ -1,5 +1,5 @@
-//! What `--cache-dir` keeps between starts: modules, their compiled code, where OCI references led, and the specs
-//! of a plugin folder's versions.
+//! What `--cache-dir` keeps between starts: modules, their signatures and compiled code, where OCI references led, and
+//! the specs of a plugin folder's versions.
 //!
 //! Any entry may be missing, and a failure to store one stops nothing.
 
@@ -24,6 +24,8 @@ pub const CACHE_DIR_VARIABLE: &str = "OARLOCK_CACHE_DIR";
 
 const MODULE: &str = "module";
 const CODE: &str = "code";
+const BUNDLE: &str = "bundle";
+const SIGNATURE: &str = "signature";
 const REFERENCE: &str = "reference";
 const VERSION: &str = "version";
 /// The least room that a file takes.
@@ -40,6 +42,24 @@ impl Default for CacheOptions {
     fn default() -> Self {
         let folder = std::env::var_os(CACHE_DIR_VARIABLE).filter(|folder| !folder.is_empty()).map(Into::into);
         Self { folder, size: Size::mebibytes(1024) }
+    }
+}
+
+/// The cache has room for one signature of each kind for a module.
+#[derive(Clone, Copy, Debug)]
+pub enum SignatureKind {
+    /// A bundle from beside the module.
+    File,
+    /// A bundle from a registry, with the manifests that lead from it to the module.
+    Artifact,
+}
+
+impl SignatureKind {
+    fn extension(self) -> &'static str {
+        match self {
+            Self::File => BUNDLE,
+            Self::Artifact => SIGNATURE,
+        }
     }
 }
 
@@ -80,6 +100,17 @@ impl DiskCache {
         let name = name(digest, MODULE);
         self.with_folder(move |folder| folder.get(&name).map(drop).or_else(|| put(folder, &name, bytes.as_slice())))
             .await;
+    }
+
+    /// It was kept under the trust of its time, so it must be verified again.
+    pub async fn signature(&self, digest: &Digest, kind: SignatureKind) -> Option<String> {
+        let name = name(digest, kind.extension());
+        self.with_folder(move |folder| String::from_utf8(folder.read(&name)?).ok()).await
+    }
+
+    pub async fn keep_signature(&self, digest: &Digest, kind: SignatureKind, text: String) {
+        let name = name(digest, kind.extension());
+        self.with_folder(move |folder| put(folder, &name, text.as_bytes())).await;
     }
 
     /// The module that was last loaded from this OCI reference.
@@ -179,6 +210,6 @@ fn name(key: &Digest, kind: &str) -> String {
 fn parse(name: &str) -> Option<(&str, &str)> {
     let (key, kind) = (name.split_once('.')?.0, name.rsplit_once('.')?.1);
     let is_entry = format!("sha256:{key}").parse::<Digest>().is_ok()
-        && [MODULE, CODE, REFERENCE, VERSION, PARTIAL].contains(&kind);
+        && [MODULE, CODE, BUNDLE, SIGNATURE, REFERENCE, VERSION, PARTIAL].contains(&kind);
     is_entry.then_some((key, kind))
 }
