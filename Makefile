@@ -11,6 +11,10 @@ PYTHON := target/python
 FIND_PYTHON := for name in python3 python3.14 python3.13 python3.12 python3.11 python3.10; do \
 	$$name -c 'import ensurepip, sys; sys.exit(sys.version_info < (3, 10))' 2>/dev/null && echo $$name && break; done
 NEEDS_PYTHON := the Python example needs Python 3.10 or later, with venv
+# Keeps this machine's folders out of the modules, under the names that `oarlock build` gives them.
+RUST_SOURCE = $(shell rustc --print sysroot)/lib/rustlib/src/rust=/rustc/$(shell rustc -vV | sed -n 's/^commit-hash: //p')
+REMAP = $(addprefix --remap-path-prefix=,$(CURDIR)=. $(or $(CARGO_HOME),$(HOME)/.cargo)=/cargo $(RUST_SOURCE))
+GUEST_ENV = CARGO_INCREMENTAL=0 $(if $(RUSTFLAGS),RUSTFLAGS,CARGO_TARGET_WASM32_WASIP2_RUSTFLAGS)='$(REMAP) $(RUSTFLAGS)'
 export CARGO_TARGET_DIR := $(CURDIR)/target
 export PATH := $(PATH):$(CURDIR)/target/tools/bin
 
@@ -124,7 +128,7 @@ test-modules: $(addprefix target/test-modules/,ingress-routes-count.wasm puppet.
 # $(call module,FILE,FOLDER,FEATURES). Builds of one package share a file name, so make decides which are current.
 define module
 $(1): $(shell find $(2) plugins/annotations sdk/src sdk/Cargo.toml wit -type f -not -path "*/testing/*") Cargo.toml Cargo.lock | wasm-target
-	$(CARGO) build --locked --profile guest --target $(WASM) -p $(notdir $(2)) $(3:%=--features %)
+	$$(GUEST_ENV) $(CARGO) build --locked --profile guest --target $(WASM) -p $(notdir $(2)) $(3:%=--features %)
 	@mkdir -p $(dir $(1))
 	cp target/$(WASM)/guest/$(subst -,_,$(notdir $(2))).wasm $(1)
 endef

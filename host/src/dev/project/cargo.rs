@@ -9,12 +9,22 @@ use oarlock_core::object::names::{PluginName, slug};
 use serde_json::Value;
 use tokio::io::AsyncBufReadExt as _;
 
-const TARGET: &str = "wasm32-wasip2";
+use super::rustflags;
+
+pub(super) const TARGET: &str = "wasm32-wasip2";
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Incremental {
+    AsConfigured,
+    /// Incremental code differs from the rest, and CI usually turns it off.
+    Never,
+}
 
 pub struct Package {
     folder: PathBuf,
     pub name: PluginName,
     id: Value,
+    metadata: Value,
 }
 
 impl Package {
@@ -36,14 +46,16 @@ impl Package {
             "a plugin's Cargo.toml needs crate-type = [\"cdylib\"] under [lib]"
         );
         let name = slug(package["name"].as_str().unwrap_or_default(), 63).parse().map_err(anyhow::Error::msg)?;
-        Ok(Self { folder: folder.into(), name, id: package["id"].clone() })
+        Ok(Self { folder: folder.into(), name, id: package["id"].clone(), metadata })
     }
 
     /// Builds the module, with the compiler's messages on standard error. Dropping the future stops the build.
-    pub async fn build(&self) -> anyhow::Result<PathBuf> {
+    pub async fn build(&self, incremental: Incremental) -> anyhow::Result<PathBuf> {
         self.check_target()?;
         let mut cargo = tokio::process::Command::new("cargo")
             .args(["build", "--lib", "--release", "--target", TARGET, "--message-format", "json-render-diagnostics"])
+            .env(rustflags::VARIABLE, rustflags::for_package(&self.folder, &self.metadata).await?)
+            .envs((incremental == Incremental::Never).then_some(("CARGO_INCREMENTAL", "0")))
             .current_dir(&self.folder)
             .stdout(Stdio::piped())
             .kill_on_drop(true)

@@ -1,6 +1,7 @@
 //! A plugin author's project: making one, building it, and finding its files.
 
 mod cargo;
+mod rustflags;
 mod template;
 
 use std::path::PathBuf;
@@ -10,6 +11,7 @@ use anyhow::Context as _;
 use oarlock_core::object::names::PluginName;
 pub use template::create;
 
+use self::cargo::Incremental;
 use super::go::GoProject;
 use crate::wasm::Compiler;
 
@@ -42,8 +44,17 @@ impl Project {
 
     /// Builds the module, with the compiler's messages on standard error. Dropping the future stops the build.
     pub async fn build(&self) -> anyhow::Result<PathBuf> {
+        self.build_with(Incremental::AsConfigured).await
+    }
+
+    /// Like [`Project::build`], and the same source gives the same bytes, wherever and by whomever it is built.
+    pub async fn build_reproducibly(&self) -> anyhow::Result<PathBuf> {
+        self.build_with(Incremental::Never).await
+    }
+
+    async fn build_with(&self, incremental: Incremental) -> anyhow::Result<PathBuf> {
         match &self.source {
-            Source::Rust(package) => package.build().await,
+            Source::Rust(package) => package.build(incremental).await,
             Source::Go(project) => project.build().await,
         }
     }

@@ -1,4 +1,6 @@
-//! What an author runs: `oarlock dev`, and the tutorial. Tests start in the order of their names, and these are long.
+//! What an author runs: `oarlock build` and `dev`, and the tutorial.
+//! Tests start in the order of their names, and these are long.
 
 mod dev;
+mod reproducible;
 mod tutorial;
