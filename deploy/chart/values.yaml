@@ -20,6 +20,15 @@ folder: ""
 webhooks:
   enabled:
 
+# With any key or identity here, the host runs only modules that one of them has signed. See docs/signing.md.
+trust:
+  # Public keys as PEM text: --set-file 'trust.keys[0]=cosign.pub'.
+  keys: []
+  # Keyless signers: [{issuer: URL, subject: EMAIL_OR_URL}].
+  identities: []
+  # The JSON text of a trusted root for those identities. Empty: that of Sigstore's public instance.
+  root: ""
+
 # All reconciles, all webhooks, two compilers at once, and 1Gi for caches add up to the limit. Change them together.
 guestMemory: 1Gi
 webhookMemory: 1Gi

@@ -1,3 +1,8 @@
+{{- $trustFiles := include "oarlock.trustFiles" . | fromJson }}
+{{- $annotations := deepCopy (.Values.podAnnotations | default dict) }}
+{{- range $name, $text := $trustFiles }}
+{{- $_ := set $annotations (print "oarlock.dev/" $name) $text }}
+{{- end -}}
 apiVersion: apps/v1
 kind: Deployment
 metadata:
@@ -15,7 +20,7 @@ spec:
     metadata:
       labels:
         {{- include "oarlock.labels" . | nindent 8 }}
-      {{- with .Values.podAnnotations }}
+      {{- with $annotations }}
       annotations:
         {{- toYaml . | nindent 8 }}
       {{- end }}
@@ -44,6 +49,12 @@ spec:
             {{- end }}
             {{- if .Values.folder }}
             - --plugins=/plugins
+            {{- end }}
+            {{- range $name, $_ := $trustFiles }}
+            - --{{ $name }}=/trust/{{ $name }}
+            {{- end }}
+            {{- range (.Values.trust | default dict).identities }}
+            - {{ printf "--trusted-identity=%s=%s" .issuer .subject | quote }}
             {{- end }}
             {{- range .Values.extraArgs }}
             - {{ quote . }}
@@ -78,10 +89,21 @@ spec:
             {{- if .Values.folder }}
             - {name: plugins, mountPath: /plugins, readOnly: true}
             {{- end }}
+            {{- if $trustFiles }}
+            - {name: trust, mountPath: /trust, readOnly: true}
+            {{- end }}
       volumes:
         - {name: tmp, emptyDir: {}}
         {{- with .Values.folder }}
         - {name: plugins, configMap: {name: {{ quote . }}}}
+        {{- end }}
+        {{- with $trustFiles }}
+        - name: trust
+          downwardAPI:
+            items:
+              {{- range $name, $_ := . }}
+              - {path: {{ $name }}, fieldRef: {fieldPath: "metadata.annotations['oarlock.dev/{{ $name }}']"}}
+              {{- end }}
         {{- end }}
       topologySpreadConstraints:
         - topologyKey: kubernetes.io/hostname

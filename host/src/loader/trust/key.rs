@@ -5,9 +5,8 @@ use std::path::Path;
 use oarlock_core::base::size::Size;
 use rustls::pki_types::SubjectPublicKeyInfoDer;
 use rustls::pki_types::pem::PemObject as _;
-use sigstore_verify::PublicKeyVerificationPolicy;
 use sigstore_verify::crypto::{KeyAlgorithm, VerificationKey, validate_raw_public_key};
-use sigstore_verify::types::DerPublicKey;
+use sigstore_verify::types::{Bundle, DerPublicKey, HashAlgorithm, SignatureContent};
 
 use crate::source::read_text;
 
@@ -16,7 +15,8 @@ const MAX_FILE: Size = Size(64 * 1024);
 pub struct Key {
     /// For the log.
     pub(super) name: String,
-    pub(super) policy: PublicKeyVerificationPolicy,
+    /// The key, with each hash that a signer may have used.
+    schemes: Vec<VerificationKey>,
 }
 
 impl Key {
@@ -35,25 +35,38 @@ impl Key {
         }
         let key = |(der, number): (&SubjectPublicKeyInfoDer<'_>, usize)| {
             let public = DerPublicKey::new(der.to_vec());
-            check(&public).map_err(|problem| {
+            let schemes = schemes(&public).map_err(|problem| {
                 format!(
                     "its key {number} can't be used ({problem}); use ECDSA P-256 or P-384, or RSA of 2048 bits or more"
                 )
             })?;
-            // Whoever has the key is trusted, whether or not a log has seen the signature.
-            let policy = PublicKeyVerificationPolicy::new(public).skip_tlog_unsafe();
-            Ok(Self { name: format!("key {number} of {}", path.display()), policy })
+            Ok(Self { name: format!("key {number} of {}", path.display()), schemes })
         };
         blocks.iter().zip(1..).map(key).collect()
     }
+
+    /// Whether the bundle's signature is this key's: over its statement if it has one, and otherwise over `file`.
+    ///
+    /// The library's `Verifier` refuses a bundle with neither a log entry nor a timestamp, which is what cosign makes
+    /// offline. Those show that a certificate had not expired, and a key never does.
+    pub(super) fn has_signed(&self, bundle: &Bundle, file: &[u8]) -> bool {
+        let verifies =
+            |message: &[u8], signature| self.schemes.iter().any(|key| key.verify(message, signature).is_ok());
+        match &bundle.content {
+            SignatureContent::MessageSignature(content) => verifies(file, &content.signature),
+            SignatureContent::DsseEnvelope(envelope) => verifies(&envelope.pae(), &envelope.signature.sig),
+            _ => false,
+        }
+    }
 }
 
-fn check(key: &DerPublicKey) -> Result<(), String> {
-    let key = VerificationKey::from_spki(key).map_err(|error| error.to_string())?;
-    match key.scheme().key_algorithm() {
-        KeyAlgorithm::EcdsaP256 | KeyAlgorithm::EcdsaP384 | KeyAlgorithm::Rsa => {
-            validate_raw_public_key(key.scheme(), key.as_bytes()).map_err(|error| error.to_string())
-        }
-        other => Err(format!("it is {other:?}")),
+fn schemes(public: &DerPublicKey) -> Result<Vec<VerificationKey>, String> {
+    let key = VerificationKey::from_spki(public).map_err(|error| error.to_string())?;
+    let algorithm = key.scheme().key_algorithm();
+    if !matches!(algorithm, KeyAlgorithm::EcdsaP256 | KeyAlgorithm::EcdsaP384 | KeyAlgorithm::Rsa) {
+        return Err(format!("it is {algorithm:?}"));
     }
+    validate_raw_public_key(key.scheme(), key.as_bytes()).map_err(|error| error.to_string())?;
+    let with = |hash| VerificationKey::from_spki_with_scheme(public, algorithm.resolve_signing_scheme(hash).ok()?).ok();
+    Ok([HashAlgorithm::Sha2256, HashAlgorithm::Sha2384, HashAlgorithm::Sha2512].into_iter().filter_map(with).collect())
 }

@@ -18,8 +18,7 @@ use oarlock_core::object::names::Digest;
 use parking_lot::Mutex;
 use sigstore_verify::trust_root::{SIGSTORE_PRODUCTION_TRUSTED_ROOT, TrustedRoot};
 use sigstore_verify::types::Bundle;
-use sigstore_verify::types::bundle::TimestampVerificationData;
-use sigstore_verify::{Error, SubjectAltName, VerificationPolicy, Verifier};
+use sigstore_verify::{SubjectAltName, VerificationPolicy, Verifier};
 
 use crate::source::read_text;
 use crate::source::registry::module_of;
@@ -112,25 +111,20 @@ impl Trust {
             }
             _ => module.clone(),
         };
-        bundle::check_subject(&signature.bundle, &signed)?;
-        let signer = crypto::with_message(&signed, || match bundle.signing_certificate() {
-            Some(_) => self.verify_keyless(&bundle, &signed),
-            None => self.verify_with_keys(bundle, &signed),
-        })?;
+        bundle::check_names(&bundle, &signed)?;
+        let signer = match self.keys.iter().find(|key| key.has_signed(&bundle, &signed)) {
+            Some(key) => key.name.clone(),
+            None if bundle.signing_certificate().is_some() => self.verify_keyless(&bundle, &signed)?,
+            None => return Err(Rejection::UnknownKey),
+        };
         self.verified.lock().insert(digest.clone());
         Ok(signer)
     }
 
-    fn verify_with_keys(&self, mut bundle: Bundle, signed: &[u8]) -> Result<String, Rejection> {
-        // A key never expires, so a timestamp adds nothing, and one from an unknown authority would fail the signature.
-        bundle.verification_material.timestamp_verification_data = TimestampVerificationData::default();
-        let key = self.keys.iter().find(|key| self.verifier.verify(signed, &bundle, &key.policy).is_ok());
-        key.map(|key| key.name.clone()).ok_or(Rejection::UnknownKey)
-    }
-
-    fn verify_keyless(&self, bundle: &Bundle, signed: &[u8]) -> Result<String, Rejection> {
-        let verified = self.verifier.verify(signed, bundle, &VerificationPolicy::any_identity());
-        let verified = verified.map_err(|error: Error| Rejection::Unverified(error.to_string()))?;
+    fn verify_keyless(&self, bundle: &Bundle, signed: &Arc<Vec<u8>>) -> Result<String, Rejection> {
+        let verify = || self.verifier.verify(signed.as_slice(), bundle, &VerificationPolicy::any_identity());
+        let verified =
+            crypto::with_message(signed, verify).map_err(|error| Rejection::Unverified(error.to_string()))?;
         let issuer = verified.issuer().unwrap_or_default();
         let subject = verified.identity().map_or("", SubjectAltName::as_str);
         let is_trusted = self.identities.iter().any(|identity| identity.matches(issuer, subject));

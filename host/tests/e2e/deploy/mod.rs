@@ -3,6 +3,7 @@
 mod chart;
 mod image;
 mod monitoring;
+mod trust;
 mod webhooks;
 
 use crate::harness::*;

@@ -1,4 +1,5 @@
-//! A registry on loopback that behaves as the clouds' do: tokens from a service, no chunks, and blobs kept elsewhere.
+//! A registry on loopback that behaves as the clouds' do: tokens from a service, no chunks, blobs kept elsewhere,
+//! and the referrers API.
 
 use std::collections::HashMap;
 use std::sync::Arc;
@@ -7,7 +8,7 @@ use base64::Engine as _;
 use bytes::Bytes;
 use http::{Request, Response};
 use parking_lot::Mutex;
-use serde_json::json;
+use serde_json::{Value, json};
 
 use super::{Service, answer, digest, text};
 
@@ -31,6 +32,8 @@ pub struct Contents {
     pub blobs: HashMap<String, Bytes>,
     /// Spaces after each answer of the token service.
     pub token_padding: usize,
+    /// What the referrers API lists for each subject's digest.
+    pub referrers: HashMap<String, Vec<Value>>,
 }
 
 impl HostedRegistry {
@@ -60,7 +63,8 @@ impl Contents {
     fn respond(&mut self, request: &Request<Bytes>, scheme: &str, storage: &str) -> Response<Bytes> {
         let (method, path) = (request.method().as_str(), request.uri().path());
         let Some(path) = path.strip_prefix("/v2/") else { return self.token(request) };
-        let (name, item) = path.split_once("/manifests/").or(path.split_once("/blobs/")).unwrap();
+        let (name, item) =
+            ["/manifests/", "/blobs/", "/referrers/"].iter().find_map(|part| path.split_once(part)).unwrap();
         let scope = format!("repository:{name}:{}", if method == "GET" { "pull" } else { "pull,push" });
         if header(request, "authorization") != format!("Bearer for-{scope}") {
             let realm = format!("{scheme}://{}/token", header(request, "host"));
@@ -73,14 +77,24 @@ impl Contents {
         let (body, query) = (request.body().clone(), fields(request.uri().query().unwrap_or_default()));
         let hash = text(&digest(&body)).to_owned();
         match (method, path.contains("/manifests/")) {
+            ("GET", false) if path.contains("/referrers/") => {
+                self.referrers_page(request.uri().path(), item, query.get("page").map_or(0, |it| it.parse().unwrap()))
+            }
             ("GET", true) => found(self.manifests.get(item)),
             ("GET", false) => pointing(307, "location", &format!("{storage}/{item}")),
             ("POST", false) if header(request, "content-length") == "0" => {
                 pointing(202, "location", &format!("/v2/{name}/blobs/uploads/1?state=kept"))
             }
             ("PUT", true) => {
-                self.manifests.extend([(item.into(), body.clone()), (hash, body)]);
-                answer(201, "")
+                self.manifests.extend([(item.into(), body.clone()), (hash.clone(), body.clone())]);
+                let manifest: Value = serde_json::from_slice(&body).unwrap();
+                let Some(subject) = manifest["subject"]["digest"].as_str() else { return answer(201, "") };
+                let listed = json!({
+                    "mediaType": manifest["mediaType"], "digest": hash, "size": body.len(),
+                    "artifactType": manifest["artifactType"], "annotations": manifest["annotations"],
+                });
+                self.referrers.entry(subject.into()).or_default().push(listed);
+                pointing(201, "oci-subject", subject)
             }
             ("PUT", false) if query["state"] == "kept" && query["digest"] == hash => {
                 self.blobs.insert(hash, body);
@@ -88,6 +102,17 @@ impl Contents {
             }
             _ => answer(405, ""),
         }
+    }
+
+    /// Each page lists one referrer.
+    fn referrers_page(&self, path: &str, subject: &str, page: usize) -> Response<Bytes> {
+        let all = self.referrers.get(subject).map_or(&[][..], Vec::as_slice);
+        let mut response = answer(200, json!({"manifests": Vec::from_iter(all.get(page))}).to_string());
+        if page + 1 < all.len() {
+            let next = format!(r#"<{path}?page={}>; rel="next""#, page + 1);
+            response.headers_mut().insert("link", next.parse().unwrap());
+        }
+        response
     }
 
     fn token(&self, request: &Request<Bytes>) -> Response<Bytes> {

@@ -10,6 +10,7 @@ mod namespaces;
 mod readiness;
 mod registries;
 mod rights;
+pub mod signatures;
 mod status;
 
 use base64::Engine as _;
