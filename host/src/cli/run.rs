@@ -90,7 +90,7 @@ pub struct Run {
     #[command(flatten)]
     webhooks: WebhookFlags,
     #[command(flatten)]
-    trust: TrustFlags,
+    trust: Box<TrustFlags>,
     #[command(flatten)]
     recording: RecordingFlags,
 }

@@ -3,6 +3,8 @@
 
 mod describe;
 pub mod obtain;
+#[cfg(test)]
+mod obtain_tests;
 mod refusal;
 mod signatures;
 pub mod trust;

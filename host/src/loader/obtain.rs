@@ -1,5 +1,6 @@
 //! Gets a manifest's module from wherever it is, has it verified if the host requires signatures, and compiles it.
 
+use std::fmt::Display;
 use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
@@ -82,7 +83,7 @@ async fn cached_or_fetched(
     known: Option<&Digest>,
     pinned: Option<&Digest>,
     fetch: impl Future<Output = Result<Vec<u8>, Refusal>>,
-    signatures: Offered<impl Future<Output = Result<Vec<Signature>, Refusal>>>,
+    signatures: Offered<'_>,
 ) -> Result<LoadedModule, Refusal> {
     let mut cached = None;
     if let Some(digest) = known {
@@ -97,7 +98,7 @@ async fn cached_or_fetched(
     let digest = super::digest_of(&bytes, pinned).await?;
     if let Some(trust) = trust {
         let verification = Verification { engine, trust, module: &bytes, digest: &digest, may_recall: known.is_some() };
-        if let Err(refusal) = Box::pin(verification.run(signatures)).await {
+        if let Err(refusal) = verification.run(signatures).await {
             // Each look for a new signature would otherwise download the module again.
             if is_fetched && refusal.is_transient {
                 engine.keep(&digest, bytes).await;
@@ -112,7 +113,7 @@ async fn cached_or_fetched(
     Ok(module)
 }
 
-fn beside_file(module: &Path) -> Offered<impl Future<Output = Result<Vec<Signature>, Refusal>>> {
+fn beside_file(module: &Path) -> Offered<'_> {
     let advice = format!("sign it with `cosign sign-blob`, and put the bundle at {}", bundle_path(module).display());
     let module = module.to_owned();
     let read = async {
@@ -121,37 +122,29 @@ fn beside_file(module: &Path) -> Offered<impl Future<Output = Result<Vec<Signatu
         let bundle = bundle.map_err(|problem| Refusal::permanent(NotReadyReason::UntrustedModule, problem))?;
         Ok(bundle.into_iter().map(Signature::of_file).collect())
     };
-    Offered { read, advice, is_watched: true }
+    Offered { read: Box::pin(read), advice, is_watched: true }
 }
 
-fn in_config_map(
-    loader: Loader<'_>,
-    source: &ConfigMapSource,
-) -> Offered<impl Future<Output = Result<Vec<Signature>, Refusal>>> {
+fn in_config_map<'a>(loader: Loader<'a>, source: &'a ConfigMapSource) -> Offered<'a> {
     let key = config_map::bundle_key(&source.key);
     let advice = format!("sign it with `cosign sign-blob`, and add it again or put the bundle under the key {key:?}");
     let read = async move {
         let bundle = config_map::read_bundle(loader.cluster, loader.namespace, source).await;
         Ok(bundle.map_err(unreadable_signature)?.into_iter().map(Signature::of_file).collect())
     };
-    Offered { read, advice, is_watched: true }
+    Offered { read: Box::pin(read), advice, is_watched: true }
 }
 
-fn in_registry(
-    loader: Loader<'_>,
-    oci: &OciSource,
-    digest: &Digest,
-) -> Offered<impl Future<Output = Result<Vec<Signature>, Refusal>>> {
+fn in_registry<'a>(loader: Loader<'a>, oci: &'a OciSource, digest: &'a Digest) -> Offered<'a> {
     let advice = "sign the artifact with `cosign sign` of cosign 3, or push the module with its bundle".into();
     let read = async move {
         let signatures = ask(loader, oci, async |artifact| artifact.signatures(digest).await).await;
         signatures.map_err(|refusal| unreadable_signature(refusal.message))
     };
-    Offered { read, advice, is_watched: false }
+    Offered { read: Box::pin(read), advice, is_watched: false }
 }
 
-#[allow(clippy::needless_pass_by_value)]
-fn unreadable_signature(problem: String) -> Refusal {
+fn unreadable_signature(problem: impl Display) -> Refusal {
     Refusal::transient(NotReadyReason::UntrustedModule, format!("can't read its signature: {problem}"))
 }
 

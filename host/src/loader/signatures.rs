@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use futures::future::BoxFuture;
 use oarlock_core::base::text::printable;
 use oarlock_core::object::names::Digest;
 use oarlock_core::plugin::status::NotReadyReason;
@@ -15,8 +16,8 @@ use crate::wasm::{Engine, SignatureKind};
 const MAX_DESCRIBED: usize = 3;
 
 /// The signatures that a module's source has. Nothing is read unless `read` is awaited.
-pub(super) struct Offered<F> {
-    pub read: F,
+pub(super) struct Offered<'a> {
+    pub read: BoxFuture<'a, Result<Vec<Signature>, Refusal>>,
     /// How to add one there.
     pub advice: String,
     /// Whether the host is told when one is added. If not, a refusal is tried again.
@@ -34,10 +35,7 @@ pub(super) struct Verification<'a> {
 }
 
 impl Verification<'_> {
-    pub async fn run(
-        &self,
-        offered: Offered<impl Future<Output = Result<Vec<Signature>, Refusal>>>,
-    ) -> Result<(), Refusal> {
+    pub async fn run(&self, offered: Offered<'_>) -> Result<(), Refusal> {
         let mut rejections = Vec::new();
         if self.may_recall {
             let is_trusted = self.first_trusted(self.cached().await, &mut rejections).await.is_some();

@@ -112,8 +112,10 @@ impl Artifact {
     pub async fn signatures(&self, module: &Digest) -> Result<Vec<Signature>, String> {
         let (mut subjects, mut signatures) = (HashSet::new(), Vec::new());
         for start in [self.tag_or_digest(), &module_tag(module)] {
-            let manifests = self.manifests(start).await?.filter(|all| module_of(all).as_ref() == Ok(module));
-            let manifests = manifests.unwrap_or_default();
+            // Once the reference has led to the module, a failure to read the module's tag loses nothing.
+            let found = self.manifests(start).await;
+            let found = if subjects.is_empty() { found? } else { found.ok().flatten() };
+            let manifests = found.filter(|all| module_of(all).as_ref() == Ok(module)).unwrap_or_default();
             for (place, manifest) in manifests.iter().enumerate() {
                 let subject = Digest::of(manifest.as_bytes());
                 if subjects.insert(subject.clone()) {
