@@ -28,11 +28,10 @@ impl<'a> Project<'a> {
         let package =
             json!({"name": name, "id": name, "manifest_path": project.folder.join("Cargo.toml"), "targets": [target]});
         let artifact = json!({"package_id": name, "target": target, "filenames": [in_checkout("target/test-modules/puppet.wasm")]});
-        let metadata = json!({"packages": [package]});
-        project.save(
-            "cargo",
-            &format!("#!/bin/sh\nif [ $1 = metadata ]; then echo '{metadata}'; else echo '{artifact}'; fi\n"),
-        );
+        let metadata = json!({"packages": [package], "target_directory": project.folder.join("target")});
+        let no_flags = json!({"env": [["FLAGS", "<>"]]});
+        let answers = format!("metadata) echo '{metadata}';; check) echo '{no_flags}';; *) echo '{artifact}';;");
+        project.save("cargo", &format!("#!/bin/sh\ncase $1 in {answers} esac\n"));
         std::fs::set_permissions(project.folder.join("cargo"), std::fs::Permissions::from_mode(0o755)).unwrap();
         project.save("Cargo.toml", "");
         project.save(&format!("{name}.yaml"), &world.manifest(name, &json!({})));
