@@ -56,9 +56,9 @@ chaos: plugins test-modules
 	for seed in $(SEEDS); do OARLOCK_CHAOS_SEED=$$seed OARLOCK_CHAOS_SECONDS=$(SECONDS) \
 		$(CARGO) test --locked --release --test e2e -- --nocapture chaos:: || exit 1; done
 
-## The host beside native operators, in RUNS rounds; then failover, a misbehaving neighbour, plugins/, and
+## The host beside native operators, in RUNS rounds; then failover, a rollout, a misbehaving neighbour, plugins/, and
 ## webhooks and Go modules beside controller-runtime, which need Go.
-BENCH := peers scale fleet failover neighbours plugins ingresses webhooks go
+BENCH := peers scale fleet failover rollout neighbours plugins ingresses webhooks go
 bench: plugins test-modules $(if $(filter go,$(BENCH)),target/go-operators/generated)
 	$(if $(filter webhooks,$(BENCH)),go build -C $(GO_PEER) -o $(CURDIR)/target/peers/controller-runtime-webhook .)
 	$(CARGO) build --locked --release -p kube-peers

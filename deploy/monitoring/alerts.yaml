@@ -19,7 +19,13 @@ groups:
         for: 5m
         labels: {severity: warning}
         annotations:
-          summary: "The newest version of {{ $labels.plugin }} can't run. See `oarlock status`."
+          summary: "The newest version of {{ $labels.plugin }} can't run, or was rolled back. See `oarlock status`."
+      - alert: OarlockRolloutIsStuck
+        expr: max by (plugin) (oarlock_rollout_active - oarlock_rollout_paused) == 1
+        for: 30m
+        labels: {severity: warning}
+        annotations:
+          summary: "The rollout of {{ $labels.plugin }} is not paused, and does not end. See `oarlock status`."
       - alert: OarlockReconcilesFail
         expr: |
           sum by (plugin, class) (rate(oarlock_reconcile_total{result=~"retry|fault"}[15m]))

@@ -14,7 +14,7 @@ use tokio::signal::unix::{SignalKind, signal};
 
 const INGRESSES: &str = "/apis/networking.k8s.io/v1/namespaces/default/ingresses";
 const CONFIG_MAPS: &str = "/api/v1/namespaces/default/configmaps";
-const LEASES: &str = "/apis/coordination.k8s.io/v1/namespaces/oarlock-system/leases";
+const LEASES: &str = "/apis/coordination.k8s.io/v1/namespaces/oarlock-system/leases?labelSelector=oarlock.dev/plugin";
 
 /// With the address of the admin port.
 struct Demo(DevHost, String);
@@ -113,26 +113,40 @@ impl Demo {
                 .collect()
         };
         ensure!(holds(&after) == holds(&leases), "a Lease changed hands during the swap");
+        self.roll_back().await?;
         self.explain().await
     }
 
-    async fn explain(&mut self) -> anyhow::Result<()> {
-        println!("\n5. The host says why an Ingress has no route yet.");
-        let backend = json!({"service": {"name": "docs", "port": {"name": "http"}}});
-        let rule = json!({"http": {"paths": [{"path": "/", "pathType": "Prefix", "backend": backend}]}});
-        let ingress = json!({
-            "apiVersion": "networking.k8s.io/v1", "kind": "Ingress", "metadata": {"name": "docs"}, "spec": {"rules": [rule]},
-        });
-        self.0.apply(&ingress).await?;
-        let why = format!("why ingress/docs --admin-address {}", self.1);
-        let began = Instant::now();
-        while !self.oarlock(&why)?.contains("waits for Service default/docs") {
-            ensure!(began.elapsed() < Duration::from_mins(1), "why did not name the missing Service");
-            tokio::time::sleep(Duration::from_millis(50)).await;
+    async fn roll_back(&mut self) -> anyhow::Result<()> {
+        println!("\n5. A version that fails reaches a few of 42 Ingresses, and is rolled back.");
+        for number in 0..40 {
+            self.0.apply(&ingress(&format!("site{number}"), &json!({"number": 80}))).await?;
         }
+        let count_routes = |list: &Value| items(list).iter().filter(|it| it["data"]["count"].is_string()).count();
+        self.wait_for(CONFIG_MAPS, |list| count_routes(list) == 42).await?;
+        let (good, mut bad) = (std::fs::read(self.0.plugins().join("ingress-routes.wasm"))?, Vec::new());
+        for (place, byte) in good.iter().enumerate() {
+            bad.push(if good[place..].starts_with(b"-routes") { b'_' } else { *byte });
+        }
+        println!("   shipping a module that names its ConfigMaps NAME_routes, which the API server refuses");
+        self.0.install("ingress-routes.wasm", &bad)?;
+        let status = format!("status --admin-address {}", self.1);
+        self.until_shown(&status, |shown| shown.contains("was rolled back")).await?;
+        self.show(&status)?;
+        ensure!(count_routes(&self.wait_for(CONFIG_MAPS, |_| true).await?) == 42, "a ConfigMap was lost");
+        println!("   all 42 ConfigMaps are still there; putting the good module back");
+        self.0.install("ingress-routes.wasm", &good)?;
+        self.until_shown(&status, |shown| !shown.contains("was rolled back")).await
+    }
+
+    async fn explain(&mut self) -> anyhow::Result<()> {
+        println!("\n6. The host says why an Ingress has no route yet.");
+        self.0.apply(&ingress("docs", &json!({"name": "http"}))).await?;
+        let why = format!("why ingress/docs --admin-address {}", self.1);
+        self.until_shown(&why, |shown| shown.contains("waits for Service default/docs")).await?;
         self.show(&why)?;
 
-        println!("\n6. What would another address for the class internal change? Nothing is stored.");
+        println!("\n7. What would another address for the class internal change? Nothing is stored.");
         let manifest = std::fs::read_to_string(self.0.plugins().join("ingress-routes.yaml"))?;
         let manifest = manifest.replace("192.0.2.20", "192.0.2.21").replace("path: ", "path: plugins/");
         std::fs::write(self.0.folder.path().join("next.yaml"), manifest)?;
@@ -146,6 +160,15 @@ impl Demo {
         command.env("KUBECONFIG", self.0.plane.as_ref().context("there is no control plane")?.kubeconfig());
         command.envs(std::io::stdout().is_terminal().then_some(("CLICOLOR_FORCE", "1")));
         Ok(String::from_utf8(command.output()?.stdout)?)
+    }
+
+    async fn until_shown(&self, arguments: &str, is_done: impl Fn(&str) -> bool) -> anyhow::Result<()> {
+        let began = Instant::now();
+        while !is_done(&self.oarlock(arguments)?) {
+            ensure!(began.elapsed() < Duration::from_mins(1), "`oarlock {arguments}` did not show what it should");
+            tokio::time::sleep(Duration::from_millis(50)).await;
+        }
+        Ok(())
     }
 
     fn show(&self, arguments: &str) -> anyhow::Result<String> {
@@ -179,6 +202,13 @@ impl Demo {
         );
         println!("\nThe host follows the plugin folder {}", self.0.plugins().display());
     }
+}
+
+/// An Ingress with one route, to this port of the Service of its own name.
+fn ingress(name: &str, port: &Value) -> Value {
+    let backend = json!({"service": {"name": name, "port": port}});
+    let rule = json!({"http": {"paths": [{"path": "/", "pathType": "Prefix", "backend": backend}]}});
+    json!({"apiVersion": "networking.k8s.io/v1", "kind": "Ingress", "metadata": {"name": name}, "spec": {"rules": [rule]}})
 }
 
 fn items(list: &Value) -> &[Value] {

@@ -12,6 +12,7 @@ mod ingresses;
 mod neighbours;
 mod operators;
 mod plugins;
+mod rollout;
 mod soak;
 mod usage;
 mod webhooks;
@@ -35,6 +36,7 @@ async fn main() {
             "scale" => operators::scale(&mut figures).await,
             "fleet" => operators::fleet(&mut figures).await,
             "failover" => failover::run().await,
+            "rollout" => rollout::run().await,
             "neighbours" => neighbours::run().await,
             "plugins" => plugins::run().await,
             "ingresses" => ingresses::run().await,

@@ -163,12 +163,17 @@ impl Collector for Scrape {
             .iter()
             .map(|plugin| (vec![("plugin", plugin.name.clone())], Gauge(plugin.error.is_some().into())));
         family(out, "plugin_error", "Whether /status shows an error for the plugin.", errors)?;
-        let rollouts = || self.0.plugins.iter().filter_map(|it| Some((&it.name, &it.rollout.as_ref()?.progress)));
         let of_rollouts = |value: fn(&RolloutProgress) -> usize| {
-            rollouts().map(move |(name, progress)| (vec![("plugin", name.clone())], Gauge(value(progress))))
+            self.0.plugins.iter().map(move |plugin| {
+                (
+                    vec![("plugin", plugin.name.clone())],
+                    Gauge(plugin.rollout.as_ref().map_or(0, |it| value(&it.progress))),
+                )
+            })
         };
+        family(out, "rollout_active", "Whether a new version is being rolled out.", of_rollouts(|_| 1))?;
         let left = of_rollouts(|it| it.keys.saturating_sub(it.moved));
-        family(out, "rollout_keys_left", "Keys that a rollout has yet to move. Absent while there is none.", left)?;
+        family(out, "rollout_keys_left", "Keys that a rollout has yet to move.", left)?;
         family(out, "rollout_paused", "Whether a rollout waits at a pause.", of_rollouts(|it| it.is_paused.into()))?;
         self.encode_webhooks(out)
     }

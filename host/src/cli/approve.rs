@@ -2,7 +2,7 @@
 
 use anyhow::Context as _;
 
-use super::plugin_leases::PluginLeases;
+use super::flags::PluginLeases;
 use super::{show, unit_name};
 
 /// Let the host delete the children that a plugin's new module or manifest no longer wants, and that it holds back.

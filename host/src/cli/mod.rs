@@ -1,4 +1,4 @@
-//! The command line. Each command has a file or folder of its name. `flags`, `output` and `plugin_leases` hold what
+//! The command line. Each command has a file or folder of its name. `flags`, `output` and `signature` hold what
 //! commands share.
 
 mod add;
@@ -12,7 +12,6 @@ mod inspect;
 mod migrate;
 mod new;
 mod output;
-mod plugin_leases;
 mod push;
 mod rbac;
 mod release;

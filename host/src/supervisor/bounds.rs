@@ -3,8 +3,7 @@
 use std::sync::Arc;
 
 use oarlock_core::plugin::access::Access;
-use oarlock_core::plugin::manifest::Spec;
-use oarlock_core::rollout::with_kept_rights;
+use oarlock_core::rollout::{is_reconfigured, with_kept_rights};
 
 use super::plugin::Plugin;
 use super::version::Version;
@@ -36,7 +35,8 @@ impl Plugin {
 /// Whether `new` has another module or config, and so is to be rolled out. If not, it narrows any grants on purpose.
 pub fn replaces(new: &Version, running: &Version) -> bool {
     let spec = &new.manifest.spec;
-    spec.rollout.is_enabled() && (new.module.digest != running.module.digest || is_reconfigured(spec, running))
+    spec.rollout.is_enabled()
+        && (new.module.digest != running.module.digest || is_reconfigured(spec, &running.manifest.spec))
 }
 
 /// Like [`replaces`], as far as that can be known before the module is loaded.
@@ -48,10 +48,5 @@ pub fn may_replace(found: &Found, running: &Version) -> bool {
         (Origin::File { module: new, .. }, Origin::File { module: old, .. }) if new != old => true,
         _ => spec.module != running.manifest.spec.module,
     };
-    spec.rollout.is_enabled() && (has_other_module || is_reconfigured(spec, running))
-}
-
-fn is_reconfigured(new: &Spec, running: &Version) -> bool {
-    let old = &running.manifest.spec;
-    (&new.config, &new.classes) != (&old.config, &old.classes)
+    spec.rollout.is_enabled() && (has_other_module || is_reconfigured(spec, &running.manifest.spec))
 }

@@ -61,6 +61,7 @@ impl Plugin {
             }
         }
         self.units.stopped().await;
+        tracing::info!(%digest, "rolled out");
         if let Some(version) = unstarted.map(|(version, _)| version).or(self.incoming.take()) {
             self.start(version, programs).await;
         }

@@ -126,14 +126,18 @@ fn the_command_line_reference_is_what_help_prints() {
             .collect::<Vec<_>>()
             .join("\n")
     };
-    let overview = help(&[]);
-    let listed = overview.lines().skip_while(|line| *line != "Commands:").skip(1).take_while(|line| !line.is_empty());
-    let commands = listed
-        .filter(|line| !line.starts_with("   "))
-        .filter_map(|line| line.split_whitespace().next())
-        .filter(|name| *name != "help");
-    let sections: Vec<String> =
-        commands.map(|name| format!("## oarlock {name}\n\n```text\n{}\n```\n", help(&[name]))).collect();
+    let commands = |words: &[&str]| -> Vec<String> {
+        let overview = help(words);
+        let listed = overview.lines().skip_while(|line| *line != "Commands:").skip(1).take_while(|it| !it.is_empty());
+        let names = listed.filter(|line| !line.starts_with("   ")).filter_map(|line| line.split_whitespace().next());
+        names.filter(|name| *name != "help").map(Into::into).collect()
+    };
+    let section = |words: &[&str]| format!("## oarlock {}\n\n```text\n{}\n```\n", words.join(" "), help(words));
+    let mut sections = Vec::new();
+    for name in commands(&[]) {
+        sections.push(section(&[&name]));
+        sections.extend(commands(&[&name]).iter().map(|inner| section(&[&name, inner])));
+    }
     let page = format!("# The command line\n\nThis page is generated from `--help`.\n\n{}", sections.join("\n"));
     check_generated("docs/cli.md", &page);
 }

@@ -14,6 +14,7 @@ use crate::schedule::scheduler::Failing;
 const MAX_MESSAGE: usize = 4096;
 const HELD: &str = "DeletionsHeld";
 const FAILING: &str = "KeysFailing";
+const ROLLING_OUT: &str = "RollingOut";
 const PAUSED: &str = "Paused";
 const ROLLED_BACK: &str = "RolledBack";
 
@@ -54,6 +55,13 @@ pub struct Condition {
     pub message: String,
     pub observed_generation: i64,
     pub last_transition_time: String,
+}
+
+impl Condition {
+    /// For `Ready`: whether the version is being loaded or rolled out, and waits for nobody.
+    pub fn is_under_way(&self) -> bool {
+        self.status == "Unknown" && self.reason != PAUSED
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -201,6 +209,14 @@ impl Status {
         self.conditions.iter().find(|condition| condition.r#type == name)
     }
 
+    /// The good version before the spec of `generation`, whether or not that spec has become good itself.
+    pub fn before(&self, generation: i64) -> Option<&LastGood> {
+        // An edit of a module's ConfigMap brings a new version without a new generation.
+        let is_pending =
+            self.ready().is_some_and(|it| [ROLLING_OUT, PAUSED, ROLLED_BACK].contains(&it.reason.as_str()));
+        self.last_good.as_ref().filter(|good| good.generation != generation || is_pending).or(self.previous.as_ref())
+    }
+
     /// The digest to which this generation's reference is pinned. Generations start again when a backup is restored.
     pub fn pin(&self, generation: i64, reference: &str) -> Option<&Digest> {
         let resolved = self.resolved.as_ref()?;
@@ -219,7 +235,7 @@ impl Status {
             Readiness::Pending if self.observed_generation == generation => return self.clone(),
             Readiness::Pending => ("Unknown", "Loading".into(), "the host is loading this version".into()),
             Readiness::RollingOut(RolloutProgress { is_paused, message, .. }) => {
-                ("Unknown", if is_paused { PAUSED } else { "RollingOut" }.into(), message)
+                ("Unknown", if is_paused { PAUSED } else { ROLLING_OUT }.into(), message)
             }
             Readiness::Ready(lack) => {
                 let lack = lack.map(|lack| format!(", but {lack}")).unwrap_or_default();

@@ -13,6 +13,6 @@ mod unit;
 pub use analysis::{Failure, Run, RunResult, Side};
 pub use plan::{Plan, Share};
 pub use record::{KeyError, RolloutPhase, RolloutRecord, RolloutRequest};
-pub use rights::{granted_needs, with_kept_rights};
+pub use rights::{is_reconfigured, with_kept_rights};
 pub use standing::{Standing, has_worked};
 pub use unit::{Advance, Candidate, Inputs, UnitRollout};

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use crate::plugin::grants::{Need, Rule, Verb, regrant, uncovered};
+use crate::plugin::grants::{Need, regrant, uncovered};
 use crate::plugin::manifest::Spec;
 use crate::plugin::network::Destination;
 use crate::plugin::webhook::WebhookGrant;
@@ -27,17 +27,7 @@ pub fn with_kept_rights(new: &Spec, old: &Spec, needs: &BTreeSet<Need>) -> Spec 
     kept
 }
 
-/// All that a module under these rules may need. A `*` for a group or a resource stays one.
-pub fn granted_needs(rules: &[Rule]) -> BTreeSet<Need<'_>> {
-    let mut needs = BTreeSet::new();
-    for rule in rules {
-        for (group, resource) in
-            rule.api_groups.iter().flat_map(|group| rule.resources.iter().map(move |it| (group, it)))
-        {
-            let (plural, subresource) = resource.split_once('/').unwrap_or((resource, ""));
-            let each = Verb::ALL.map(|verb| Need { group, plural, subresource, verb });
-            needs.extend(each.into_iter().filter(|need| rule.covers(*need)));
-        }
-    }
-    needs
+/// Whether `new` gives its module other work than `old`, as opposed to other rights or limits.
+pub fn is_reconfigured(new: &Spec, old: &Spec) -> bool {
+    (&new.config, &new.classes) != (&old.config, &old.classes)
 }

@@ -29,9 +29,10 @@ impl Standing {
         let (moved, keys, promote) =
             (sum(|it| it.moved), sum(|it| it.keys), format!("oarlock rollout promote {plugin}"));
         if own.iter().any(|record| record.is_back()) {
-            let cause = match own.iter().any(|record| record.phase == RolloutPhase::Aborted) {
-                true => "its rollout was aborted".into(),
-                false => format!("keys that are fine on the old version failed on it: {}", errors(&own)),
+            let cause = if own.iter().any(|record| record.phase == RolloutPhase::Aborted) {
+                "its rollout was aborted".into()
+            } else {
+                format!("keys that are fine on the old version failed on it: {}", errors(&own))
             };
             return Self::RolledBack(format!(
                 "this version was rolled back after it had {moved} of {keys} keys, because {cause}. Ship another, or \

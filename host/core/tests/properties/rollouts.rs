@@ -6,10 +6,11 @@ use std::time::Duration;
 use oarlock_core::object::Id;
 use oarlock_core::object::names::Key;
 use oarlock_core::plugin::access::Access;
+use oarlock_core::plugin::grants::{Need, Verb};
 use oarlock_core::plugin::manifest::Manifest;
 use oarlock_core::rollout::{
     Candidate, Failure, Inputs, Plan, RolloutPhase, RolloutRecord, RolloutRequest, Run, RunResult, Side, UnitRollout,
-    granted_needs, with_kept_rights,
+    with_kept_rights,
 };
 use oarlock_core::schedule::scheduler::Health;
 use proptest::prelude::*;
@@ -92,7 +93,7 @@ impl Unit {
                 match run.result {
                     RunResult::Failed(..) => _ = self.queue.insert(key.clone(), now + ms(2_000)),
                     RunResult::Succeeded { again_after: Some(delay), .. } => {
-                        _ = self.queue.insert(key.clone(), now + delay)
+                        self.queue.insert(key.clone(), now + delay);
                     }
                     _ => {}
                 }
@@ -258,7 +259,11 @@ fn the_old_version_keeps_what_was_dropped_and_not_what_was_narrowed() {
     let old =
         manifest("p", json!({"grants": [rule("secrets", &[]), rule("pods", &["a"])], "network": [origin("a")]})).spec;
     let new = manifest("p", json!({"grants": [rule("secrets", &["one"])], "network": [origin("b")]})).spec;
-    let kept = with_kept_rights(&new, &old, &granted_needs(&old.grants));
+    let kept = with_kept_rights(
+        &new,
+        &old,
+        &["secrets", "pods"].map(|plural| Need { group: "", plural, subresource: "", verb: Verb::Get }).into(),
+    );
     assert_eq!(json!(kept.grants), json!([rule("secrets", &["one"]), rule("pods", &["a"])]));
     assert_eq!(json!(kept.network), json!([origin("b"), origin("a")]));
     let access = |spec| Access::new(spec, &"host".parse().unwrap());

@@ -59,8 +59,22 @@ fn split(zipped: &[u8]) -> Vec<&[u8]> {
     [first].into_iter().chain(rest.chunks(MAX_CONFIG_MAP.as_usize())).collect()
 }
 
+/// Discovery overrides the module's CRDs, because the cluster's CRD may differ.
+pub fn cluster_scoped(crds: &[Value], served: &[Resource]) -> ClusterScoped {
+    let mut cluster_scoped = ClusterScoped::known(crds);
+    for resource in served {
+        let name = qualified(&resource.plural, resource.kind.group());
+        if resource.namespaced {
+            cluster_scoped.0.remove(&name);
+        } else {
+            cluster_scoped.0.insert(name);
+        }
+    }
+    cluster_scoped
+}
+
 impl Bundle {
-    pub async fn new(
+    pub(super) async fn new(
         command: &Add,
         addition: &Addition,
         zipped: &[u8],
@@ -97,23 +111,19 @@ impl Bundle {
             add_conversion(crd, &webhooks, &Endpoint::Service(command.account.namespace.clone()), None);
             crd["metadata"]["labels"][PLUGIN_LABEL] = json!(name);
         }
-        let mut cluster_scoped = ClusterScoped::known(&crds);
-        // Discovery overrides the module's CRDs, because the cluster's CRD may differ.
-        for resource in served {
-            let name = qualified(&resource.plural, resource.kind.group());
-            if resource.namespaced {
-                cluster_scoped.0.remove(&name);
-            } else {
-                cluster_scoped.0.insert(name);
-            }
-        }
+        let cluster_scoped = cluster_scoped(&crds, served);
         if command.skip_crds {
             crds.clear();
         }
         let roles = command.account.roles(&manifest, cluster_scoped).map_err(anyhow::Error::msg)?;
-        let plugin =
-            json!({"apiVersion": API_VERSION, "kind": "Plugin", "metadata": {"name": name}, "spec": manifest.spec});
-        Ok(Self { manifest, webhooks, crds, dependents: config_maps.into_iter().chain(roles).collect(), plugin })
+        Ok(Self { webhooks, crds, ..Self::of(manifest, config_maps.into_iter().chain(roles).collect()) })
+    }
+
+    /// For a plugin whose CRDs are in place.
+    pub fn of(manifest: Manifest, dependents: Vec<Value>) -> Self {
+        let metadata = json!({"name": manifest.metadata.name});
+        let plugin = json!({"apiVersion": API_VERSION, "kind": "Plugin", "metadata": metadata, "spec": manifest.spec});
+        Self { manifest, webhooks: Vec::new(), crds: Vec::new(), dependents, plugin }
     }
 
     pub fn objects(&self) -> impl Iterator<Item = &Value> {

@@ -8,8 +8,8 @@ use oarlock_core::plugin::manifest::Manifest;
 use serde_json::{Value, json};
 
 use super::bundle::Bundle;
-use super::installation::{Installation, title};
-use super::{Add, Addition, crds, spec_difference};
+use super::installation::{self, Installation, title};
+use super::{Add, Addition, consent, crds, spec_difference};
 use crate::cli::{migrate, note, show, show_objects};
 use crate::cluster::{Cluster, Settings};
 use crate::loader;
@@ -29,7 +29,8 @@ pub async fn add(command: &Add, addition: &Addition, zipped: &[u8]) -> anyhow::R
         bundle.describe_grants().lines().for_each(|line| show(&format!("# {line}")));
         return show_objects(bundle.objects());
     }
-    let cluster = Settings::find(command.context.as_deref()).await?.connect()?;
+    let settings = Settings::find(command.context.as_deref()).await?;
+    let cluster = settings.connect()?;
     check_installation(&cluster, command).await?;
     let before = cluster.find(resources::resource().object_path(&Id::new("", addition.name.as_str()), "")).await?;
     let manifest = revised(command, addition, before.as_ref()).await?;
@@ -38,13 +39,23 @@ pub async fn add(command: &Add, addition: &Addition, zipped: &[u8]) -> anyhow::R
     crds::check_conversions(&cluster, &bundle, before.as_ref()).await?;
     let narrowed = crds::review(command, &cluster, &mut bundle).await?;
     show(&bundle.describe_grants());
-    if let Some(before) = before.as_ref().filter(|before| before["spec"] != bundle.plugin["spec"]) {
-        show(&format!("Its spec changes:\n{}", spec_difference(before, &bundle.plugin)));
-    }
+    let replaced = before.as_ref().filter(|before| before["spec"] != bundle.plugin["spec"]);
+    replaced.inspect(|before| show(&format!("Its spec changes:\n{}", spec_difference(before, &bundle.plugin))));
 
-    Installation { cluster: &cluster, account: &command.account, bundle: &bundle, before: before.as_ref() }
-        .run()
-        .await?;
+    let earlier = installation::dependents(&cluster, &addition.name, Some(&command.account.namespace)).await;
+    let installation = Installation {
+        cluster: &cluster,
+        namespace: &command.account.namespace,
+        account: Some(&command.account),
+        bundle: &bundle,
+        before: before.as_ref(),
+        earlier: &earlier,
+    };
+    installation.check().await?;
+    if replaced.is_some() && !command.skip_diff {
+        consent::obtain(command, &settings, &bundle.manifest).await.context("nothing was changed")?;
+    }
+    installation.run().await?;
     for crd in &narrowed {
         let moved = migrate::rewrite(&cluster, crd, false).await;
         moved.with_context(|| {

@@ -15,7 +15,7 @@ use crate::loader::trust::{Rejection, check_subject};
 use crate::source::signature::{bundle_path, read_bundle};
 use crate::source::{parse_manifest, read_manifest_text, read_module};
 
-pub async fn add(command: &Add, addition: &Addition) -> anyhow::Result<()> {
+pub(super) async fn add(command: &Add, addition: &Addition) -> anyhow::Result<()> {
     let Addition { module, folder, path, .. } = addition;
     let in_manifest = |problem: String| anyhow!("{}: {problem}", path.display());
     let old_text = path.exists().then(|| read_manifest_text(path)).transpose().map_err(in_manifest)?;
@@ -51,7 +51,7 @@ pub async fn add(command: &Add, addition: &Addition) -> anyhow::Result<()> {
 }
 
 /// Leaves the signature of the module `bytes` beside `installed`, and never that of the module before.
-fn install_signature(signature: Option<&str>, installed: &Path, bytes: &[u8]) -> anyhow::Result<()> {
+pub fn install_signature(signature: Option<&str>, installed: &Path, bytes: &[u8]) -> anyhow::Result<()> {
     let (path, old) = (bundle_path(installed), read_bundle(installed).ok().flatten());
     match (signature, old) {
         (Some(new), old) if old.as_deref() != Some(new) => {
@@ -77,7 +77,7 @@ fn skeleton(module: &Path, Addition { name, folder, .. }: &Addition) -> String {
 }
 
 /// A running host sees the old file or the new one, never half of one. A link stays a link.
-fn replace_file(path: &Path, contents: &[u8]) -> anyhow::Result<()> {
+pub fn replace_file(path: &Path, contents: &[u8]) -> anyhow::Result<()> {
     let write = || {
         let path = path.canonicalize().unwrap_or_else(|_| Path::new(".").join(path));
         let folder = path.with_file_name("");

@@ -5,14 +5,19 @@ use std::sync::Arc;
 use anyhow::{Context as _, bail};
 use oarlock_core::object::error::{CallError, Reason};
 use oarlock_core::object::kind::Resource;
-use oarlock_core::object::names::PLUGIN_LABEL;
+use oarlock_core::object::names::{Namespace, PLUGIN_LABEL, PluginName};
 use oarlock_core::object::{Extent, Id, Object};
+use oarlock_core::plugin::access::Access;
 use oarlock_core::plugin::manifest::NativeLease;
+use oarlock_core::plugin::status::Status;
+use oarlock_core::rollout::is_reconfigured;
 use oarlock_core::write::Request;
+use serde::Deserialize as _;
 use serde_json::{Value, json};
 
 use super::bundle::Bundle;
-use crate::cli::flags::{Account, RBAC};
+use super::rollout_end;
+use crate::cli::flags::{Account, RBAC, add_rules};
 use crate::cli::{note, show};
 use crate::cluster::{Cluster, Query};
 use crate::source::config_map;
@@ -22,27 +27,83 @@ const DRY_RUN: &str = "fieldManager=oarlock-add&dryRun=All";
 
 pub struct Installation<'a> {
     pub cluster: &'a Cluster,
-    pub account: &'a Account,
+    /// The host's.
+    pub namespace: &'a Namespace,
+    /// None if the bundle has no RBAC.
+    pub account: Option<&'a Account>,
     pub bundle: &'a Bundle,
     /// The Plugin, if the cluster has it already.
     pub before: Option<&'a Value>,
+    /// See [`dependents`].
+    pub earlier: &'a [(Resource, Arc<Object>)],
+}
+
+/// The RBAC that carries the plugin's label, and its modules in `namespace`, as far as the user may see them.
+pub async fn dependents(
+    cluster: &Cluster,
+    plugin: &PluginName,
+    namespace: Option<&Namespace>,
+) -> Vec<(Resource, Arc<Object>)> {
+    let roles = ["RoleBinding", "Role", "ClusterRoleBinding", "ClusterRole"]
+        .map(|kind| Query::all(&Resource::regular(&format!("{RBAC}/v1"), kind, !kind.starts_with("Cluster")), ""));
+    let modules =
+        namespace.map(|it| Query { extent: Extent::Metadata, ..Query::all(&config_map::resource(), it.as_str()) });
+    let mut found = Vec::new();
+    for mut query in roles.into_iter().chain(modules) {
+        // A plugin's name is always a label value.
+        let Ok(selector) = format!("{PLUGIN_LABEL}={plugin}").parse() else { break };
+        query.selector = selector;
+        match cluster.list(&query, |object| Ok(Some(object))).await {
+            Ok((_, objects)) => found.extend(objects.into_iter().map(|object| (query.resource.clone(), object))),
+            Err(error) => note(&format!("what earlier versions needed may stay: {error}")),
+        }
+    }
+    found
 }
 
 impl Installation<'_> {
-    pub async fn run(&self) -> anyhow::Result<()> {
-        let earlier = self.earlier_dependents().await;
+    /// Tries every write as a dry run.
+    pub async fn check(&self) -> anyhow::Result<()> {
         let dry_run = async {
-            self.check_account(&earlier)?;
+            self.check_account()?;
             self.check_native_lease().await?;
-            self.write(DRY_RUN).await
+            self.write(&self.bundle.dependents, DRY_RUN).await
         };
-        dry_run.await.context("nothing was changed")?;
-        let plugin = self.write(FOR_REAL).await?;
+        dry_run.await.map(drop).context("nothing was changed")
+    }
+
+    pub async fn run(&self) -> anyhow::Result<()> {
+        let (dependents, interim) = (&self.bundle.dependents, self.with_old_rights());
+        let plugin = self.write(interim.as_ref().unwrap_or(dependents), FOR_REAL).await?;
         self.bundle.objects().for_each(|object| show(&format!("applied {}", title(object))));
-        if self.before.is_none() {
-            self.apply_dependents(Some(&plugin), FOR_REAL).await?;
+        let keeps_rights = interim.is_some() && !rollout_end::wait(self.cluster, &path_of(&plugin)).await;
+        if keeps_rights {
+            note(
+                "the host keeps the old version's RBAC, which that needs until the rollout ends; to take it away then, \
+                 run `oarlock add --cluster` for this version",
+            );
+        } else if self.before.is_none() || interim.is_some() {
+            self.apply_dependents(dependents, Some(&plugin), FOR_REAL).await?;
         }
-        self.remove_leftovers(&earlier).await
+        self.remove_leftovers(keeps_rights).await
+    }
+
+    /// The dependents, with the rules that only the present roles have. None if the old version needs no more than
+    /// the new one, or is not to run any longer.
+    fn with_old_rights(&self) -> Option<Vec<Value>> {
+        let (good, new) = (Status::deserialize(&self.before?["status"]).ok()?.last_good?, &self.bundle.manifest.spec);
+        let old = good.manifest(self.bundle.manifest.metadata.name.as_str()).ok()?.spec;
+        let has_other_module = new.module.digest.as_ref().map_or(new.module != old.module, |it| *it != good.digest);
+        if !new.rollout.is_enabled() || !(has_other_module || is_reconfigured(new, &old)) {
+            return None;
+        }
+        let (mut dependents, mut has_other_role) = (self.bundle.dependents.clone(), false);
+        for role in self.earlier.iter().filter_map(|(_, object)| object.value()).filter(|it| it["rules"].is_array()) {
+            has_other_role |= !dependents.iter_mut().any(|own| add_rules(own, &role));
+        }
+        let host = self.namespace;
+        let is_covered = Access::new(new, host).covers(&Access::new(&old, host)) && old.webhooks == new.webhooks;
+        (!is_covered && (has_other_role || dependents != self.bundle.dependents)).then_some(dependents)
     }
 
     /// Under a wrong name, the Lease would keep the plugin from nothing.
@@ -70,32 +131,12 @@ impl Installation<'_> {
         Ok(())
     }
 
-    /// The modules and RBAC that carry the plugin's label, as far as the user may see them.
-    async fn earlier_dependents(&self) -> Vec<(Resource, Arc<Object>)> {
-        let roles = ["RoleBinding", "Role", "ClusterRoleBinding", "ClusterRole"]
-            .map(|kind| Query::all(&Resource::regular(&format!("{RBAC}/v1"), kind, !kind.starts_with("Cluster")), ""));
-        let modules =
-            Query { extent: Extent::Metadata, ..Query::all(&config_map::resource(), self.account.namespace.as_str()) };
-        let mut found = Vec::new();
-        for mut query in roles.into_iter().chain([modules]) {
-            // A plugin's name is always a label value.
-            let Ok(selector) = format!("{PLUGIN_LABEL}={}", self.bundle.manifest.metadata.name).parse() else {
-                break;
-            };
-            query.selector = selector;
-            match self.cluster.list(&query, |object| Ok(Some(object))).await {
-                Ok((_, objects)) => found.extend(objects.into_iter().map(|object| (query.resource.clone(), object))),
-                Err(error) => note(&format!("what earlier versions needed may stay: {error}")),
-            }
-        }
-        found
-    }
-
     /// Fails if the existing bindings name another account. A mistyped --namespace would take a running host's rights
     /// away.
-    fn check_account(&self, earlier: &[(Resource, Arc<Object>)]) -> anyhow::Result<()> {
-        for binding in earlier.iter().filter_map(|(_, object)| object.value()) {
-            let (bound, Account { namespace, service_account, .. }) = (id_in(&binding["subjects"][0]), self.account);
+    fn check_account(&self) -> anyhow::Result<()> {
+        let Some(Account { namespace, service_account, .. }) = self.account else { return Ok(()) };
+        for binding in self.earlier.iter().filter_map(|(_, object)| object.value()) {
+            let bound = id_in(&binding["subjects"][0]);
             if binding["subjects"].is_array() && bound != Id::new(namespace.as_str(), service_account.as_str()) {
                 bail!(
                     "the plugin's rights go to the host {bound}, not {namespace}/{service_account}; name that one with \
@@ -108,11 +149,11 @@ impl Installation<'_> {
     }
 
     /// Returns the stored Plugin.
-    async fn write(&self, options: &str) -> anyhow::Result<Value> {
+    async fn write(&self, dependents: &[Value], options: &str) -> anyhow::Result<Value> {
         for crd in &self.bundle.crds {
             self.apply(crd, options).await?;
         }
-        self.apply_dependents(self.before, options).await?;
+        self.apply_dependents(dependents, self.before, options).await?;
         let Some(before) = self.before else { return self.apply(&self.bundle.plugin, options).await };
         // An apply would keep the fields that others have set, such as a module source that this one replaces.
         let patch = json!([
@@ -124,8 +165,8 @@ impl Installation<'_> {
     }
 
     /// With an `owner`, they are garbage-collected when it is deleted.
-    async fn apply_dependents(&self, owner: Option<&Value>, options: &str) -> anyhow::Result<()> {
-        for mut object in self.bundle.dependents.iter().cloned() {
+    async fn apply_dependents(&self, dependents: &[Value], owner: Option<&Value>, options: &str) -> anyhow::Result<()> {
+        for mut object in dependents.iter().cloned() {
             if let Some(owner) = owner {
                 let (name, uid) = (&owner["metadata"]["name"], &owner["metadata"]["uid"]);
                 object["metadata"]["ownerReferences"] =
@@ -149,17 +190,19 @@ impl Installation<'_> {
         }
     }
 
-    /// Deletes what the new bundle no longer has, except the modules that a host may fall back to.
-    async fn remove_leftovers(&self, earlier: &[(Resource, Arc<Object>)]) -> anyhow::Result<()> {
+    /// Deletes what the new bundle no longer has, except the modules that a host or `undo` may go back to.
+    async fn remove_leftovers(&self, keeps_rights: bool) -> anyhow::Result<()> {
+        let (before, digest) = (self.before.unwrap_or(&Value::Null), json!(self.bundle.manifest.spec.module.digest));
+        let (good, previous) = (&before["status"]["lastGood"], &before["status"]["previous"]["spec"]);
         let fallbacks =
-            self.before.into_iter().flat_map(|before| [&before["spec"], &before["status"]["lastGood"]["spec"]]);
+            [&before["spec"], &good["spec"]].into_iter().chain((good["digest"] == digest).then_some(previous));
         let sources = fallbacks.map(|spec| &spec["module"]["configMap"]);
         let fallbacks = sources.flat_map(|it| it["rest"].as_array().into_iter().flatten().chain([&it["name"]]));
         let fallbacks = fallbacks.filter_map(Value::as_str);
-        let fallbacks = fallbacks
-            .map(|name| config_map::resource().object_path(&Id::new(self.account.namespace.as_str(), name), ""));
+        let fallbacks =
+            fallbacks.map(|name| config_map::resource().object_path(&Id::new(self.namespace.as_str(), name), ""));
         let wanted: Vec<String> = self.bundle.dependents.iter().map(path_of).chain(fallbacks).collect();
-        for (resource, object) in earlier {
+        for (resource, object) in self.earlier.iter().filter(|(it, _)| !keeps_rights || it.kind.group() != RBAC) {
             let (path, what) = (resource.object_path(&object.id, ""), format!("{} {}", resource.kind.kind, object.id));
             if !wanted.contains(&path) {
                 match self

@@ -1,11 +1,13 @@
 //! `oarlock add`. `folder` adds a module to a plugin folder, and `cluster` installs a `bundle` of objects in a cluster.
 
-mod bundle;
+pub(super) mod bundle;
 mod cluster;
+mod consent;
 mod crds;
-mod folder;
-mod installation;
-mod manifest_edit;
+pub(super) mod folder;
+pub(super) mod installation;
+pub(super) mod manifest_edit;
+mod rollout_end;
 
 use std::path::PathBuf;
 
@@ -61,6 +63,12 @@ pub struct Add {
     /// Change a CRD even if stored objects would lose a field or a version, or no longer be valid
     #[arg(long, requires = "cluster", conflicts_with_all = ["print", "skip_crds"], help_heading = CLUSTER)]
     force_crds: bool,
+    /// Ship a version that would delete objects without asking. The host still holds back a deletion of many
+    #[arg(long, requires = "cluster", conflicts_with = "print", help_heading = CLUSTER)]
+    yes: bool,
+    /// Do not try the new version out first, and so do not ask either
+    #[arg(long, requires = "cluster", conflicts_with = "print", help_heading = CLUSTER)]
+    skip_diff: bool,
     /// The kubeconfig's context to use [default: the current one]
     #[arg(long, value_name = "NAME", requires = "cluster", conflicts_with = "print", help_heading = CLUSTER)]
     context: Option<String>,
@@ -180,11 +188,11 @@ fn with_option_hint(error: UnitSpecError) -> anyhow::Error {
     }
 }
 
-fn spec_difference(old: &Value, new: &Value) -> String {
+pub(super) fn spec_difference(old: &Value, new: &Value) -> String {
     let [old, new] = [old, new].map(|object| serde_saphyr::to_string(&object["spec"]).unwrap_or_default());
     difference(&old, &new)
 }
 
-fn difference(old: &str, new: &str) -> String {
+pub(super) fn difference(old: &str, new: &str) -> String {
     similar::TextDiff::from_lines(old, new).unified_diff().to_string()
 }

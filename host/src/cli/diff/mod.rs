@@ -2,39 +2,27 @@
 
 mod admission;
 mod events;
+pub(super) mod preview;
 mod summary;
 
 use std::path::PathBuf;
 use std::process::ExitCode;
-use std::sync::Arc;
-use std::time::Duration;
 
-use anyhow::{Context as _, anyhow, bail};
-use futures::{StreamExt as _, TryStreamExt as _};
-use indicatif::{ProgressBar, ProgressStyle};
-use oarlock_core::network::address::HostPlace;
+use anyhow::{Context as _, anyhow};
 use oarlock_core::object::names::{Namespace, ObjectName};
-use oarlock_core::plugin::access::Access;
 use oarlock_core::plugin::manifest::Manifest;
 use serde_json::Value;
 
-use self::summary::Summary;
+use self::preview::Preview;
 use super::flags::RecordingFlags;
-use super::{note, unit_name};
-use crate::base::tasks::Tasks;
-use crate::cache::Caches;
+use super::note;
 use crate::cluster::Settings;
 use crate::loader;
 use crate::loader::obtain;
-use crate::reconcile::dry_run::DryRun;
+use crate::reconcile::Services;
 use crate::reconcile::recordings::Keep;
-use crate::reconcile::{Program, Services};
 use crate::source::{Origin, config_map, only_plugin, read_listed_objects};
-use crate::wasm::{Engine, EngineOptions, LoadedModule};
-use crate::webhook::call::{Caller, WebhookContext};
-
-const WATCH_TIMEOUT: Duration = Duration::from_mins(2);
-const CONNECT_TIMEOUT: Duration = Duration::from_secs(20);
+use crate::wasm::LoadedModule;
 
 /// Show what a plugin would create, change and delete in the cluster now.
 ///
@@ -67,84 +55,22 @@ impl Diff {
         let in_file = |problem: String| anyhow!("{}: {problem}", self.manifest.display());
         let objects = read_listed_objects(&self.manifest).map_err(in_file)?;
         let manifest = only_plugin(&objects).map_err(in_file)?;
-        let services = self.connect().await?;
-        let bar = ProgressBar::new_spinner().with_message("loading the module and the cluster's objects");
-        let bar = bar.with_finish(indicatif::ProgressFinish::AndClear);
-        bar.enable_steady_tick(Duration::from_millis(120));
+        let (recordings, settings) =
+            (self.recording.open(Keep::EachKey)?, Settings::find(self.context.as_deref()).await?);
+        let namespace = super::host_namespace(self.namespace.clone(), &settings)?;
+        let services = preview::connect(&settings, namespace, recordings).await?;
+        let bar = preview::spinner();
         let module = self.module(&services, &manifest, &objects).await.map_err(in_file)?;
-        let programs = load(&services, &manifest, &module).await.map_err(in_file)?;
-        let has_controllers = |program: &&Arc<Program>| !program.unit_spec.controllers.is_empty();
-        let units: Vec<_> = programs
-            .iter()
-            .filter(has_controllers)
-            .map(|program| DryRun::new(&services, program.clone(), self.show_values))
-            .collect();
-
-        let (mut keys, mut idle) = (Vec::new(), Vec::new());
-        for unit in &units {
-            let own = unit.keys().await.map_err(in_file)?;
-            idle.extend(own.is_empty().then(|| unit.id()));
-            keys.extend(own.into_iter().map(|key| (unit.clone(), key)));
-        }
-        bar.set_length(keys.len() as u64);
-        bar.set_style(ProgressStyle::with_template("{bar:40} {pos}/{len} keys, {eta} left")?);
-        let dry_runs = futures::stream::iter(keys).map(|(unit, key)| tokio::spawn(unit.run(key)));
-        let (mut results, mut summary) = (dry_runs.buffered(manifest.spec.limits.workers), Summary::default());
-        while let Some(result) = results.try_next().await? {
-            bar.inc(1);
-            let Some(result) = result else { continue };
-            if !result.changes.is_empty() {
-                bar.suspend(|| summary::show_changes(&result))?;
-            }
-            summary.add(result);
-        }
-        for program in programs.into_iter().filter(|program| !program.unit_spec.webhooks.is_empty()) {
-            let (context, newest) = (WebhookContext::new(&services), program.access.clone());
-            summary.refused = Some(
-                admission::refusals(
-                    &Caller { services: services.clone(), context, program, newest, read_bounds: None },
-                    &bar,
-                )
-                .await?,
-            );
-        }
-        bar.finish_and_clear();
-        for unit in idle {
-            note(&format!("{} has no objects to handle", unit_name(unit.plugin.as_str(), unit.class_text())));
-        }
+        let preview =
+            Preview { services: &services, manifest: &manifest, module: &module, show_values: self.show_values };
+        let summary =
+            preview.run(bar, summary::show_changes).await.with_context(|| self.manifest.display().to_string())?;
         if let Some(namespace) = &self.namespace {
             note(&format!(
                 "{namespace} was taken as the host's own namespace; to narrow a plugin, set spec.namespaces"
             ));
         }
         Ok(summary.show())
-    }
-
-    async fn connect(&self) -> anyhow::Result<Arc<Services>> {
-        let (recordings, tasks) = (self.recording.open(Keep::EachKey)?, Tasks::default());
-        let settings = Settings::find(self.context.as_deref()).await?;
-        let cluster = settings.connect()?;
-        match tokio::time::timeout(CONNECT_TIMEOUT, cluster.get("/api".into())).await {
-            Ok(reply) => _ = reply.with_context(|| format!("can't use the cluster at {}", settings.server()))?,
-            Err(_) => bail!("the cluster at {} does not answer", settings.server()),
-        }
-        Ok(Arc::new(Services {
-            caches: Caches::new(cluster.clone(), tasks.clone(), WATCH_TIMEOUT),
-            engine: Engine::new(
-                EngineOptions { keeps_files: recordings.is_some(), ..EngineOptions::default() },
-                &tasks,
-            )?,
-            namespace: super::host_namespace(self.namespace.clone(), &settings)?,
-            identity: String::new(),
-            runs_folder: false,
-            trust: None,
-            place: Arc::new(HostPlace { listeners: Vec::new(), has_local_cluster: settings.is_on_loopback() }),
-            demand: Arc::default(),
-            history: parking_lot::Mutex::default(),
-            recordings,
-            cluster,
-            tasks,
-        }))
     }
 
     /// The named file, else the ConfigMap that `add --print` puts beside a manifest, else what the host would fetch.
@@ -173,24 +99,4 @@ impl Diff {
         };
         module.map_err(|refusal| refusal.message)
     }
-}
-
-/// The plugin's units, once their caches are full.
-async fn load(
-    services: &Arc<Services>,
-    manifest: &Manifest,
-    module: &LoadedModule,
-) -> Result<Vec<Arc<Program>>, String> {
-    loader::check_limits(&services.engine, manifest).map_err(|refusal| refusal.message)?;
-    let units = loader::load(&services.engine, manifest, module).await.map_err(|refusal| refusal.message)?;
-    let mut progress = services.caches.progress();
-    let programs =
-        Program::all(module, manifest, &units, Access::new(&manifest.spec, &services.namespace), &services.caches);
-    while let Some(blocker) = programs.iter().filter_map(|program| program.blocker(&program.access)).max() {
-        if let Some(reason) = blocker.reason_for("you") {
-            return Err(format!("the plugin can't start: {reason}"));
-        }
-        _ = progress.changed().await;
-    }
-    Ok(programs)
 }

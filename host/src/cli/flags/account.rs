@@ -23,6 +23,13 @@ pub struct Account {
 }
 
 impl Account {
+    /// The one that a binding names.
+    pub fn bound_by(binding: &Value) -> Option<Self> {
+        let field = |name: &str| binding["subjects"][0][name].as_str();
+        let (namespace, service_account) = (field("namespace")?.parse().ok()?, field("name")?.parse().ok()?);
+        Some(Self { namespace, service_account, cluster_scoped: Vec::new() })
+    }
+
     /// A role and a binding for each place in which the plugin needs the host to have rights.
     pub fn roles(&self, manifest: &Manifest, mut cluster_scoped: ClusterScoped) -> Result<Vec<Value>, String> {
         cluster_scoped.0.extend(self.cluster_scoped.iter().cloned());
@@ -43,4 +50,17 @@ impl Account {
         };
         Ok(rules_by_namespace(&rights).into_iter().flat_map(pair).collect())
     }
+}
+
+/// Adds to `role` the rules that only `other` has, if that is another state of the same role. Returns whether it is
+/// the same object.
+pub fn add_rules(role: &mut Value, other: &Value) -> bool {
+    let is_same =
+        ["/kind", "/metadata/namespace", "/metadata/name"].iter().all(|it| role.pointer(it) == other.pointer(it));
+    if let Some(rules) = role.get_mut("rules").and_then(Value::as_array_mut).filter(|_| is_same) {
+        let more: Vec<_> =
+            other["rules"].as_array().into_iter().flatten().filter(|it| !rules.contains(it)).cloned().collect();
+        rules.extend(more);
+    }
+    is_same
 }

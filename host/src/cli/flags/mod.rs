@@ -2,13 +2,15 @@
 
 mod account;
 mod admin_port;
+mod plugin_leases;
 mod recording;
 mod trust;
 mod webhook;
 
-pub use account::{Account, RBAC};
+pub use account::{Account, RBAC, add_rules};
 pub use admin_port::AdminPort;
 use oarlock_core::object::names::{DEFAULT_NAMESPACE, Namespace};
+pub use plugin_leases::PluginLeases;
 pub use recording::RecordingFlags;
 pub use trust::TrustFlags;
 pub use webhook::{WebhookFlags, webhook_url};

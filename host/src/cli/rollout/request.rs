@@ -5,7 +5,7 @@ use std::time::Duration;
 use anyhow::{Context as _, bail, ensure};
 use oarlock_core::rollout::{RolloutPhase, RolloutRecord, RolloutRequest};
 
-use crate::cli::plugin_leases::PluginLeases;
+use crate::cli::flags::PluginLeases;
 use crate::cli::{note, show};
 use crate::cluster::Cluster;
 use crate::leader::{Lease, leases_of};
@@ -59,8 +59,20 @@ pub async fn abort(target: &PluginLeases) -> anyhow::Result<()> {
     Ok(())
 }
 
+/// Has `version` begin with its last step. Call it before that version is shipped.
+pub(super) async fn skip_steps(cluster: &Cluster, leases: &[Lease], version: String) -> anyhow::Result<()> {
+    let records = || leases.iter().filter_map(|lease| lease.status.rollout.as_deref());
+    if records().all(|record| record.running() == Some(&version)) {
+        return Ok(());
+    }
+    let attempt = records().filter(|record| record.version == version).map(|record| record.attempt + 1).max();
+    let request =
+        RolloutRequest { version, attempt: attempt.unwrap_or_default(), skip_steps: true, ..Default::default() };
+    send(cluster, leases, &request).await
+}
+
 /// Any one Lease would do, but a unit may be removed.
-pub(super) async fn send(cluster: &Cluster, leases: &[Lease], request: &RolloutRequest) -> anyhow::Result<()> {
+async fn send(cluster: &Cluster, leases: &[Lease], request: &RolloutRequest) -> anyhow::Result<()> {
     for lease in leases.iter().filter(|lease| lease.status.rollout.is_some()) {
         cluster.send(lease.ask(request)).await.with_context(|| format!("can't write to the Lease {}", lease.id))?;
     }

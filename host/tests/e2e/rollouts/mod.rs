@@ -2,6 +2,7 @@
 
 mod deletions;
 mod resources;
+mod shipping;
 mod steps;
 mod verdicts;
 

@@ -76,11 +76,8 @@ async fn keys_that_were_failing_roll_nothing_back() {
 async fn an_outage_holds_a_rollout_up_and_rolls_nothing_back() {
     let world = World::new().await;
     create_scripts(&world, 30, &[]).await;
-    let needs = |tag: &str| {
-        let call = step("merge", CONFIG_MAP, "dependency", json!({"body": data("$now"), "unpinned": true}));
-        version(tag, &json!([call, put("child", "$name", tag)]))
-    };
-    world.set("dependency", "up").await;
+    let needs =
+        |tag: &str| version(tag, &json!([put("child", "dependency-$name", "$now"), put("child", "$name", tag)]));
     world.plugin("puppet", "puppet", needs("first"));
     let (host, proxy) = world.proxied_host().await;
     settles!(world, ran([&host], "first").len(), 30);

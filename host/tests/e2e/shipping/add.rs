@@ -2,7 +2,7 @@
 
 use super::*;
 
-async fn installed() -> Option<(World, Shell, Host)> {
+pub async fn installed() -> Option<(World, Shell, Host)> {
     let world = World::alone().await;
     let shell = Shell::new(&world, &["helm", "kubectl"])?;
     shell.write("routes.wasm", module("ingress-routes"));

@@ -1,6 +1,6 @@
 //! Plugins as resources, and the ways in which their modules reach a cluster.
 
-mod add;
+pub mod add;
 mod cache;
 mod config_maps;
 mod crds;

@@ -129,7 +129,9 @@ impl PruneReview {
         if self.has_passed() {
             return;
         }
-        keys.iter().for_each(|key| _ = self.take(key, now));
+        for key in keys {
+            self.take(key, now);
+        }
         self.record.children = counts;
         for (key, child) in children {
             self.record.undecided.add(&child.0);
