@@ -2,6 +2,9 @@
 //!
 //! A key that keeps failing on the new version is run on the old one, as a control. If it is fine there, and then fails
 //! on the new one again, that is a regression. An outage fails the control too, or is over by the last run.
+//!
+//! The control may do the very work on which the new version failed, so that the last run has none. That counts as a
+//! regression too, unless other keys show signs of an outage.
 
 use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 use std::time::Duration;
@@ -99,6 +102,7 @@ enum Stage {
 
 /// A key that has yet to pass. One that has passed has none, until it fails.
 #[derive(Debug, Default)]
+#[allow(clippy::struct_excessive_bools)]
 struct Check {
     stage: Stage,
     /// A step has moved it, and it has not succeeded since.
@@ -110,6 +114,7 @@ struct Check {
     failure: Option<Failure>,
     has_changed_objects: bool,
     has_failed_on_both: bool,
+    has_control_written: bool,
     /// When a restless key has settled, or when any other is to run.
     timer: Option<Moment>,
 }
@@ -159,6 +164,8 @@ pub(super) struct Analysis {
     errors: BTreeMap<Key, String>,
     /// The most failures in a row that were not the new version's fault.
     noise: u32,
+    /// When a key last showed such failures.
+    noise_at: Option<Moment>,
     /// How many keys of this step have succeeded.
     passed: usize,
     /// How many keys may fail on both versions without counting as an outage.
@@ -204,12 +211,22 @@ impl Analysis {
         }
         let Some(mut check) = self.take(key).or_else(|| is_suspect.then(Check::default)) else { return };
         check.has_changed_objects |= run.changed_objects && side == Side::New;
+        let wrote = matches!(run.result, RunResult::Succeeded { wrote: true, .. });
+        check.has_control_written |=
+            wrote && check.stage == Stage::Control && check.failure != Some(Failure::Unsettled);
+        let was_left_no_work = check.stage == Stage::Confirming && check.has_control_written && !wrote;
         let is_open = match run.result {
             _ if check.stage == Stage::Excused => {
                 check.is_awaited = false;
                 true
             }
             RunResult::Conflict => true,
+            RunResult::NoWork | RunResult::Succeeded { .. }
+                if was_left_no_work && self.noise_at < check.failing_since =>
+            {
+                self.regression.get_or_insert_with(|| key.clone());
+                true
+            }
             RunResult::NoWork => self.idled(&mut check, now),
             RunResult::Succeeded { .. } if check.restless >= MAX_RESTLESS => {
                 self.failed(key, &mut check, Failure::Unsettled, UNSETTLED.into(), run.took, now)
@@ -239,8 +256,9 @@ impl Analysis {
         let was_unsettled = check.failure == Some(Failure::Unsettled);
         if check.side() == Side::New && !was_unsettled {
             self.passed += usize::from(std::mem::take(&mut check.is_awaited));
-            self.noise = self.noise.max(std::mem::take(&mut check.tries));
+            self.note_noise(std::mem::take(&mut check.tries), now);
             (check.stage, check.failure, check.failing_since) = (Stage::Trying, None, None);
+            check.has_control_written = false;
             self.errors.remove(key);
         }
         if !is_restless || (check.side() == Side::Old && !was_unsettled) {
@@ -280,7 +298,7 @@ impl Analysis {
                 check.run_now(Stage::Excused, now);
             } else if check.stage == Stage::Control {
                 (check.stage, check.has_failed_on_both) = (Stage::FailsOnBoth, true);
-                self.noise = self.noise.max(MIN_TRIES);
+                self.note_noise(MIN_TRIES, now);
             }
             return true;
         }
@@ -303,6 +321,12 @@ impl Analysis {
             check.run_now(Stage::Control, now);
         }
         true
+    }
+
+    fn note_noise(&mut self, failures: u32, now: Moment) {
+        if failures > 0 {
+            (self.noise, self.noise_at) = (self.noise.max(failures), Some(now));
+        }
     }
 
     /// The keys to run now, whatever their backoff.

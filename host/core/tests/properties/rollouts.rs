@@ -141,7 +141,11 @@ proptest! {
     #[test]
     fn a_dependency_that_fails_at_random_rolls_nothing_back(percent in 1..70_u32, seed in any::<[u8; 32]>()) {
         let (mut unit, mut random) = (Unit::new(600, &json!({})), TestRng::from_seed(RngAlgorithm::ChaCha, &seed));
-        let phase = unit.finish(|_, _| if random.next_u32() % 100 < percent { failed(Failure::Error) } else { FINE });
+        let mut done = BTreeSet::new();
+        let phase = unit.finish(|key, _| match random.next_u32() % 100 {
+            draw if draw < percent => failed(Failure::Error),
+            _ => RunResult::Succeeded { wrote: done.insert(key.clone()), again_after: None },
+        });
         prop_assert_eq!(phase, RolloutPhase::Done);
     }
 
@@ -202,6 +206,16 @@ fn a_key_that_waits_for_what_it_has_changed_is_not_run_on_the_old_version() {
         ..if now < ms(45_000) { failed(Failure::Error) } else { FINE }.into()
     });
     assert_eq!((phase, unit.controls), (RolloutPhase::Done, 0));
+}
+
+#[test]
+fn a_version_that_fails_only_while_there_is_work_is_rolled_back_although_the_control_does_that_work() {
+    let (mut unit, mut to_do) = (Unit::new(20, &json!({})), BTreeSet::from([key(3)]));
+    let phase = unit.finish(|key, side| match side {
+        Side::New if to_do.contains(key) => failed(Failure::Fault),
+        _ => RunResult::Succeeded { wrote: to_do.remove(key), again_after: None },
+    });
+    assert_eq!(phase, RolloutPhase::RolledBack);
 }
 
 #[test]

@@ -40,6 +40,7 @@ async fn the_alerts_and_the_dashboard_are_valid_and_use_only_metrics_that_exist(
             series("queue_wait_seconds_bucket{plugin='a', le='65.536'}", "0+0x40"),
             series("queue_wait_seconds_bucket{plugin='a', le='+Inf'}", "0+1x40"), series("terms_total{plugin='a'}", "0+1x40"),
             series("deletions_held{plugin='a'}", "10+0x40"), series("webhook_requests_total{plugin='a', result='failed'}", "0+1x40"),
+            series("rollout_active{plugin='a'}", "1+0x40"), series("rollout_paused{plugin='a'}", "0+0x40"),
             series("webhook_duration_seconds_bucket{plugin='a', le='4.096'}", "0+0x40"),
             series("webhook_duration_seconds_bucket{plugin='a', le='+Inf'}", "0+1x40"),
             series("webhook_certificate_expiry_seconds", "86400+0x40"), series("webhook_unanswered_total", "0+1x40"),

@@ -4,6 +4,7 @@ mod authoring;
 mod behaviour;
 mod handover;
 mod refusals;
+mod rollouts;
 mod scaffold;
 mod shipping;
 
