@@ -419,6 +419,7 @@ spec:
                           description: >-
                             How long to wait once they have run, as in 10m; or manual, to wait for `oarlock
                             rollout promote`.
+                          pattern: ^(manual|([0-9]+(ms|s|m|h))+)$
                           type: string
                         percent:
                           description: This share of each class's keys, rounded up.
@@ -428,6 +429,8 @@ spec:
                       type: object
                       x-kubernetes-preserve-unknown-fields: true
                       x-kubernetes-validations:
+                      - message: give exactly one of percent and namespaces
+                        rule: has(self.percent) != has(self.namespaces)
                       - message: >-
                           it has an unknown field, or a blank list; the fields are namespaces, pause,
                           percent

@@ -1,4 +1,4 @@
-//! The command line. Each command has a file or folder of its name. `flags`, `output` and `signature` hold what
+//! The command line. Each command has a file or folder of its name. `flags`, `install`, `output` and `signature` hold what
 //! commands share.
 
 mod add;
@@ -9,6 +9,7 @@ mod diff;
 mod flags;
 mod init;
 mod inspect;
+mod install;
 mod migrate;
 mod new;
 mod output;

@@ -29,6 +29,7 @@ const APPROVED: &str = "oarlock.dev/approved";
 const FAILING: &str = "oarlock.dev/failing";
 const INSTALLED: &str = "oarlock.dev/installed";
 const ROLLOUT: &str = "oarlock.dev/rollout";
+const REVOKED: &str = "oarlock.dev/revoked";
 const ROLLOUT_REQUEST: &str = "oarlock.dev/rollout-request";
 
 pub fn resource() -> Resource {
@@ -80,12 +81,14 @@ pub struct LeaderStatus {
     pub failing: Option<Failing>,
     /// None once the unit has been removed.
     pub rollout: Option<Arc<RolloutRecord>>,
+    /// The version from which a user has taken rights. No later rollout gives them back to it.
+    pub revoked: Option<String>,
 }
 
 impl LeaderStatus {
     /// That of a unit which has been removed.
     pub(super) fn uninstalled(self) -> Self {
-        Self { installed: None, rollout: None, ..self }
+        Self { installed: None, rollout: None, revoked: None, ..self }
     }
 }
 
@@ -146,6 +149,7 @@ impl Lease {
                 installed: serde_json::from_str(&text(&metadata["annotations"][INSTALLED])).ok(),
                 failing: serde_json::from_str(&text(&metadata["annotations"][FAILING])).ok(),
                 rollout: serde_json::from_str(&text(&metadata["annotations"][ROLLOUT])).ok(),
+                revoked: metadata["annotations"][REVOKED].as_str().map(Into::into),
             },
             approved: metadata["annotations"][APPROVED].as_str().map(Into::into),
             rollout_request: serde_json::from_str(&text(&metadata["annotations"][ROLLOUT_REQUEST])).ok(),
@@ -182,6 +186,9 @@ impl Lease {
         }
         if status.failing != self.status.failing {
             annotations[FAILING] = status.failing.as_ref().map(|it| json!(it).to_string()).into();
+        }
+        if status.revoked != self.status.revoked {
+            annotations[REVOKED] = status.revoked.clone().into();
         }
         if status.rollout != self.status.rollout {
             annotations[ROLLOUT] = status.rollout.as_ref().map(|it| json!(it).to_string()).into();

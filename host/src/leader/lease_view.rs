@@ -186,6 +186,13 @@ impl LeaseView {
         (leases().map(|lease| lease?.status.rollout.clone()).collect(), request)
     }
 
+    /// Whether a user has taken rights from this version of the units with these names.
+    pub fn is_revoked(&self, units: &[String], version: &str) -> bool {
+        let state = self.state.lock();
+        let mut leases = units.iter().filter_map(|unit| state.leases.get(unit.as_str()));
+        leases.any(|(lease, _)| lease.status.revoked.as_deref() == Some(version))
+    }
+
     pub fn rollout_record(&self, unit: &UnitId) -> Option<Arc<RolloutRecord>> {
         self.state.lock().leases.get(unit.name().as_str())?.0.status.rollout.clone()
     }

@@ -69,6 +69,12 @@ impl Term {
         }
     }
 
+    pub fn set_revoked(&self, version: Option<&str>) {
+        if std::mem::replace(&mut self.status.lock().revoked, version.map(Into::into)).as_deref() != version {
+            self.renew_now.notify_one();
+        }
+    }
+
     pub fn failing(&self) -> Option<Failing> {
         self.status.lock().failing.clone()
     }

@@ -98,6 +98,10 @@ impl Blocker {
         }
     }
 
+    pub fn is_missing_kind(&self) -> bool {
+        matches!(self, Self::Waiting(UnavailableKind { watch_error: None, .. }))
+    }
+
     pub fn refusal(&self) -> Option<Refusal> {
         let reason = match self {
             Self::Syncing => return None,

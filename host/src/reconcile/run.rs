@@ -47,6 +47,7 @@ pub async fn reconcile(backend: LiveBackend, charged_to: UnitId, state: KeyState
         services.engine.reserve(&charged_to, program.unit_spec.limits.memory).await
     };
     unit.stats.queue_seconds.observe(scheduler.lock().waited(&key, clock::now()).as_secs_f64());
+    let was_deleted = matches!(&cause, Cause::Deleted(_, id) if *id == key.id);
     let work = run_and_report(backend, state.clone(), cause, reservation).in_current_span();
     let work = unit.cpu_share.run(unit.throttle.is_crowded(), work);
     let (ReconcileResult { requeue, state, attempt }, run) =
@@ -58,6 +59,9 @@ pub async fn reconcile(backend: LiveBackend, charged_to: UnitId, state: KeyState
         program.has_worked.store(true, Ordering::Relaxed);
     }
 
+    if let Some((rollout, _)) = trial.as_ref().filter(|_| was_deleted && requeue == Requeue::Gone) {
+        rollout.forget(&key);
+    }
     let was_taken = attempt.is_some_and(|attempt| attempt.phase == Phase::Apply);
     review.lock().note_run(&key, was_taken, requeue == Requeue::Gone, clock::now());
     let turn = unit.reporter.finish(&key, requeue);
@@ -128,7 +132,7 @@ async fn run_and_report(
     state: KeyState,
     cause: Cause,
     reservation: Reservation,
-) -> (ReconcileResult, rollout::Run) {
+) -> (ReconcileResult, rollout::Observation) {
     let (job, conflicts, began) = (backend.job.clone(), state.conflicts, clock::now());
     let Some(pass) = Pass::new(backend, job.key.clone(), state).map(Arc::new) else {
         return (ReconcileResult::gone(), RunResult::NoWork.into());
@@ -159,7 +163,7 @@ async fn run_and_report(
         (Ok(_), _) if phase == Phase::LetGo => RunResult::NoWork,
         (Ok(_), _) => RunResult::Succeeded { wrote: !ran.state.sent.is_empty(), again_after: None },
     };
-    let judged = rollout::Run { result: judged, took, changed_objects: replies.changed_objects() };
+    let judged = rollout::Observation { result: judged, took, changed_objects: replies.changed_objects() };
     let run = Run { began, took, cause, digest, phase, result, message, steps: pass.take_steps() };
     tracing::debug!(
         target: "reconciled",

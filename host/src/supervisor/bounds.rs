@@ -3,12 +3,14 @@
 use std::sync::Arc;
 
 use oarlock_core::plugin::access::Access;
-use oarlock_core::rollout::{is_reconfigured, with_kept_rights};
+use oarlock_core::plugin::status::NotReadyReason;
+use oarlock_core::rollout::{self, with_kept_rights};
 
 use super::plugin::Plugin;
 use super::version::Version;
-use crate::loader;
+use crate::loader::{self, Refusal};
 use crate::source::{Found, Origin};
+use crate::unit::Newest;
 
 impl Plugin {
     /// Takes effect at once. With `is_replaced`, the running version keeps what the manifest has dropped for the sake of
@@ -20,8 +22,33 @@ impl Plugin {
     /// What the manifest allows, and what `replaced` keeps beside that. None if the manifest can't be read.
     pub fn bounds(&self, found: &Found, replaced: Option<&Version>) -> Option<Access> {
         let spec = &found.bounds.as_ref()?.spec;
-        let kept = replaced.map(|old| with_kept_rights(spec, &old.manifest.spec, &loader::needs(&old.units)));
+        let lease_view = &self.units.elections.lease_view;
+        let is_revoked = |old: &&Version| {
+            self.revoked == Some(old.rollout_id()) || lease_view.is_revoked(&old.unit_names(), &old.rollout_id())
+        };
+        let kept = replaced
+            .filter(|old| !is_revoked(old))
+            .map(|old| with_kept_rights(spec, &old.manifest.spec, &loader::needs(&old.units)));
         Some(Access::new(kept.as_ref().unwrap_or(spec), &self.services.namespace))
+    }
+
+    /// Call when the manifest is refused, once the version that is to run instead does.
+    pub fn bound_after(&mut self, found: &Found, refusal: &Refusal) {
+        let is_replaced = self.running.as_ref().is_some_and(|running| may_replace(found, running));
+        // The new module asks for what was taken away, so that was meant.
+        if refusal.reason == NotReadyReason::NotGranted {
+            self.bound(found, false);
+        } else if is_replaced {
+            self.bound(found, true);
+        }
+        let is_narrowed = |running: &&Version| {
+            let own = Access::new(&running.manifest.spec, &self.services.namespace);
+            let is_settled = !refusal.is_transient && found.manifest.is_ok();
+            !is_replaced && is_settled && self.bounds(found, None).is_some_and(|bounds| !bounds.covers(&own))
+        };
+        let revoked = self.running.as_ref().filter(is_narrowed).map(Version::rollout_id);
+        self.units.note_newest(if revoked.is_some() { Newest::Revoking } else { Newest::Refused });
+        self.revoked = revoked.or(self.revoked.take());
     }
 
     pub fn narrow_to(&mut self, bounds: Option<Access>) {
@@ -32,11 +59,9 @@ impl Plugin {
     }
 }
 
-/// Whether `new` has another module or config, and so is to be rolled out. If not, it narrows any grants on purpose.
+/// See [`rollout::replaces`].
 pub fn replaces(new: &Version, running: &Version) -> bool {
-    let spec = &new.manifest.spec;
-    spec.rollout.is_enabled()
-        && (new.module.digest != running.module.digest || is_reconfigured(spec, &running.manifest.spec))
+    rollout::replaces(&new.manifest.spec, &running.manifest.spec, new.module.digest != running.module.digest)
 }
 
 /// Like [`replaces`], as far as that can be known before the module is loaded.
@@ -48,5 +73,5 @@ pub fn may_replace(found: &Found, running: &Version) -> bool {
         (Origin::File { module: new, .. }, Origin::File { module: old, .. }) if new != old => true,
         _ => spec.module != running.manifest.spec.module,
     };
-    spec.rollout.is_enabled() && (has_other_module || is_reconfigured(spec, &running.manifest.spec))
+    rollout::replaces(spec, &running.manifest.spec, has_other_module)
 }

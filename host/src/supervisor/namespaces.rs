@@ -30,3 +30,13 @@ pub async fn warn_of_traps(services: &Services, spec: &Spec) {
         }
     }
 }
+
+/// A step with a mistyped namespace would pass without a key.
+pub async fn warn_of_empty_steps(services: &Services, spec: &Spec) {
+    let names: Vec<_> = spec.rollout.steps.iter().flatten().flat_map(|step| &step.namespaces).flatten().collect();
+    for name in names {
+        if services.cluster.lacks_namespace(name.as_str()).await {
+            tracing::warn!("spec.rollout names the namespace {name}, which does not exist");
+        }
+    }
+}

@@ -3,6 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use oarlock_core::Moment;
 use oarlock_core::base::backoff::Backoff;
 use oarlock_core::base::text::printable;
 use oarlock_core::object::names::Digest;
@@ -25,7 +26,7 @@ use crate::loader::{self, Refusal, obtain};
 use crate::reconcile::{Blocker, Program, Services};
 use crate::source::config_map::Edits;
 use crate::source::{Found, Origin};
-use crate::unit::{Newest, Stages};
+use crate::unit::{Newest, RolloutTarget};
 use crate::wasm::LoadedModule;
 
 const RETRY: Backoff = Backoff { first: Duration::from_millis(500), max: Duration::from_secs(15) };
@@ -38,12 +39,16 @@ pub(super) struct Plugin {
     pub entry: Arc<Entry>,
     pub units: Units,
     /// The module of a version that will be tried again, held so that it is not compiled again.
-    candidate: Option<LoadedModule>,
+    retried: Option<LoadedModule>,
     pub running: Option<Version>,
     /// The version that the units are rolling out.
     pub incoming: Option<Version>,
     /// The rollout that the last attempt found rolled back.
-    pub rolled_back: Option<Stages>,
+    pub rolled_back: Option<RolloutTarget>,
+    /// The version from which a user has taken rights, in case no leader could note that on its Lease.
+    pub revoked: Option<String>,
+    /// Since when the version before the newest has been out of reach.
+    pub predecessor_lost_at: Option<Moment>,
 }
 
 pub async fn run(
@@ -54,8 +59,17 @@ pub async fn run(
     shutdown: CancellationToken,
 ) {
     let units = Units::new(services.clone(), elections, entry.webhooks.clone());
-    let mut plugin =
-        Plugin { units, services, entry, candidate: None, running: None, incoming: None, rolled_back: None };
+    let mut plugin = Plugin {
+        units,
+        services,
+        entry,
+        retried: None,
+        running: None,
+        incoming: None,
+        rolled_back: None,
+        revoked: None,
+        predecessor_lost_at: None,
+    };
     let mut uid = None;
     loop {
         let Some(found) = wanted.borrow_and_update().clone() else { break };
@@ -118,14 +132,11 @@ impl Plugin {
                     Err(refusal) => refusal,
                 },
             };
-            self.candidate.take_if(|_| !refusal.is_transient);
-            self.drop_rollout().await;
-            if refusal.reason == NotReadyReason::NotGranted {
-                // The new module asks for what was taken away, so that was meant.
-                self.bound(found, false);
-            }
-            self.units.note_newest(Newest::Other);
+            self.retried.take_if(|_| !refusal.is_transient);
+            self.end_rollout().await;
+            self.entry.rolling_out(None);
             let shown = self.fall_back(found, &refusal).await;
+            self.bound_after(found, &refusal);
             self.refuse(found, &shown);
             if let Some(rolled_back) = self.rolled_back.take().filter(|_| shown == refusal) {
                 self.until_promoted(found, &rolled_back).await;
@@ -133,15 +144,26 @@ impl Plugin {
             }
             if !shown.is_transient {
                 loop {
-                    self.idle(RETRY.max).await;
+                    self.wait(found, &refusal, RETRY.max).await;
                 }
             }
             failures += 1;
             let delay = retry_delay(&refusal, failures, clock::now().saturating_sub(began), fastrand::u8(..));
             // If only the fallback is worth another try, the refused version is not loaded again.
+            self.wait(found, &refusal, delay).await;
             permanent = Some(refusal).filter(|refusal| !refusal.is_transient);
-            self.idle(delay).await;
         }
+    }
+
+    /// Like [`Plugin::idle`], after a refusal. A rollout that it has superseded may still end.
+    async fn wait(&mut self, found: &Found, refusal: &Refusal, time: Duration) {
+        let until = clock::now() + time;
+        while self.incoming.is_some() && clock::now() < until {
+            self.idle(until.saturating_sub(clock::now()).min(Duration::from_secs(1))).await;
+            self.end_rollout().await;
+            self.bound_after(found, refusal);
+        }
+        self.idle(until.saturating_sub(clock::now())).await;
     }
 
     /// Waits for `time`. Meanwhile the running version still drops the namespaces that it loses, and resumes those that
@@ -187,7 +209,7 @@ impl Plugin {
             _ => None,
         };
         let (module, units) = self.load(manifest, &found.origin, pin).await?;
-        self.candidate = Some(module.clone());
+        self.retried = Some(module.clone());
         let earlier = self.earlier_spec(found);
         let lost = self.lost_namespaces(earlier.as_ref(), &manifest.spec, &units).await;
         let version = Version::new(&found.origin, Manifest::clone(manifest), module, units, lost);
@@ -195,7 +217,7 @@ impl Plugin {
         let (services, served) = (&self.services.clone(), &self.entry.webhooks.clone());
         let must_wait =
             webhooks::check_conversions(services, served, manifest, earlier.as_ref(), &version.units).await?;
-        self.run_predecessor(found, &version).await?;
+        let unjudged = self.run_predecessor(found, &version).await?;
         self.bound(found, self.running.as_ref().is_some_and(|running| bounds::replaces(&version, running)));
         let programs = version.programs(services);
         served.offer(services, &manifest.metadata.name, &programs);
@@ -209,11 +231,12 @@ impl Plugin {
         self.until_ready(found, &programs).await?;
         self.roll_out(version, programs).await?;
         self.units.note_newest(Newest::Running);
+        self.revoked = None;
         self.bound(found, false);
         self.entry.accepted(&found.origin);
-        self.candidate = None;
+        self.retried = None;
         namespaces::warn_of_traps(&self.services, &manifest.spec).await;
-        Ok(())
+        self.until_no_rollout_can_begin(unjudged).await
     }
 
     /// The spec that runs, or else the last good one.
@@ -322,7 +345,7 @@ impl Plugin {
             tracing::info!("removed; all that it made stays in place");
         }
         self.units.stop(StopReason::ForGood);
-        (self.running, self.incoming) = (None, None);
+        (self.running, self.incoming, self.revoked) = (None, None, None);
         self.entry.removed();
         if let Ok(name) = self.entry.name.parse() {
             self.units.elections.lease_view.forget(&name);

@@ -3,47 +3,56 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use oarlock_core::Moment;
 use oarlock_core::base::text::printable;
-use oarlock_core::plugin::manifest::{ClassSpec, Spec};
-use oarlock_core::plugin::rollout::RolloutSpec;
+use oarlock_core::plugin::manifest::Spec;
 use oarlock_core::plugin::status::NotReadyReason;
-use oarlock_core::rollout::{Plan, Standing};
+use oarlock_core::rollout::{Plan, RolloutState};
 
+use super::namespaces;
 use super::plugin::Plugin;
 use super::version::Version;
 use crate::base::activity::Work;
+use crate::base::clock;
 use crate::loader::Refusal;
 use crate::reconcile::{Blocker, Program};
 use crate::source::Found;
-use crate::unit::{Newest, Rollout, Stages};
+use crate::unit::{Newest, Rollout, RolloutTarget};
+
+/// How long the old version's watches may fail, while the new one's work, before the new one takes all keys.
+const MAX_WAIT_FOR_WATCH: Duration = Duration::from_mins(1);
 
 impl Plugin {
-    /// Returns once `version` has all keys. If this future is dropped, the units go on with the rollout.
+    /// Returns once `version` has all keys. If this future is dropped, the keys stay where they are.
     pub async fn roll_out(&mut self, version: Version, programs: Vec<Arc<Program>>) -> Result<(), Refusal> {
-        let Some(stages) = self.stages(&version, &programs) else {
+        let Some(target) = self.target(&version, &programs) else {
             self.start(version, programs).await;
             self.units.roll_out(None);
             self.incoming = None;
             return Ok(());
         };
-        let (digest, mut shown) = (version.module.digest.clone(), None);
+        namespaces::warn_of_empty_steps(&self.services, &version.manifest.spec).await;
+        let (digest, mut shown, mut blocked_at) = (version.module.digest.clone(), None, None);
         let (mut leases, mut caches) = (self.units.elections.lease_view.changes(), self.services.caches.progress());
-        let mut unstarted = Some((version, Arc::new(Rollout { programs: programs.clone(), stages: stages.clone() })));
+        let mut unstarted = Some((version, Arc::new(Rollout { programs: programs.clone(), target: target.clone() })));
         loop {
-            let progress = match self.standing(&stages) {
-                Standing::RolledBack(message) => {
-                    self.rolled_back = Some(stages);
+            let progress = match self.rollout_state(&target) {
+                RolloutState::RolledBack(message) => {
+                    self.rolled_back = Some(target);
                     return Err(Refusal::transient(NotReadyReason::RolledBack, message));
                 }
-                Standing::UnderWay(progress) if !self.is_old_version_stuck(&stages) => progress,
-                Standing::UnderWay(_) | Standing::Done => break,
+                RolloutState::UnderWay(progress) => progress,
+                RolloutState::Done => break,
             };
             let blocker = programs.iter().filter_map(|program| program.blocker(&program.access)).max();
-            blocker.and_then(|blocker| blocker.refusal()).map_or(Ok(()), Err)?;
+            blocker.as_ref().and_then(Blocker::refusal).map_or(Ok(()), Err)?;
+            if self.is_old_version_stuck(&target, &mut blocked_at) && blocker.is_none() {
+                break;
+            }
             if let Some((version, rollout)) = unstarted.take() {
                 tracing::info!(%digest, "rolling out");
                 self.units.roll_out(Some(rollout));
-                self.units.note_newest(Newest::Other);
+                self.units.note_newest(Newest::RollingOut);
                 self.incoming = Some(version);
             }
             if shown.replace(progress.is_paused) != Some(true) && progress.is_paused {
@@ -70,7 +79,7 @@ impl Plugin {
     }
 
     /// None if the version is to be swapped in at once.
-    fn stages(&self, new: &Version, programs: &[Arc<Program>]) -> Option<Stages> {
+    fn target(&self, new: &Version, programs: &[Arc<Program>]) -> Option<RolloutTarget> {
         let (old, spec) = (self.running.as_ref()?, &new.manifest.spec);
         let (running, lease_view) = (self.units.programs().collect::<Vec<_>>(), &self.units.elections.lease_view);
         let takes_part = |new: &&Arc<Program>| {
@@ -83,57 +92,53 @@ impl Plugin {
         if !spec.rollout.is_enabled() || units.is_empty() || new.rollout_id() == old.rollout_id() {
             return None;
         }
+        let plan = Plan::new(&spec.rollout, units.len());
         // Two classes must not both take an object, so they can't pass the default between them in steps.
-        let at_once = RolloutSpec { steps: Some(Vec::new()), ..RolloutSpec::default() };
-        let plan = Plan::new(
-            if moves_default_class(&old.manifest.spec, spec) { &at_once } else { &spec.rollout },
-            units.len(),
-        );
-        Some(Stages { id: new.rollout_id(), units, plan })
+        let plan = if moves_default_class(&old.manifest.spec, spec) { plan.without_early_keys() } else { plan };
+        Some(RolloutTarget { id: new.rollout_id(), units, plan })
     }
 
-    fn standing(&self, Stages { id, units, plan }: &Stages) -> Standing {
+    fn rollout_state(&self, RolloutTarget { id, units, plan }: &RolloutTarget) -> RolloutState {
         let (records, request) = self.units.elections.lease_view.rollout(units, id);
-        Standing::of(&self.entry.name, plan, &request, &records.iter().map(Option::as_deref).collect::<Vec<_>>())
+        RolloutState::of(&self.entry.name, plan, &request, &records.iter().map(Option::as_deref).collect::<Vec<_>>())
     }
 
-    /// Whether keys that have not moved would have no version to run on. A watch may fail on this replica alone.
-    fn is_old_version_stuck(&self, stages: &Stages) -> bool {
+    /// Whether keys that have not moved would have no version to run on. `blocked_at` is since when its watches fail,
+    /// which they may do on this replica alone.
+    fn is_old_version_stuck(&self, target: &RolloutTarget, blocked_at: &mut Option<Moment>) -> bool {
+        let states = self.units.states().into_iter().filter(|state| target.units.contains(&state.id().name()));
+        let blockers: Vec<Blocker> = states.filter_map(|state| state.report().blocker).collect();
+        let is_waiting = blockers.iter().any(|blocker| matches!(blocker, Blocker::Waiting(_)));
+        *blocked_at = is_waiting.then(|| blocked_at.unwrap_or(clock::now()));
         let elections = &self.units.elections;
         let leaders = elections.lease_view.leaders(&self.entry.name).unwrap_or_default();
-        let is_led_elsewhere = leaders.values().any(|leader| *leader != elections.identity);
-        let states = self.units.states().into_iter().filter(|state| stages.units.contains(&state.id().name()));
-        states.filter_map(|state| state.report().blocker).any(|blocker| match blocker {
-            Blocker::Stopped(_) => true,
-            Blocker::Waiting(_) => !is_led_elsewhere,
-            Blocker::Syncing | Blocker::Refused(_) => false,
-        })
+        blockers.iter().any(|blocker| matches!(blocker, Blocker::Stopped(_)) || blocker.is_missing_kind())
+            || (blocked_at.is_some_and(|since| clock::now() > since + MAX_WAIT_FOR_WATCH)
+                && leaders.values().all(|leader| *leader == elections.identity))
     }
 
-    /// Lets the old version go, if a rollout has ended while a newer manifest was being loaded.
-    pub async fn finish_rollout(&mut self) {
-        let Some(rollout) = self.units.rollout().filter(|it| self.standing(&it.stages) == Standing::Done).cloned()
-        else {
-            return;
-        };
+    /// Lets one of the two versions go, if the rollout has ended while [`Plugin::roll_out`] was not following it.
+    pub async fn end_rollout(&mut self) {
+        let Some(rollout) = self.units.rollout().cloned() else { return };
         self.units.stopped().await;
-        if let Some(version) = self.incoming.take() {
-            self.start(version, rollout.programs.clone()).await;
+        match self.rollout_state(&rollout.target) {
+            RolloutState::UnderWay(_) => {}
+            RolloutState::Done => {
+                if let Some(version) = self.incoming.take() {
+                    self.start(version, rollout.programs.clone()).await;
+                }
+            }
+            RolloutState::RolledBack(_) => {
+                self.units.roll_out(None);
+                self.incoming = None;
+            }
         }
     }
 
-    /// Gives all keys back to the old version, unless the rollout has ended.
-    pub async fn drop_rollout(&mut self) {
-        self.finish_rollout().await;
-        self.units.roll_out(None);
-        self.incoming = None;
-        self.entry.rolling_out(None);
-    }
-
     /// Waits until a version that was rolled back is to be tried again, and keeps its message current meanwhile.
-    pub async fn until_promoted(&mut self, found: &Found, stages: &Stages) {
+    pub async fn until_promoted(&mut self, found: &Found, target: &RolloutTarget) {
         let mut leases = self.units.elections.lease_view.changes();
-        while let Standing::RolledBack(message) = self.standing(stages) {
+        while let RolloutState::RolledBack(message) = self.rollout_state(target) {
             self.refuse(found, &Refusal::transient(NotReadyReason::RolledBack, message));
             self.idle(Duration::ZERO).await;
             _ = tokio::time::timeout(self.units.elections.timings.retry, leases.next()).await;
@@ -142,8 +147,8 @@ impl Plugin {
 }
 
 fn moves_default_class(old: &Spec, new: &Spec) -> bool {
-    let differs = |new: &ClassSpec| old.classes.iter().any(|old| old.name == new.name && old.default != new.default);
-    new.classes.iter().any(differs)
+    let [from, to] = [old, new].map(|spec| spec.classes.iter().find(|class| class.default).map(|class| &class.name));
+    from.zip(to).is_some_and(|(from, to)| from != to)
 }
 
 /// Whether keys could fail on `new` for a reason that going back would remove. Narrower grants apply to both versions.

@@ -70,7 +70,7 @@ impl Units {
     /// changed if it is dropped before it returns.
     pub async fn take_over(&mut self, name: &PluginName, programs: Vec<Arc<Program>>) {
         self.stopped().await;
-        self.rollout.take_if(|rollout| programs.iter().any(|program| *program.rollout_id == rollout.stages.id));
+        self.rollout.take_if(|rollout| programs.iter().any(|program| *program.rollout_id == rollout.target.id));
         self.webhooks.swap(&self.services, name, &programs);
         self.rollout.iter().for_each(|rollout| self.webhooks.offer(&self.services, name, &rollout.programs));
         let assignments: Vec<_> = programs.into_iter().map(|program| self.assignment(program)).collect();

@@ -22,21 +22,24 @@ pub struct Assignment {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Newest {
     Loading,
+    RollingOut,
     /// It is the assignment's program.
     Running,
-    /// It is being rolled out, or was refused.
-    Other,
+    /// It was refused or rolled back.
+    Refused,
+    /// It was refused, and all that it does is take rights from the assignment's program.
+    Revoking,
 }
 
 /// A version that is being rolled out.
 pub struct Rollout {
     pub programs: Vec<Arc<Program>>,
-    pub stages: Stages,
+    pub target: RolloutTarget,
 }
 
 /// All that is needed to follow a rollout on the Leases.
 #[derive(Clone)]
-pub struct Stages {
+pub struct RolloutTarget {
     /// The new version's.
     pub id: String,
     /// The names of the units that take part. The others change when it ends.
@@ -50,18 +53,18 @@ impl Rollout {
         self.programs
             .iter()
             .find(|program| program.unit_spec.id == *unit)
-            .filter(|_| self.stages.units.contains(&unit.name()))
+            .filter(|_| self.target.units.contains(&unit.name()))
     }
 }
 
 impl Assignment {
     /// The program to which a rollout moves the unit's keys.
-    pub fn candidate(&self) -> Option<&Arc<Program>> {
+    pub fn incoming(&self) -> Option<&Arc<Program>> {
         self.rollout.as_ref()?.program(&self.program.unit_spec.id)
     }
 
     pub fn programs(&self) -> impl Iterator<Item = &Arc<Program>> {
-        [&self.program].into_iter().chain(self.candidate())
+        [&self.program].into_iter().chain(self.incoming())
     }
 
     pub fn claims(&self) -> Claims {
@@ -70,7 +73,7 @@ impl Assignment {
 
     /// As the newer of the programs has them.
     pub fn workers(&self) -> Workers {
-        let spec = &self.candidate().unwrap_or(&self.program).unit_spec;
+        let spec = &self.incoming().unwrap_or(&self.program).unit_spec;
         Workers { limit: spec.limits.workers, controllers: spec.controllers.len() }
     }
 

@@ -12,7 +12,7 @@ use tokio::sync::oneshot;
 use super::leader::LeaderState;
 use super::{Assignment, Newest};
 use crate::base::clock;
-use crate::leader::{Candidate, Elections, LeaseView, StopReason};
+use crate::leader::{Candidate, Elections, LeaseView, StopReason, Term};
 use crate::reconcile::Blocker;
 use crate::reconcile::live::gate::Gate;
 use crate::unit::UnitState;
@@ -32,6 +32,25 @@ impl GracePeriod {
     }
 }
 
+/// Keeps a replica that is behind from campaigning while it loads, and otherwise until no other has taken a free Lease.
+#[derive(Default)]
+struct HeadStart {
+    free_since: Option<Moment>,
+}
+
+impl HeadStart {
+    fn holds_back(&mut self, is_behind: bool, assignment: &Assignment, elections: &Elections) -> bool {
+        let (id, now) = (&assignment.program.unit_spec.id, clock::now());
+        let is_taken = || {
+            let leaders = elections.lease_view.leaders(id.plugin.as_str()).unwrap_or_default();
+            leaders.get(id).is_some_and(|leader| *leader != elections.identity)
+        };
+        self.free_since = (is_behind && !is_taken()).then(|| self.free_since.unwrap_or(now));
+        let is_over = self.free_since.is_some_and(|since| now >= since + elections.timings.retry * 2);
+        is_behind && (assignment.newest == Newest::Loading || !is_over)
+    }
+}
+
 pub async fn run(
     state: Arc<UnitState>,
     mut candidate: Candidate,
@@ -43,9 +62,10 @@ pub async fn run(
     let mut leading: Option<LeaderState> = None;
     let mut last_blocker = None;
     let mut grace = GracePeriod { length: elections.timings.lease, ends_at: None };
+    let mut head_start = HeadStart::default();
     let stop_reason = loop {
         let newest = manifests.borrow_and_update().clone();
-        let assignment = without_blocked_candidate(assignments.borrow_and_update().clone(), &newest);
+        let assignment = without_blocked_rollout(assignments.borrow_and_update().clone(), &newest);
         let election = candidate.state.borrow_and_update().clone();
         let is_in_use = |access: &Access| assignment.programs().any(|it| it.access.is_of_same_manifest(access));
         state.context.keep_stashes(|access| is_in_use(access) && newest.covers(access));
@@ -56,9 +76,11 @@ pub async fn run(
         }
         let lagging = |began| assignment.programs().filter(|program| !program.catch_up_to(began)).count();
         let is_caught_up = election.term.as_ref().is_some_and(|term| lagging(term.began) == 0);
+        let is_behind = election.term.is_none() && is_behind(&assignment, &elections.lease_view);
+        let holds_back = head_start.holds_back(is_behind, &assignment, &elections);
         let is_stuck = blocker.is_some()
             || (!is_caught_up && assignment.programs().any(|program| program.needed_kind_lags()))
-            || (election.term.is_none() && is_behind(&assignment, &elections.lease_view));
+            || holds_back;
         let (campaigns, claims) =
             (grace.should_campaign(is_stuck, election.term.is_some(), clock::now()), assignment.claims());
         candidate.campaign(campaigns.then_some(&claims), assignment.native_lease());
@@ -68,9 +90,10 @@ pub async fn run(
             state.context.series.lock().forget_all_keys();
             state.context.reporter.events.lock().cancel_all();
             let gate = election.term.map(|term| Gate::new(term, state.services.cluster.clone()));
-            leading = gate.map(|gate| LeaderState::new(gate, elections.lease_view.clone()));
+            leading = gate.map(|gate| LeaderState::new(gate, elections.lease_view.clone(), &assignment));
         }
         if let Some(leading) = &mut leading {
+            note_revocation(&leading.gate.term, &assignment);
             let is_elected =
                 claims.is_subset(&election.uncontested) && assignment.native_lease() == election.native_lease.as_ref();
             if is_caught_up && blocker.is_none() && is_elected {
@@ -81,8 +104,9 @@ pub async fn run(
         }
         *state.scheduler.lock() =
             leading.as_ref().filter(|leading| leading.is_active()).map(|leading| leading.scheduler.clone());
+        *state.rollout.lock() = leading.as_ref().and_then(LeaderState::rollout);
         last_blocker = blocker;
-        let follows_leases = assignment.rollout.is_some() || assignment.newest == Newest::Loading;
+        let follows_leases = assignment.rollout.is_some() || leading.is_none();
         tokio::select! {
             biased;
             reason = &mut stop => break reason.unwrap_or(StopReason::ForNow),
@@ -91,6 +115,8 @@ pub async fn run(
             Ok(()) = manifests.changed() => {}
             Ok(()) = progress.changed() => {}
             () = lease_changes.next(), if follows_leases => {}
+            // No event tells when a Lease expires.
+            () = tokio::time::sleep(elections.timings.retry), if holds_back => {}
             () = clock::sleep_until(grace.ends_at.filter(|_| campaigns)) => {}
             Some(()) = OptionFuture::from(leading.as_mut().map(|leading| leading.dispatch(&state))) => {}
         }
@@ -101,16 +127,26 @@ pub async fn run(
 }
 
 /// A new version that can't work leaves all keys to the old one.
-fn without_blocked_candidate(mut assignment: Assignment, newest: &Access) -> Assignment {
-    if assignment.candidate().and_then(|program| program.blocker(newest)).is_some_and(|it| it != Blocker::Syncing) {
+fn without_blocked_rollout(mut assignment: Assignment, newest: &Access) -> Assignment {
+    if assignment.incoming().and_then(|program| program.blocker(newest)).is_some_and(|it| it != Blocker::Syncing) {
         assignment.rollout = None;
     }
     assignment
 }
 
+/// Whether the unit's keys have moved to a version that this replica does not have.
 fn is_behind(assignment: &Assignment, lease_view: &LeaseView) -> bool {
-    assignment.newest == Newest::Loading
-        && lease_view
-            .rollout_record(&assignment.program.unit_spec.id)
-            .is_some_and(|it| assignment.lacks_version_of(&it))
+    let program = &assignment.program;
+    lease_view.rollout_record(&program.unit_spec.id).is_some_and(|record| {
+        let is_newer = record.history.iter().any(|earlier| *earlier == *program.rollout_id);
+        assignment.lacks_version_of(&record) && (assignment.newest != Newest::Running || is_newer)
+    })
+}
+
+fn note_revocation(term: &Term, assignment: &Assignment) {
+    match assignment.newest {
+        Newest::Revoking => term.set_revoked(Some(&assignment.program.rollout_id)),
+        Newest::Running => term.set_revoked(None),
+        _ => {}
+    }
 }

@@ -26,6 +26,12 @@ impl UnitState {
         KeyName { plugin: self.id().plugin.to_string(), class: self.id().class_text().into(), key: key.to_string() }
     }
 
+    /// None unless this host leads a rollout of the unit.
+    pub fn has_moved(&self, key: &Key) -> Option<bool> {
+        let rollout = self.rollout.lock().clone()?;
+        Some(rollout.lock().has_moved(key))
+    }
+
     /// Why a controller skips an object of its primary kind. This does not consider who holds the Lease.
     pub fn passes_over(&self, bound: &BoundController, id: &Id, object: Option<&Object>) -> Option<Skip> {
         let (program, newest) = (self.program(), self.context.newest.borrow().clone());

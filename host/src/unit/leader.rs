@@ -7,13 +7,14 @@ use oarlock_core::Moment;
 use oarlock_core::base::text::printable;
 use oarlock_core::metrics::declaration::Metric;
 use oarlock_core::plugin::access::Access;
-use oarlock_core::rollout::{RolloutPhase, RolloutRecord, RolloutRequest, Side};
+use oarlock_core::rollout::{RolloutRecord, Side};
 use oarlock_core::schedule::workers::Workers;
 use tokio::task::JoinSet;
 use tracing::Instrument as _;
 
+use super::incoming::{Incoming, Wanted};
 use super::slot::{Shared, Slot};
-use super::{Assignment, Newest, Rollout, UnitState};
+use super::{Assignment, Newest, UnitState};
 use crate::base::clock;
 use crate::leader::{Installed, LeaseView};
 use crate::network::Connections;
@@ -22,7 +23,7 @@ use crate::reconcile::job::Job;
 use crate::reconcile::live::backend::LiveBackend;
 use crate::reconcile::live::gate::Gate;
 use crate::reconcile::live::replies::Replies;
-use crate::reconcile::live::rollout::{SharedRollout, Surroundings};
+use crate::reconcile::live::rollout::SharedRollout;
 use crate::reconcile::live::scheduler::SharedScheduler;
 use crate::reconcile::run::reconcile;
 
@@ -38,19 +39,17 @@ pub struct LeaderState {
     settled_on: Option<Arc<str>>,
 }
 
-/// The version to which a rollout moves the keys.
-struct Incoming {
-    slot: Slot,
-    progress: Arc<SharedRollout>,
-    rollout: Arc<Rollout>,
-    /// The rollout's units, this one first.
-    units: Vec<String>,
-}
-
 impl LeaderState {
-    pub fn new(gate: Gate, lease_view: Arc<LeaseView>) -> Self {
-        let (scheduler, reconciles, current) = Default::default();
+    pub fn new(gate: Gate, lease_view: Arc<LeaseView>, assignment: &Assignment) -> Self {
+        let (scheduler, reconciles, mut current) = (Arc::default(), JoinSet::new(), Slot::default());
+        if gate.term.rollout().is_some_and(|record| assignment.lacks_version_of(&record)) {
+            current.start_over();
+        }
         Self { gate, scheduler, lease_view, reconciles, current, incoming: None, settled_on: None }
+    }
+
+    pub fn rollout(&self) -> Option<Arc<SharedRollout>> {
+        self.incoming.as_ref().map(|incoming| incoming.progress.clone())
     }
 
     pub fn is_active(&self) -> bool {
@@ -64,30 +63,16 @@ impl LeaderState {
 
     /// Takes up `assignment`, and queues the keys for which that changes anything.
     pub fn activate(&mut self, state: &UnitState, assignment: &Assignment, newest: &Arc<Access>) {
-        let (program, term) = (&assignment.program, self.gate.term.clone());
-        let wanted = assignment.rollout.as_ref().zip(assignment.candidate());
-        let wanted = wanted
-            .map(|(rollout, new)| (rollout, new, self.lease_view.rollout(&rollout.stages.units, &rollout.stages.id).1));
-        let is_open = |request: &RolloutRequest| !term.rollout().is_some_and(|it| it.answers(request) && it.is_back());
-        let wanted = wanted.filter(|(.., request)| is_open(request));
-        let (scheduler, lease_view) = (&self.scheduler.clone(), &self.lease_view.clone());
-        let shared = Shared { state, term: &term, scheduler, lease_view, newest };
-
-        self.end_rollout(&shared, program, wanted.as_ref().map(|(.., request)| request));
+        let (program, term) = (&assignment.program, &*self.gate.term);
+        let shared = Shared { state, term, scheduler: &self.scheduler, lease_view: &self.lease_view, newest };
+        let wanted = Wanted::by(assignment, &shared);
+        if let Some(ended) = self.incoming.take_if(|incoming| !wanted.as_ref().is_some_and(|it| incoming.is(it))) {
+            ended.end(program, &mut self.current, &shared);
+        }
         let mut must_rerun = self.current.activate(&shared, program, None);
-        if let Some((rollout, new, request)) = wanted {
-            let incoming = self.incoming.get_or_insert_with(|| Incoming {
-                slot: Slot::sharing_review_with(&self.current, new),
-                progress: Arc::new(SharedRollout::begin(program, new, &request, &term)),
-                rollout: rollout.clone(),
-                units: Vec::new(),
-            });
-            let own = state.id().name();
-            incoming.units =
-                [&own].into_iter().chain(rollout.stages.units.iter().filter(|it| **it != own)).cloned().collect();
-            incoming.rollout = rollout.clone();
-            let has_begun = incoming.progress.lock().has_begun();
-            must_rerun |= incoming.slot.activate(&shared, new, Some(&incoming.progress)) && has_begun;
+        if let Some(wanted) = wanted {
+            let incoming = self.incoming.get_or_insert_with(|| Incoming::begin(&wanted, &self.current, term));
+            must_rerun |= incoming.activate(&wanted, &shared);
         }
         let is_recorded = term.rollout().is_none_or(|record| record.version == *program.rollout_id);
         let is_settled = self.incoming.is_none() && (assignment.newest == Newest::Running || is_recorded);
@@ -96,25 +81,6 @@ impl LeaderState {
         if must_rerun {
             let keys = program.keys();
             self.scheduler.lock().rerun(keys, clock::now());
-        }
-    }
-
-    /// Ends the rollout, unless it is the one that `request` is about. `program` is to have all keys then.
-    fn end_rollout(&mut self, shared: &Shared, program: &Program, request: Option<&RolloutRequest>) {
-        let goes_on = |incoming: &Incoming| request.is_some_and(|it| incoming.progress.lock().record().answers(it));
-        let Some(Incoming { slot, progress, .. }) = self.incoming.take_if(|incoming| !goes_on(incoming)) else {
-            return;
-        };
-        let record = progress.lock().record().clone();
-        if record.version == *program.rollout_id {
-            slot.take_over(&self.current);
-            self.current = slot;
-            if record.phase != RolloutPhase::Done {
-                // So that the keys which had not moved run now.
-                self.current.deactivate();
-            }
-        } else if progress.lock().has_begun() {
-            self.current.take_back(shared, progress.reached(program, shared.scheduler));
         }
     }
 
@@ -166,10 +132,8 @@ impl LeaderState {
     /// Brings the unit's rollout record up to date. Returns the latest time to call it again.
     fn advance(&mut self, program: &Program) -> Option<Moment> {
         let (term, scheduler) = (&*self.gate.term, &*self.scheduler);
-        if let Some(Incoming { slot, progress, rollout, units }) = &self.incoming {
-            let (new, review) = slot.active().filter(|_| slot.knows_its_keys())?;
-            let plan = &rollout.stages.plan;
-            return progress.advance(&Surroundings { old: program, new, review, plan, units, term, scheduler });
+        if let Some(incoming) = &self.incoming {
+            return incoming.advance(&self.current, term, scheduler);
         }
         let (version, stored) = (self.settled_on.as_ref().filter(|_| self.current.knows_its_keys())?, term.rollout());
         let mut record = match stored.as_deref() {

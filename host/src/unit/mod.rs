@@ -5,6 +5,7 @@ mod driver;
 #[cfg(test)]
 mod driver_tests;
 mod explain;
+mod incoming;
 mod leader;
 mod router;
 mod slot;
@@ -22,9 +23,10 @@ use parking_lot::Mutex;
 use tokio::sync::{Notify, oneshot, watch};
 use tracing::Instrument as _;
 
-pub use self::assignment::{Assignment, Newest, Rollout, Stages};
+pub use self::assignment::{Assignment, Newest, Rollout, RolloutTarget};
 use crate::base::tasks::Task;
 use crate::leader::{ElectionState, Elections, StopReason};
+use crate::reconcile::live::rollout::SharedRollout;
 use crate::reconcile::live::scheduler::SharedScheduler;
 use crate::reconcile::{Blocker, Program, Services, UnitContext};
 
@@ -42,6 +44,8 @@ pub struct UnitState {
     election: watch::Receiver<ElectionState>,
     /// Set while this host leads and its caches have caught up.
     scheduler: Mutex<Option<Arc<SharedScheduler>>>,
+    /// Set while this host leads a rollout.
+    rollout: Mutex<Option<Arc<SharedRollout>>>,
 }
 
 /// A unit, as `/status` shows it.
@@ -76,6 +80,7 @@ impl Unit {
             assignment: watch::Sender::new(assignment),
             election: candidate.state.clone(),
             scheduler: Mutex::default(),
+            rollout: Mutex::default(),
         });
         let (stop, stopped) = oneshot::channel();
         let driver = services

@@ -11,6 +11,7 @@ use oarlock_core::lifecycle::terms::TermIndex;
 use oarlock_core::object::kind::Kind;
 use oarlock_core::object::names::Key;
 use oarlock_core::object::store::Change;
+use oarlock_core::rollout::MappingError;
 use oarlock_core::schedule::delayed::Delayed;
 use oarlock_core::schedule::queue::Lane;
 use parking_lot::Mutex;
@@ -25,6 +26,8 @@ use crate::reconcile::live::scheduler::SharedScheduler;
 use crate::reconcile::mapper::Mapper;
 
 const RETRY: Backoff = Backoff { first: Duration::from_millis(250), max: Duration::from_secs(30) };
+/// After this many more tries, an event that can't be mapped counts against a new version.
+const LASTING_AFTER: u32 = 3;
 const MAX_DELAY: Duration = Duration::from_hours(24 * 365);
 
 pub struct Router {
@@ -36,6 +39,8 @@ pub struct Router {
     /// Set while its program is being rolled out.
     rollout: Mutex<Option<Arc<SharedRollout>>>,
     has_started: AtomicBool,
+    /// Why it has set events aside, if it has.
+    error: Mutex<Option<MappingError>>,
 }
 
 /// What has not reached the queue yet. A unit's next router takes it over.
@@ -86,6 +91,7 @@ impl Router {
             term_index: Arc::default(),
             rollout: Mutex::new(rollout),
             has_started: false.into(),
+            error: Mutex::default(),
         });
         router
             .mapper
@@ -99,6 +105,10 @@ impl Router {
     /// Whether the objects that there were at its start have been mapped.
     pub fn has_started(&self) -> bool {
         self.has_started.load(Ordering::Acquire)
+    }
+
+    pub fn error(&self) -> Option<MappingError> {
+        self.error.lock().clone()
     }
 
     pub fn end_rollout(&self) {
@@ -147,14 +157,18 @@ impl Router {
         let (mut retry_at, mut retries) = (clock::now(), 0);
         loop {
             let due: Vec<_> = std::iter::from_fn(|| self.backlog.lock().delayed.pop_due(clock::now())).collect();
-            for key in due {
+            for key in due.into_iter().filter(|key| self.has(key)) {
                 self.scheduler.lock().push(&key, Lane::Fresh, clock::now());
             }
-            self.scheduler.key_ready.notify_one();
             if self.backlog.lock().set_aside.is_empty() {
-                self.mapper.unit.mapping_error.lock().take();
+                if self.error.lock().take().is_some() {
+                    self.mapper.unit.mapping_error.lock().take();
+                }
                 retries = 0;
-            } else if retry_at <= clock::now() {
+            }
+            self.error.lock().iter_mut().for_each(|error| error.is_lasting = retries >= LASTING_AFTER);
+            self.scheduler.key_ready.notify_one();
+            if !self.backlog.lock().set_aside.is_empty() && retry_at <= clock::now() {
                 // What fails again goes to the end, for the next round.
                 let mut left = self.backlog.lock().set_aside.len();
                 while left > 0 {
@@ -210,6 +224,7 @@ impl Router {
                     if self.mapper.unit.mapping_error.lock().replace(why.clone()).is_none_or(|last| last != why) {
                         tracing::error!("{why}");
                     }
+                    self.error.lock().get_or_insert(MappingError { message: why, is_lasting: false });
                     if wanted != Wanted::Terms {
                         self.backlog.lock().set_aside.push(&part[0].kind, &part[0].change);
                     }

@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use oarlock_core::object::names::Key;
 use oarlock_core::plugin::access::Access;
+use oarlock_core::rollout::MappingError;
 
 use super::UnitState;
 use super::router::Router;
@@ -64,12 +65,16 @@ impl Slot {
         self.active = None;
     }
 
+    /// Has the next activation run all keys, and review what they no longer want.
+    pub fn start_over(&mut self) {
+        self.starts_over = true;
+    }
+
     /// Runs `keys` again, or else all, because another version has had them. What they no longer want is reviewed.
     pub fn take_back(&mut self, shared: &Shared, keys: Option<BTreeSet<Key>>) {
         let has_passed = self.review.as_ref().is_some_and(|review| review.lock().has_passed());
         let Some((active, keys)) = self.active.as_ref().zip(keys).filter(|_| has_passed) else {
-            self.starts_over = true;
-            return;
+            return self.start_over();
         };
         let review = SharedReview::begin(&active.program, &keys, shared.term, shared.lease_view.clone(), true);
         self.review = Some(Arc::new(review));
@@ -79,6 +84,10 @@ impl Slot {
     /// Whether the module has mapped the objects that there were at the start, if it maps events.
     pub fn knows_its_keys(&self) -> bool {
         self.router.as_ref().is_none_or(|router| router.has_started())
+    }
+
+    pub fn mapping_error(&self) -> Option<MappingError> {
+        self.router.as_ref()?.error()
     }
 
     /// Call when its program has been rolled out in place of the one in `old`.

@@ -72,6 +72,9 @@ fn the_published_crd_is_that_of_the_hosts_types() {
         "rule": "!has(self.path) && has(self.oci) != has(self.configMap)",
         "message": "set exactly one of oci and configMap, and to change sources set the old one to null; path works only in a plugin folder",
     }]);
+    let step = &mut spec["properties"]["rollout"]["properties"]["steps"]["items"];
+    step["properties"]["pause"]["pattern"] = json!("^(manual|([0-9]+(ms|s|m|h))+)$");
+    step["x-kubernetes-validations"] = json!([{"rule": "has(self.percent) != has(self.namespaces)", "message": "give exactly one of percent and namespaces"}]);
     refuse_unknown_fields(&mut spec);
     // Without a bound, the server finds the rule for the entries too costly.
     spec["properties"]["network"]["maxItems"] = json!(10_000);

@@ -43,7 +43,11 @@ impl CallError {
     pub fn from_status(code: u16, body: &[u8]) -> Self {
         let status: serde_json::Value = serde_json::from_slice(body).unwrap_or_default();
         let causes = status["details"]["causes"].as_array();
+        // The server gives an apply that does not fit the schema the status 500, although only its body is at fault.
+        let is_misfit =
+            status["message"].as_str().is_some_and(|it| it.starts_with("failed to create typed patch object"));
         let reason = match code {
+            500 if is_misfit => Reason::Invalid,
             404 => Reason::NotFound,
             409 if status["reason"] == "AlreadyExists" => Reason::AlreadyExists,
             409 if causes.into_iter().flatten().any(|cause| cause["reason"] == "FieldManagerConflict") => {

@@ -23,6 +23,8 @@ const SLOW: Duration = Duration::from_secs(5);
 /// A key that has changed objects may return errors until those are ready, and a control would undo the changes. So it
 /// gets this long, and longer if a control has failed too.
 const PATIENCE: [Duration; 2] = [Duration::from_mins(1), Duration::from_mins(5)];
+/// A key that has stalled in an outage would not be retried otherwise.
+const OUTAGE_RETRY: Duration = Duration::from_secs(30);
 /// A restless key has settled if it is not run for this long.
 const QUIET: Duration = CHURN_GAP;
 /// The same, for a key that has failed to settle once. Whoever undoes its writes may be slow.
@@ -39,14 +41,14 @@ pub enum Side {
 
 /// One reconcile during a rollout.
 #[derive(Clone, Debug)]
-pub struct Run {
+pub struct Observation {
     pub result: RunResult,
     pub took: Duration,
-    /// Whether it changed more than a status.
+    /// Whether it changed an object other than its primary.
     pub changed_objects: bool,
 }
 
-impl Run {
+impl Observation {
     /// A key that succeeds and gets a cooldown does not settle.
     pub fn with_cooldown(self, has_cooldown: bool) -> Self {
         let is_unsettled = has_cooldown && matches!(self.result, RunResult::Succeeded { .. });
@@ -54,7 +56,7 @@ impl Run {
     }
 }
 
-impl From<RunResult> for Run {
+impl From<RunResult> for Observation {
     fn from(result: RunResult) -> Self {
         Self { result, took: Duration::ZERO, changed_objects: false }
     }
@@ -105,7 +107,7 @@ enum Stage {
 #[allow(clippy::struct_excessive_bools)]
 struct Check {
     stage: Stage,
-    /// A step has moved it, and it has not succeeded since.
+    /// It has not succeeded since a step moved it, or since it failed more often than others that recovered.
     is_awaited: bool,
     /// How many runs in a row wrote, or asked to run again at once.
     restless: u32,
@@ -121,10 +123,8 @@ struct Check {
 
 /// How a key bears on the end of a step.
 #[derive(Clone, Copy)]
-enum Bearing {
+enum StepEffect {
     Blocks,
-    /// It has failed after it had passed. Where keys fail now and then, some always have.
-    Relapsed,
     /// It has written once. Whether it settles is seen during the next step.
     Settling,
     FailsOnBoth,
@@ -136,14 +136,13 @@ impl Check {
         if matches!(self.stage, Stage::Control | Stage::FailsOnBoth) { Side::Old } else { Side::New }
     }
 
-    fn bearing(&self) -> Bearing {
+    fn effect(&self) -> StepEffect {
         match self.stage {
-            Stage::FailsOnBoth => Bearing::FailsOnBoth,
-            Stage::Control | Stage::Confirming => Bearing::Blocks,
-            _ if self.is_awaited || self.restless > 1 => Bearing::Blocks,
-            Stage::Trying if self.restless == 1 => Bearing::Settling,
-            Stage::Trying => Bearing::Relapsed,
-            Stage::Excused => Bearing::None,
+            Stage::FailsOnBoth => StepEffect::FailsOnBoth,
+            Stage::Control | Stage::Confirming => StepEffect::Blocks,
+            _ if self.is_awaited || self.restless > 1 => StepEffect::Blocks,
+            Stage::Trying if self.restless == 1 => StepEffect::Settling,
+            Stage::Trying | Stage::Excused => StepEffect::None,
         }
     }
 
@@ -155,8 +154,8 @@ impl Check {
 #[derive(Debug, Default)]
 pub(super) struct Analysis {
     checks: HashMap<Key, Check>,
-    /// How many checks have each [`Bearing`].
-    counts: [usize; 5],
+    /// How many checks have each [`StepEffect`].
+    counts: [usize; 4],
     timers: BTreeSet<(Moment, Key)>,
     /// The keys that did not settle on the old version either.
     never_settle: HashSet<Key>,
@@ -181,13 +180,22 @@ impl Analysis {
     /// Begins a step with these keys, each with its health on the old version.
     pub fn admit(&mut self, keys: &[(Key, Health)]) {
         if keys.iter().any(|(_, health)| *health != Health::Failing) {
-            (self.passed, self.tolerated) = (0, self.tolerated.max(self.count(Bearing::FailsOnBoth)));
+            (self.passed, self.tolerated) = (0, self.tolerated.max(self.count(StepEffect::FailsOnBoth)));
         }
         for (key, health) in keys {
             self.take(key);
             let stage = if *health == Health::Failing { Stage::Excused } else { Stage::Trying };
             self.never_settle.extend((*health == Health::Restless).then(|| key.clone()));
             self.put(key, Check { stage, is_awaited: true, ..Check::default() });
+        }
+    }
+
+    /// Takes the keys that an earlier leader moved. They may have changed objects then, and any failure since may be
+    /// the new version's.
+    pub fn resume<'a>(&mut self, keys: impl Iterator<Item = &'a Key>) {
+        for key in keys {
+            self.take(key);
+            self.put(key, Check { is_awaited: true, has_changed_objects: true, ..Check::default() });
         }
     }
 
@@ -200,7 +208,7 @@ impl Analysis {
     }
 
     /// Takes a run of a key that has moved.
-    pub fn finish(&mut self, key: &Key, side: Side, mut run: Run, now: Moment) {
+    pub fn finish(&mut self, key: &Key, side: Side, mut run: Observation, now: Moment) {
         if self.never_settle.contains(key) && matches!(run.result, RunResult::Succeeded { .. } | RunResult::Unsettled) {
             run.result = RunResult::Succeeded { wrote: false, again_after: None };
         }
@@ -214,7 +222,7 @@ impl Analysis {
         let wrote = matches!(run.result, RunResult::Succeeded { wrote: true, .. });
         check.has_control_written |=
             wrote && check.stage == Stage::Control && check.failure != Some(Failure::Unsettled);
-        let was_left_no_work = check.stage == Stage::Confirming && check.has_control_written && !wrote;
+        let was_work_done_for_it = check.stage == Stage::Confirming && check.has_control_written;
         let is_open = match run.result {
             _ if check.stage == Stage::Excused => {
                 check.is_awaited = false;
@@ -222,7 +230,7 @@ impl Analysis {
             }
             RunResult::Conflict => true,
             RunResult::NoWork | RunResult::Succeeded { .. }
-                if was_left_no_work && self.noise_at < check.failing_since =>
+                if was_work_done_for_it && self.noise_at < check.failing_since =>
             {
                 self.regression.get_or_insert_with(|| key.clone());
                 true
@@ -291,7 +299,8 @@ impl Analysis {
         now: Moment,
     ) -> bool {
         let was_unsettled = check.failure == Some(Failure::Unsettled);
-        check.restless = 0;
+        // A key that fails before it has settled has not passed.
+        check.is_awaited |= std::mem::take(&mut check.restless) > 0;
         if check.side() == Side::Old {
             if check.stage == Stage::Control && (was_unsettled || check.has_failed_on_both) {
                 check.is_awaited = false;
@@ -304,19 +313,21 @@ impl Analysis {
         }
         self.errors.insert(key.clone(), error);
         if failure == Failure::Outage {
+            check.timer = Some(now + OUTAGE_RETRY);
             return true;
         }
         check.failure = Some(failure);
         check.tries += if took >= SLOW { MIN_TRIES } else { 1 };
+        check.is_awaited |= check.tries > self.noise;
         let is_patient = failure == Failure::Error && check.has_changed_objects;
         let patience = if is_patient { PATIENCE[usize::from(check.has_failed_on_both)] } else { Duration::ZERO };
         let due = *check.failing_since.get_or_insert(now) + patience;
         if failure != Failure::Unsettled && check.tries < (MIN_TRIES * (1 + self.noise)).min(MAX_TRIES) {
             check.timer = Some(now + RETRY);
-        } else if check.stage == Stage::Confirming {
-            self.regression.get_or_insert_with(|| key.clone());
         } else if now < due {
             check.timer = Some(due);
+        } else if check.stage == Stage::Confirming {
+            self.regression.get_or_insert_with(|| key.clone());
         } else {
             check.run_now(Stage::Control, now);
         }
@@ -347,10 +358,9 @@ impl Analysis {
 
     /// Whether a step may end. It may not while most of its keys fail on both versions, which would hide a regression.
     pub fn has_passed(&self, is_last_step: bool) -> bool {
-        self.count(Bearing::Blocks) == 0
-            && (self.noise > 0 || self.count(Bearing::Relapsed) == 0)
-            && (!is_last_step || self.count(Bearing::Settling) == 0)
-            && self.count(Bearing::FailsOnBoth) <= self.tolerated + self.passed
+        self.count(StepEffect::Blocks) == 0
+            && (!is_last_step || self.count(StepEffect::Settling) == 0)
+            && self.count(StepEffect::FailsOnBoth) <= self.tolerated + self.passed
     }
 
     pub fn has_regression(&self) -> bool {
@@ -364,19 +374,19 @@ impl Analysis {
         (self.errors.len(), first.into_iter().chain(others))
     }
 
-    fn count(&self, bearing: Bearing) -> usize {
-        self.counts[bearing as usize]
+    fn count(&self, effect: StepEffect) -> usize {
+        self.counts[effect as usize]
     }
 
     fn take(&mut self, key: &Key) -> Option<Check> {
         let check = self.checks.remove(key)?;
-        self.counts[check.bearing() as usize] -= 1;
+        self.counts[check.effect() as usize] -= 1;
         check.timer.map(|at| self.timers.remove(&(at, key.clone())));
         Some(check)
     }
 
     fn put(&mut self, key: &Key, check: Check) {
-        self.counts[check.bearing() as usize] += 1;
+        self.counts[check.effect() as usize] += 1;
         self.timers.extend(check.timer.map(|at| (at, key.clone())));
         self.checks.insert(key.clone(), check);
     }

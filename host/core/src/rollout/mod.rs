@@ -7,12 +7,12 @@ mod analysis;
 mod plan;
 mod record;
 mod rights;
-mod standing;
+mod state;
 mod unit;
 
-pub use analysis::{Failure, Run, RunResult, Side};
+pub use analysis::{Failure, Observation, RunResult, Side};
 pub use plan::{Plan, Share};
 pub use record::{KeyError, RolloutPhase, RolloutRecord, RolloutRequest};
-pub use rights::{is_reconfigured, with_kept_rights};
-pub use standing::{Standing, has_worked};
-pub use unit::{Advance, Candidate, Inputs, UnitRollout};
+pub use rights::{replaces, with_kept_rights};
+pub use state::{RolloutState, has_worked};
+pub use unit::{Advance, Inputs, MappingError, NewVersion, UnitRollout};

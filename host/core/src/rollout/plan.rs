@@ -56,6 +56,15 @@ impl Plan {
         Self { steps, few, is_default: spec.steps.is_none() }
     }
 
+    /// Keeps the pauses, and leaves all keys to the last step.
+    pub fn without_early_keys(mut self) -> Self {
+        self.steps.retain(|step| step.pause.is_some());
+        for step in &mut self.steps {
+            (step.percent, step.namespaces) = (None, None);
+        }
+        self
+    }
+
     /// The number of the last step. The first is 0.
     pub(super) fn last(&self) -> usize {
         self.steps.len()

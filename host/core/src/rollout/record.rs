@@ -7,6 +7,9 @@ use serde::{Deserialize, Serialize};
 use super::Share;
 use crate::base::defaults::is_default;
 
+/// How many keys a record or a message names.
+pub(super) const MAX_ERRORS: usize = 5;
+
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub enum RolloutPhase {

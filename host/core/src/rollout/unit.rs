@@ -4,18 +4,21 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 use super::analysis::Analysis;
-use super::{KeyError, Plan, RolloutPhase, RolloutRecord, RolloutRequest, Run, Share, Side};
+use super::record::MAX_ERRORS;
+use super::{KeyError, Observation, Plan, RolloutPhase, RolloutRecord, RolloutRequest, Share, Side};
 use crate::Moment;
 use crate::base::text::line;
 use crate::object::names::{ControllerName, Key};
 use crate::plugin::rollout::Pause;
 use crate::schedule::scheduler::Health;
 
-const MAX_ERRORS: usize = 5;
 const MAX_ERROR: usize = 400;
+/// How often the keys are counted again during a pause. It takes longer for each key that there is.
+const RECOUNT: Duration = Duration::from_secs(2);
+const RECOUNT_PER_KEY: Duration = Duration::from_micros(200);
 
 /// The version that is rolled out.
-pub struct Candidate<'a> {
+pub struct NewVersion<'a> {
     pub request: &'a RolloutRequest,
     /// The version that it replaces.
     pub from: &'a str,
@@ -31,9 +34,20 @@ pub struct Inputs<'a> {
     pub stored: Option<&'a RolloutRecord>,
     /// Those of the other units that take part.
     pub peers: &'a [Option<&'a RolloutRecord>],
+    /// A newer manifest has come, so no further key may move.
+    pub is_superseded: bool,
+    pub mapping_error: Option<&'a MappingError>,
     pub now: Moment,
     /// The time since 1970.
     pub time_of_day: Duration,
+}
+
+/// The new version can't map some events to keys, and the old one can.
+#[derive(Clone)]
+pub struct MappingError {
+    pub message: String,
+    /// It has been tried several times.
+    pub is_lasting: bool,
 }
 
 #[derive(Default)]
@@ -54,15 +68,18 @@ pub struct UnitRollout {
     share: Share,
     /// The share whose keys the analysis has been given.
     admitted: Share,
+    /// The share with which this term began.
+    resumed: Share,
+    counted_at: Moment,
     /// The plan by which the record's share was last widened.
     plan: Option<Plan>,
     analysis: Analysis,
 }
 
 impl UnitRollout {
-    /// Resumes `stored` if that is about the candidate. `failing` is how many keys the unit's Lease shows as failing.
-    pub fn new(candidate: Candidate, stored: Option<&RolloutRecord>, failing: usize) -> Self {
-        let Candidate { request, from, shared_controllers } = candidate;
+    /// Resumes `stored` if that is about `new`. `failing` is how many keys the unit's Lease shows as failing.
+    pub fn new(new: NewVersion, stored: Option<&RolloutRecord>, failing: usize) -> Self {
+        let NewVersion { request, from, shared_controllers } = new;
         let resumed = stored.filter(|stored| stored.answers(request));
         let record = resumed.cloned().unwrap_or_else(|| RolloutRecord {
             attempt: request.attempt,
@@ -76,7 +93,9 @@ impl UnitRollout {
         Self {
             record,
             shared_controllers,
+            resumed: share.clone(),
             share,
+            counted_at: Moment::ZERO,
             admitted: Share::default(),
             plan: None,
             analysis: Analysis::default(),
@@ -119,7 +138,7 @@ impl UnitRollout {
         if self.has_moved(key) { self.analysis.start(key) } else { Side::Old }
     }
 
-    pub fn finish(&mut self, key: &Key, side: Side, run: Run, now: Moment) {
+    pub fn finish(&mut self, key: &Key, side: Side, run: Observation, now: Moment) {
         if self.has_moved(key) && self.record.phase != RolloutPhase::Done {
             self.analysis.finish(key, side, run, now);
         }
@@ -151,7 +170,14 @@ impl UnitRollout {
         let (count, errors) = self.analysis.errors();
         let error = |(key, error): (&Key, &String)| KeyError { key: key.to_string(), error: line(error, MAX_ERROR) };
         (self.record.failing, self.record.errors) = (count, errors.take(MAX_ERRORS).map(error).collect());
-        if inputs.request.abort || self.analysis.has_regression() {
+        if let Some(MappingError { message, .. }) = inputs.mapping_error {
+            self.record.errors.insert(0, KeyError { key: "events".into(), error: line(message, MAX_ERROR) });
+            self.record.failing += 1;
+        }
+        if inputs.request.abort
+            || self.analysis.has_regression()
+            || inputs.mapping_error.is_some_and(|it| it.is_lasting)
+        {
             self.record.phase = if inputs.request.abort { RolloutPhase::Aborted } else { RolloutPhase::RolledBack };
             return advance;
         }
@@ -160,15 +186,31 @@ impl UnitRollout {
             self.record.phase = RolloutPhase::Progressing;
             self.widen(inputs.plan, &keys());
         }
-        advance.due = advance.due.into_iter().chain(self.analysis.next_due()).min();
+        let recount_at = (self.record.phase == RolloutPhase::Paused).then(|| self.recount(&keys, inputs.now));
+        advance.due = [advance.due, self.analysis.next_due(), recount_at].into_iter().flatten().min();
         advance
+    }
+
+    /// Returns when to call it again.
+    fn recount(&mut self, keys: impl Fn() -> BTreeMap<Key, Health>, now: Moment) -> Moment {
+        let interval = RECOUNT + RECOUNT_PER_KEY * self.record.keys.try_into().unwrap_or(u32::MAX);
+        if now >= self.counted_at + interval {
+            self.count(&keys());
+            self.counted_at = now;
+        }
+        self.counted_at + interval
+    }
+
+    fn count(&mut self, keys: &BTreeMap<Key, Health>) {
+        (self.record.keys, self.record.moved) = (keys.len(), keys.keys().filter(|key| self.has_moved(key)).count());
     }
 
     /// Takes the first plan of this term, or one that a user has edited.
     fn adopt(&mut self, inputs: Inputs, keys: &BTreeMap<Key, Health>) {
         if self.plan.replace(inputs.plan.clone()).is_none() {
             // A new term does not know which keys were failing, only how many.
-            let failing = keys.values().filter(|health| **health == Health::Failing).count();
+            let failing =
+                keys.iter().filter(|(key, health)| **health == Health::Failing && !self.has_moved(key)).count();
             self.analysis.tolerate(self.record.failing_before.saturating_sub(failing));
             self.record.failing_before = self.record.failing_before.max(failing);
         }
@@ -197,19 +239,20 @@ impl UnitRollout {
         }
         if self.admitted != self.share {
             let (earlier, mut keys) = (std::mem::replace(&mut self.admitted, self.share.clone()), keys());
-            self.record.keys = keys.len();
-            keys.retain(|key, _| self.has_moved(key));
-            self.record.moved = keys.len();
-            let moved: Vec<_> = keys.into_iter().filter(|(key, _)| !self.is_in(&earlier, key)).collect();
+            self.count(&keys);
+            keys.retain(|key, _| self.has_moved(key) && !self.is_in(&earlier, key));
+            let (resumed, moved): (Vec<_>, Vec<_>) =
+                keys.into_iter().partition(|(key, _)| self.is_in(&self.resumed, key));
             self.analysis.admit(&moved);
-            advance.moved.extend(moved.into_iter().map(|(key, _)| key));
+            self.analysis.resume(resumed.iter().map(|(key, _)| key));
+            advance.moved.extend(resumed.into_iter().chain(moved).map(|(key, _)| key));
         }
         self.share == self.record.share
     }
 
     fn has_step_ended(&mut self, inputs: Inputs, advance: &mut Advance) -> bool {
         let (Inputs { plan, request, peers, now, time_of_day, .. }, step) = (inputs, self.record.step);
-        if !self.analysis.has_passed(self.share.all) {
+        if inputs.is_superseded || inputs.mapping_error.is_some() || !self.analysis.has_passed(self.share.all) {
             return false;
         }
         if self.share.all {

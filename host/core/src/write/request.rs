@@ -200,13 +200,6 @@ impl Write {
             let message = format!("the patch would make {} {} invalid: {cause}", self.resource.kind.kind, self.id);
             return CallError { message, details: None, ..refusal };
         }
-        // The server gives this the status 500 and no reason, although only the body is at fault.
-        if self.operation.is_apply()
-            && refusal.code == 500
-            && refusal.message.starts_with("failed to create typed patch object")
-        {
-            return CallError { reason: Reason::Invalid, ..refusal };
-        }
         if refusal.code != 404 || self.subresource.is_empty() {
             return refusal;
         }

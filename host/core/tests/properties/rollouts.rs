@@ -9,8 +9,8 @@ use oarlock_core::plugin::access::Access;
 use oarlock_core::plugin::grants::{Need, Verb};
 use oarlock_core::plugin::manifest::Manifest;
 use oarlock_core::rollout::{
-    Candidate, Failure, Inputs, Plan, RolloutPhase, RolloutRecord, RolloutRequest, Run, RunResult, Side, UnitRollout,
-    with_kept_rights,
+    Failure, Inputs, NewVersion, Observation, Plan, RolloutPhase, RolloutRecord, RolloutRequest, RunResult, Side,
+    UnitRollout, with_kept_rights,
 };
 use oarlock_core::schedule::scheduler::Health;
 use proptest::prelude::*;
@@ -47,7 +47,7 @@ struct Unit {
 }
 
 fn begin(request: &RolloutRequest, lease: Option<&RolloutRecord>) -> UnitRollout {
-    UnitRollout::new(Candidate { request, from: "old", shared_controllers: [key(0).controller].into() }, lease, 0)
+    UnitRollout::new(NewVersion { request, from: "old", shared_controllers: [key(0).controller].into() }, lease, 0)
 }
 
 impl Unit {
@@ -76,11 +76,20 @@ impl Unit {
     }
 
     /// Until the rollout ends, has nothing to do, or has taken `time`.
-    fn run(&mut self, time: Duration, mut reconcile: impl FnMut(&Key, Side, Duration) -> Run) -> RolloutPhase {
+    fn run(&mut self, time: Duration, mut reconcile: impl FnMut(&Key, Side, Duration) -> Observation) -> RolloutPhase {
         let end = self.now + time;
         while self.now < end && matches!(self.phase(), RolloutPhase::Progressing | RolloutPhase::Paused) {
             let (plan, request, now) = (&self.plan, &self.request, self.now);
-            let inputs = Inputs { plan, request, stored: self.lease.as_ref(), peers: &[], now, time_of_day: now };
+            let inputs = Inputs {
+                plan,
+                request,
+                stored: self.lease.as_ref(),
+                peers: &[],
+                is_superseded: false,
+                mapping_error: None,
+                now,
+                time_of_day: now,
+            };
             let advance = self.rollout.advance(inputs, || self.keys.clone());
             let is_news = self.lease.replace(self.rollout.record().clone()).as_ref() != Some(self.rollout.record());
             self.queue.extend(advance.moved.into_iter().chain(advance.retries).map(|key| (key, now)));
@@ -106,7 +115,7 @@ impl Unit {
     }
 
     fn finish(&mut self, mut reconcile: impl FnMut(&Key, Side) -> RunResult) -> RolloutPhase {
-        self.run(Duration::from_hours(1), |key, side, _| reconcile(key, side).into())
+        self.run(Duration::from_mins(3), |key, side, _| reconcile(key, side).into())
     }
 }
 
@@ -152,7 +161,7 @@ proptest! {
     #[test]
     fn an_outage_holds_a_rollout_up_and_hides_no_bad_version(from in 0..8_u64, length in 0..20_000_u64, is_bad: bool) {
         let (mut unit, outage) = (Unit::new(200, &json!({})), ms(from)..ms(from + length));
-        let phase = unit.run(Duration::from_hours(1), |key, side, now| match () {
+        let phase = unit.run(Duration::from_mins(3), |key, side, now| match () {
             () if outage.contains(&now) => failed(Failure::Error).into(),
             () if is_bad && side == Side::New && number(key).is_multiple_of(10) => failed(Failure::Fault).into(),
             () => FINE.into(),
@@ -201,10 +210,17 @@ fn a_version_that_never_settles_is_rolled_back_unless_the_old_one_did_not_either
 #[test]
 fn a_key_that_waits_for_what_it_has_changed_is_not_run_on_the_old_version() {
     let mut unit = Unit::new(3, &json!({}));
-    let phase = unit.run(Duration::from_hours(1), |_, _, now| Run {
+    let phase = unit.run(Duration::from_mins(3), |_, _, now| Observation {
         changed_objects: now < ms(100),
         ..if now < ms(45_000) { failed(Failure::Error) } else { FINE }.into()
     });
+    assert_eq!((phase, unit.controls), (RolloutPhase::Done, 0));
+
+    let (mut unit, waits) =
+        (Unit::new(3, &json!({})), |now| if now < ms(45_000) { failed(Failure::Error) } else { FINE });
+    unit.run(ms(5_000), |_, _, now| Observation { changed_objects: true, ..waits(now).into() });
+    unit.fail_over();
+    let phase = unit.run(Duration::from_mins(3), |_, _, now| waits(now).into());
     assert_eq!((phase, unit.controls), (RolloutPhase::Done, 0));
 }
 
@@ -219,6 +235,21 @@ fn a_version_that_fails_only_while_there_is_work_is_rolled_back_although_the_con
 }
 
 #[test]
+fn a_version_that_succeeds_once_and_then_fails_is_rolled_back_also_after_a_hiccup() {
+    let (mut unit, mut runs) = (Unit::new(20, &json!({})), BTreeMap::<Key, usize>::new());
+    let phase = unit.finish(|key, side| {
+        let run = runs.entry(key.clone()).and_modify(|count| *count += 1).or_default();
+        match (side, number(key), *run) {
+            (Side::New, 0, 0) => failed(Failure::Error),
+            (Side::New, 1.., 0) => RunResult::Succeeded { wrote: true, again_after: Some(ms(10)) },
+            (Side::New, 1.., _) => failed(Failure::Fault),
+            _ => FINE,
+        }
+    });
+    assert_eq!(phase, RolloutPhase::RolledBack);
+}
+
+#[test]
 fn an_api_server_that_is_down_counts_against_no_version() {
     let mut unit = Unit::new(100, &json!({}));
     let phase = unit.finish(|_, side| if side == Side::New { failed(Failure::Outage) } else { FINE });
@@ -228,13 +259,13 @@ fn an_api_server_that_is_down_counts_against_no_version() {
 
 #[test]
 fn steps_take_namespaces_and_wait_out_their_pauses() {
-    let steps = json!([{"namespaces": ["ns1"], "pause": "36h"}, {"percent": 50, "pause": "10m"}]);
+    let steps = json!([{"namespaces": ["ns1"], "pause": "6m"}, {"percent": 50, "pause": "1m"}]);
     let mut unit = Unit::new(100, &json!({"steps": steps}));
-    assert_eq!(unit.run(Duration::from_hours(35), |_, _, _| FINE.into()), RolloutPhase::Paused);
+    assert_eq!(unit.run(Duration::from_mins(5), |_, _, _| FINE.into()), RolloutPhase::Paused);
     assert_eq!(unit.reached, (0..100).map(key).filter(|key| &*key.id.namespace == "ns1").collect());
     unit.fail_over();
-    assert_eq!(unit.run(Duration::from_hours(2), |_, _, _| FINE.into()), RolloutPhase::Done);
-    assert_eq!(unit.now.as_secs(), 36 * 3600 + 600);
+    assert_eq!(unit.run(Duration::from_mins(3), |_, _, _| FINE.into()), RolloutPhase::Done);
+    assert_eq!(unit.now.as_secs(), 7 * 60);
 }
 
 /// Leases store a position, so a later release must order keys as this one does.
@@ -267,7 +298,7 @@ fn a_rollout_that_makes_no_sense_is_refused_with_its_place() {
 }
 
 #[test]
-fn the_old_version_keeps_what_was_dropped_and_not_what_was_narrowed() {
+fn the_old_version_keeps_what_was_dropped_or_moved_and_not_what_was_narrowed() {
     let rule = |resource: &str, names: &[&str]| json!({"apiGroups": [""], "resources": [resource], "verbs": ["get"], "resourceNames": names});
     let origin = |name: &str| json!({"origin": format!("https://{name}.example.com:443")});
     let old =
@@ -280,6 +311,12 @@ fn the_old_version_keeps_what_was_dropped_and_not_what_was_narrowed() {
     );
     assert_eq!(json!(kept.grants), json!([rule("secrets", &["one"]), rule("pods", &["a"])]));
     assert_eq!(json!(kept.network), json!([origin("b"), origin("a")]));
+    let moved = manifest("p", json!({"grants": [rule("pods", &["b"])]})).spec;
+    let need = Need { group: "", plural: "pods", subresource: "", verb: Verb::Get };
+    assert_eq!(
+        json!(with_kept_rights(&moved, &old, &[need].into()).grants),
+        json!([rule("pods", &["b"]), rule("pods", &["a"])])
+    );
     let access = |spec| Access::new(spec, &"host".parse().unwrap());
     assert!(access(&kept).covers(&access(&new)) && !access(&kept).covers(&access(&old)));
 }

@@ -139,6 +139,11 @@ impl Explainer<'_> {
                 continue;
             };
             explanation.keys.push(self.related_key(state, bound, &key, relation, object.as_deref()));
+            let is_handled = explanation.keys.last().is_some_and(|key| key.passed_over.is_none());
+            if let Some(has_moved) = state.has_moved(&key).filter(|_| is_handled) {
+                let side = if has_moved { "has moved to the new version" } else { "is still on the old version" };
+                explanation.notes.push(format!("{} is being rolled out, and {key} {side}", unit.plugin));
+            }
             let history = self.services.history.lock();
             for taken in repeated_takeovers(history.of(&unit, &key), &name, id, clock::now()) {
                 let mut between = [controller_name(&unit, bound), self.manager_name(&taken.manager)];

@@ -1,4 +1,4 @@
-//! The objects that put one module into a cluster.
+//! Makes the objects that put one module into a cluster.
 
 use std::io::Read as _;
 use std::path::Path;
@@ -9,18 +9,17 @@ use base64::prelude::BASE64_STANDARD;
 use flate2::Compression;
 use flate2::read::GzEncoder;
 use oarlock_core::base::size::Size;
-use oarlock_core::object::kind::{Resource, qualified};
-use oarlock_core::object::names::{Namespace, ObjectName, PLUGIN_LABEL};
-use oarlock_core::plugin::manifest::{API_VERSION, Manifest};
+use oarlock_core::object::kind::Resource;
+use oarlock_core::object::names::{ObjectName, PLUGIN_LABEL};
+use oarlock_core::plugin::manifest::Manifest;
 use oarlock_core::plugin::module_source::{ConfigMapSource, ModuleSource};
-use oarlock_core::plugin::rights::ClusterScoped;
 use oarlock_core::plugin::webhook::Webhook;
 use oarlock_core::webhook::endpoint::Endpoint;
 use oarlock_core::webhook::storage::add_conversion;
 use serde_json::{Value, json};
 
 use super::{Add, Addition};
-use crate::cli::inspect::describe_webhook;
+use crate::cli::install::{Bundle, cluster_scoped};
 use crate::loader;
 use crate::source::config_map::bundle_key;
 use crate::source::read_module;
@@ -30,15 +29,6 @@ const KEY: &str = "module.wasm.gz";
 const MAX_CONFIG_MAP: Size = Size::mebibytes(1);
 /// etcd keeps up to three versions of a plugin, and has 2 GiB by default.
 const MAX_ZIPPED: Size = Size::mebibytes(32);
-
-pub struct Bundle {
-    pub manifest: Manifest,
-    pub webhooks: Vec<Webhook>,
-    pub crds: Vec<Value>,
-    /// The config maps and the RBAC, which are of no use without the Plugin.
-    pub dependents: Vec<Value>,
-    pub plugin: Value,
-}
 
 /// The module as config maps hold it. One that is too large is refused before it has all been zipped.
 pub fn zip(file: &Path) -> anyhow::Result<Vec<u8>> {
@@ -59,101 +49,47 @@ fn split(zipped: &[u8]) -> Vec<&[u8]> {
     [first].into_iter().chain(rest.chunks(MAX_CONFIG_MAP.as_usize())).collect()
 }
 
-/// Discovery overrides the module's CRDs, because the cluster's CRD may differ.
-pub fn cluster_scoped(crds: &[Value], served: &[Resource]) -> ClusterScoped {
-    let mut cluster_scoped = ClusterScoped::known(crds);
-    for resource in served {
-        let name = qualified(&resource.plural, resource.kind.group());
-        if resource.namespaced {
-            cluster_scoped.0.remove(&name);
-        } else {
-            cluster_scoped.0.insert(name);
-        }
+pub async fn of(
+    command: &Add,
+    addition: &Addition,
+    zipped: &[u8],
+    mut manifest: Manifest,
+    served: &[Resource],
+) -> anyhow::Result<Bundle> {
+    let Addition { engine, module, signature, name, .. } = addition;
+    let (parts, first) = (split(zipped), format!("{name}-{}", module.digest.short()));
+    let holder = |name: String| name.parse::<ObjectName>().map_err(anyhow::Error::msg);
+    let rest = (2..=parts.len()).map(|number| holder(format!("{first}-{number}"))).collect::<Result<_, _>>()?;
+    let source = ConfigMapSource { name: holder(first)?, key: KEY.into(), rest };
+    let config_map = |(holder, part): (&ObjectName, &[u8])| {
+        json!({
+            "apiVersion": "v1", "kind": "ConfigMap",
+            "metadata": {
+                "namespace": command.account.namespace, "name": holder, "labels": {PLUGIN_LABEL: name},
+                // A client-side apply would repeat the module in an annotation, where it may not fit.
+                "annotations": {"argocd.argoproj.io/sync-options": "ServerSideApply=true"},
+            },
+            "binaryData": {KEY: BASE64_STANDARD.encode(part)},
+        })
+    };
+    let mut config_maps: Vec<Value> = source.names().zip(parts).map(config_map).collect();
+    if let Some(signature) = signature {
+        config_maps[0]["binaryData"][bundle_key(KEY)] = json!(BASE64_STANDARD.encode(signature));
     }
-    cluster_scoped
-}
+    manifest.spec.module =
+        ModuleSource { config_map: Some(source), digest: Some(module.digest.clone()), ..ModuleSource::default() };
 
-impl Bundle {
-    pub(super) async fn new(
-        command: &Add,
-        addition: &Addition,
-        zipped: &[u8],
-        mut manifest: Manifest,
-        served: &[Resource],
-    ) -> anyhow::Result<Self> {
-        let Addition { engine, module, signature, name, .. } = addition;
-        let (parts, first) = (split(zipped), format!("{name}-{}", module.digest.short()));
-        let holder = |name: String| name.parse::<ObjectName>().map_err(anyhow::Error::msg);
-        let rest = (2..=parts.len()).map(|number| holder(format!("{first}-{number}"))).collect::<Result<_, _>>()?;
-        let source = ConfigMapSource { name: holder(first)?, key: KEY.into(), rest };
-        let config_map = |(holder, part): (&ObjectName, &[u8])| {
-            json!({
-                "apiVersion": "v1", "kind": "ConfigMap",
-                "metadata": {
-                    "namespace": command.account.namespace, "name": holder, "labels": {PLUGIN_LABEL: name},
-                    // A client-side apply would repeat the module in an annotation, where it may not fit.
-                    "annotations": {"argocd.argoproj.io/sync-options": "ServerSideApply=true"},
-                },
-                "binaryData": {KEY: BASE64_STANDARD.encode(part)},
-            })
-        };
-        let mut config_maps: Vec<Value> = source.names().zip(parts).map(config_map).collect();
-        if let Some(signature) = signature {
-            config_maps[0]["binaryData"][bundle_key(KEY)] = json!(BASE64_STANDARD.encode(signature));
-        }
-        manifest.spec.module =
-            ModuleSource { config_map: Some(source), digest: Some(module.digest.clone()), ..ModuleSource::default() };
-
-        let webhooks: Vec<Webhook> =
-            loader::webhooks(&loader::unit_specs(engine, module, &manifest).await?).cloned().collect();
-        let mut crds = loader::inspect(engine, module).await?.crds;
-        for crd in &mut crds {
-            add_conversion(crd, &webhooks, &Endpoint::Service(command.account.namespace.clone()), None);
-            crd["metadata"]["labels"][PLUGIN_LABEL] = json!(name);
-        }
-        let cluster_scoped = cluster_scoped(&crds, served);
-        if command.skip_crds {
-            crds.clear();
-        }
-        let roles = command.account.roles(&manifest, cluster_scoped).map_err(anyhow::Error::msg)?;
-        Ok(Self { webhooks, crds, ..Self::of(manifest, config_maps.into_iter().chain(roles).collect()) })
+    let webhooks: Vec<Webhook> =
+        loader::webhooks(&loader::unit_specs(engine, module, &manifest).await?).cloned().collect();
+    let mut crds = loader::inspect(engine, module).await?.crds;
+    for crd in &mut crds {
+        add_conversion(crd, &webhooks, &Endpoint::Service(command.account.namespace.clone()), None);
+        crd["metadata"]["labels"][PLUGIN_LABEL] = json!(name);
     }
-
-    /// For a plugin whose CRDs are in place.
-    pub fn of(manifest: Manifest, dependents: Vec<Value>) -> Self {
-        let metadata = json!({"name": manifest.metadata.name});
-        let plugin = json!({"apiVersion": API_VERSION, "kind": "Plugin", "metadata": metadata, "spec": manifest.spec});
-        Self { manifest, webhooks: Vec::new(), crds: Vec::new(), dependents, plugin }
+    let cluster_scoped = cluster_scoped(&crds, served);
+    if command.skip_crds {
+        crds.clear();
     }
-
-    pub fn objects(&self) -> impl Iterator<Item = &Value> {
-        self.crds.iter().chain(&self.dependents).chain([&self.plugin])
-    }
-
-    /// All that the plugin will be allowed, for a person to read.
-    pub fn describe_grants(&self) -> String {
-        let spec = &self.manifest.spec;
-        let names = |all: &std::collections::BTreeSet<Namespace>| {
-            all.iter().map(ToString::to_string).collect::<Vec<_>>().join(", ")
-        };
-        let place = spec.namespaces.as_ref().map_or("every namespace but the host's".into(), names);
-        let origins = spec.network.iter().map(ToString::to_string);
-        let grant = |webhook| spec.webhooks.iter().find(|grant| grant.covers(webhook));
-        let webhooks =
-            self.webhooks.iter().map(|webhook| format!("a webhook that {}", describe_webhook(webhook, grant(webhook))));
-        let lease =
-            spec.native_lease.iter().map(|it| format!("the native operator's Lease {}/{}", it.namespace, it.name));
-        let lines: Vec<String> =
-            spec.grants.iter().map(ToString::to_string).chain(origins).chain(webhooks).chain(lease).collect();
-        let defines = self
-            .crds
-            .iter()
-            .map(|crd| format!("\nIt defines {}.", crd["metadata"]["name"].as_str().unwrap_or_default()));
-        format!(
-            "{} is granted, in {place}:\n  - {}{}",
-            self.manifest.metadata.name,
-            lines.join("\n  - "),
-            defines.collect::<String>()
-        )
-    }
+    let roles = command.account.roles(&manifest, cluster_scoped).map_err(anyhow::Error::msg)?;
+    Ok(Bundle { webhooks, crds, ..Bundle::of(manifest, config_maps.into_iter().chain(roles).collect()) })
 }

@@ -7,9 +7,8 @@ use oarlock_core::plugin::descriptor::KindUse;
 use oarlock_core::plugin::manifest::Manifest;
 use serde_json::{Value, json};
 
-use super::bundle::Bundle;
-use super::installation::{self, Installation, title};
-use super::{Add, Addition, consent, crds, spec_difference};
+use super::{Add, Addition, bundle, consent, crds};
+use crate::cli::install::{self, Installation, spec_difference, title};
 use crate::cli::{migrate, note, show, show_objects};
 use crate::cluster::{Cluster, Settings};
 use crate::loader;
@@ -18,7 +17,7 @@ use crate::source::{parse_manifest, read_manifest_text, resources};
 pub async fn add(command: &Add, addition: &Addition, zipped: &[u8]) -> anyhow::Result<()> {
     if command.print {
         let manifest = revised(command, addition, None).await?;
-        let bundle = Bundle::new(command, addition, zipped, manifest, &[]).await?;
+        let bundle = bundle::of(command, addition, zipped, manifest, &[]).await?;
         if !bundle.crds.is_empty() {
             note(
                 "the CRDs were not compared with any cluster's, and an older one drops stored fields; \
@@ -35,14 +34,14 @@ pub async fn add(command: &Add, addition: &Addition, zipped: &[u8]) -> anyhow::R
     let before = cluster.find(resources::resource().object_path(&Id::new("", addition.name.as_str()), "")).await?;
     let manifest = revised(command, addition, before.as_ref()).await?;
     let served = served_resources(&cluster, addition, &manifest).await?;
-    let mut bundle = Bundle::new(command, addition, zipped, manifest, &served).await?;
+    let mut bundle = bundle::of(command, addition, zipped, manifest, &served).await?;
     crds::check_conversions(&cluster, &bundle, before.as_ref()).await?;
     let narrowed = crds::review(command, &cluster, &mut bundle).await?;
     show(&bundle.describe_grants());
     let replaced = before.as_ref().filter(|before| before["spec"] != bundle.plugin["spec"]);
     replaced.inspect(|before| show(&format!("Its spec changes:\n{}", spec_difference(before, &bundle.plugin))));
 
-    let earlier = installation::dependents(&cluster, &addition.name, Some(&command.account.namespace)).await;
+    let earlier = install::dependents(&cluster, &addition.name, Some(&command.account.namespace)).await;
     let installation = Installation {
         cluster: &cluster,
         namespace: &command.account.namespace,

@@ -12,9 +12,8 @@ use oarlock_core::webhook::endpoint::Endpoint;
 use oarlock_core::webhook::storage::{add_conversion, check_conversion, versions};
 use serde_json::Value;
 
-use super::bundle::Bundle;
-use super::installation::{dry_run_apply, path_of, title};
-use super::{Add, spec_difference};
+use super::Add;
+use crate::cli::install::{Bundle, dry_run_apply, path_of, spec_difference, title};
 use crate::cli::{note, show};
 use crate::cluster::Cluster;
 

@@ -1,13 +1,10 @@
 //! `oarlock add`. `folder` adds a module to a plugin folder, and `cluster` installs a `bundle` of objects in a cluster.
 
-pub(super) mod bundle;
+mod bundle;
 mod cluster;
 mod consent;
 mod crds;
-pub(super) mod folder;
-pub(super) mod installation;
-pub(super) mod manifest_edit;
-mod rollout_end;
+mod folder;
 
 use std::path::PathBuf;
 
@@ -186,13 +183,4 @@ fn with_option_hint(error: UnitSpecError) -> anyhow::Error {
         }
         _ => error.into(),
     }
-}
-
-pub(super) fn spec_difference(old: &Value, new: &Value) -> String {
-    let [old, new] = [old, new].map(|object| serde_saphyr::to_string(&object["spec"]).unwrap_or_default());
-    difference(&old, &new)
-}
-
-pub(super) fn difference(old: &str, new: &str) -> String {
-    similar::TextDiff::from_lines(old, new).unified_diff().to_string()
 }

@@ -60,6 +60,13 @@ pub fn spinner() -> ProgressBar {
     bar.with_finish(ProgressFinish::AndClear)
 }
 
+#[derive(Debug, thiserror::Error)]
+#[error("the plugin can't start: {reason}")]
+pub struct CannotStart {
+    reason: String,
+    pub is_missing_kind: bool,
+}
+
 pub struct Preview<'a> {
     pub services: &'a Arc<Services>,
     pub manifest: &'a Manifest,
@@ -119,7 +126,7 @@ impl Preview<'_> {
         let programs = Program::all(module, manifest, &units, access, &services.caches);
         while let Some(blocker) = programs.iter().filter_map(|program| program.blocker(&program.access)).max() {
             if let Some(reason) = blocker.reason_for("you") {
-                bail!("the plugin can't start: {reason}");
+                bail!(CannotStart { reason, is_missing_kind: blocker.is_missing_kind() });
             }
             _ = progress.changed().await;
         }

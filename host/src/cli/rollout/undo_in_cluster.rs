@@ -9,11 +9,9 @@ use oarlock_core::plugin::status::Status;
 use serde::Deserialize as _;
 
 use super::request;
-use crate::cli::add::bundle::{Bundle, cluster_scoped};
-use crate::cli::add::installation::{self, Installation};
-use crate::cli::add::spec_difference;
 use crate::cli::flags::{Account, PluginLeases};
-use crate::cli::show;
+use crate::cli::install::{self, Bundle, Installation, cluster_scoped, spec_difference};
+use crate::cli::{note, show};
 use crate::cluster::Cluster;
 use crate::source::{config_map, resources};
 
@@ -31,14 +29,15 @@ pub async fn run(target: &PluginLeases) -> anyhow::Result<()> {
     if let Ok(current) = Manifest::from_parts(name.as_str(), &plugin["spec"]) {
         manifest.spec.rollout = current.spec.rollout;
     }
-    if manifest.spec.module.oci.as_ref().is_some_and(|oci| !oci.reference.contains('@')) {
-        // The tag may have moved.
-        manifest.spec.module.digest = Some(good.digest.clone());
+    let source = &mut manifest.spec.module;
+    if source.digest.is_none() && source.oci.as_ref().is_some_and(|oci| !oci.reference.contains('@')) {
+        source.digest = Some(good.digest.clone());
+        note("the tag may have moved, so spec.module.digest names the module; remove that with the next change of tag");
     }
     check_config_map(&cluster, &namespace, &manifest.spec, &good.digest).await.context("nothing was changed")?;
 
     // The RBAC is left alone if the plugin has none of its own, or if the versions need the same.
-    let mut earlier = installation::dependents(&cluster, name, None).await;
+    let mut earlier = install::dependents(&cluster, name, None).await;
     let bound = earlier.iter().find_map(|(_, object)| Account::bound_by(&object.value()?));
     let roles = match &bound {
         Some(account) => account.roles(&manifest, cluster_scoped(&[], &served(&cluster, &manifest.spec).await?)),
@@ -47,7 +46,7 @@ pub async fn run(target: &PluginLeases) -> anyhow::Result<()> {
     let mut roles = roles.map_err(anyhow::Error::msg)?;
     let is_stored = |role: &serde_json::Value| {
         let mut stored = earlier.iter().filter_map(|(_, object)| object.value());
-        stored.any(|it| installation::path_of(&it) == installation::path_of(role) && it["rules"] == role["rules"])
+        stored.any(|it| install::path_of(&it) == install::path_of(role) && it["rules"] == role["rules"])
     };
     if bound.is_none() || (roles.len() == earlier.len() && roles.iter().all(is_stored)) {
         (roles, earlier) = Default::default();

@@ -11,10 +11,8 @@ use serde_json::json;
 
 use super::request;
 use crate::base::tasks::Tasks;
-use crate::cli::add::difference;
-use crate::cli::add::folder::{install_signature, replace_file};
-use crate::cli::add::manifest_edit::rewrite;
 use crate::cli::flags::PluginLeases;
+use crate::cli::install::{difference, install_signature, replace_file, rewrite};
 use crate::cli::show;
 use crate::loader;
 use crate::source::{manifest_paths, parse_manifest, read_manifest_text, read_module};
@@ -87,11 +85,12 @@ fn is_in_folder(version: &LastGood, manifest: &Manifest, folder: &Path) -> bool 
     digest.map(|digest| spec.rollout_id(&digest)) == version.rollout_id()
 }
 
-/// The host ignores the copy, for its extension.
+/// The host ignores the copy, for its extension. Its name has a hash, so that it replaces no other.
 fn keep_copy(file: &Path) -> anyhow::Result<()> {
-    let copy = file.with_added_extension("undone");
     if file.exists() {
-        std::fs::copy(file, &copy).with_context(|| format!("can't write {}", copy.display()))?;
+        let contents = std::fs::read(file).with_context(|| format!("can't read {}", file.display()))?;
+        let copy = file.with_added_extension(format!("{}.undone", Digest::of(&contents).short()));
+        replace_file(&copy, &contents)?;
         show(&format!("kept what {} had in {}", file.display(), copy.display()));
     }
     Ok(())

@@ -20,6 +20,7 @@ use oarlock_core::object::kind::{Kind, Resource};
 use oarlock_core::object::names::Key;
 use oarlock_core::object::{Extent, Id, Object, Version};
 use oarlock_core::plugin::access::Access;
+use oarlock_core::plugin::bound_controller::BoundController;
 use oarlock_core::plugin::descriptor::KindUse;
 use oarlock_core::plugin::grants::Verb;
 use oarlock_core::plugin::unit_spec::UnitSpec;
@@ -173,7 +174,11 @@ impl Backend for LiveBackend {
 
     async fn write(&self, write: &Write, current: Option<&Arc<Object>>, pinned: bool) -> Result<Reply, CallError> {
         let (body, warnings) = self.send(write.request(current.map(|current| &**current), pinned)).await?;
-        if write.subresource != "status" {
+        let Job { program, key, .. } = &self.job;
+        let is_for_kind = |bound: &BoundController| {
+            bound.controller.name == key.controller && bound.controller.is_for(&write.resource.kind)
+        };
+        if write.id != key.id || !program.unit_spec.controllers.iter().any(is_for_kind) {
             self.replies.note_change();
         }
         if let Some(declared) = self.job.program.kind(&write.resource.kind) {

@@ -1,28 +1,42 @@
 //! What the API server's replies to one reconcile say of why it failed.
 
-use std::sync::atomic::{AtomicBool, AtomicU32, Ordering::Relaxed};
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::time::Duration;
 
+use oarlock_core::Moment;
 use oarlock_core::object::error::{CallError, Reason};
 use oarlock_core::reconcile::ReconcileError;
 use oarlock_core::rollout::Failure;
 
+use crate::base::clock;
+
+/// A request that a timeout cuts off sooner than this was not what took the time.
+const OVERDUE: Duration = Duration::from_secs(1);
+
 #[derive(Default)]
 pub struct Replies {
-    /// The requests that the server could not serve, or has not answered.
-    unserved: AtomicU32,
+    /// The server could not serve a request, or did not answer.
+    met_outage: AtomicBool,
     was_refused: AtomicBool,
     changed_objects: AtomicBool,
 }
 
+/// A request that has no reply yet.
+struct Unanswered<'a>(&'a Replies, Moment);
+
+impl Drop for Unanswered<'_> {
+    fn drop(&mut self) {
+        self.0.met_outage.fetch_or(clock::now() > self.1 + OVERDUE, Relaxed);
+    }
+}
+
 impl Replies {
     pub async fn note<T>(&self, request: impl Future<Output = Result<T, CallError>>) -> Result<T, CallError> {
-        self.unserved.fetch_add(1, Relaxed);
+        let unanswered = Unanswered(self, clock::now());
         let reply = request.await;
-        let error = reply.as_ref().err();
-        // That is how the server refuses an apply which does not fit the schema.
-        let is_misfit = error.is_some_and(|error| error.code == 500 && error.details.is_none());
-        let reason = error.map(|error| if is_misfit { Reason::Invalid } else { error.reason });
-        self.unserved.fetch_sub((reason != Some(Reason::Unavailable)).into(), Relaxed);
+        std::mem::forget(unanswered);
+        let reason = reply.as_ref().err().map(|error| error.reason);
+        self.met_outage.fetch_or(reason == Some(Reason::Unavailable), Relaxed);
         self.was_refused.fetch_or(matches!(reason, Some(Reason::Invalid | Reason::Forbidden)), Relaxed);
         reply
     }
@@ -37,7 +51,7 @@ impl Replies {
 
     pub fn classify(&self, error: &ReconcileError) -> Failure {
         match error {
-            _ if self.unserved.load(Relaxed) > 0 => Failure::Outage,
+            _ if self.met_outage.load(Relaxed) => Failure::Outage,
             ReconcileError::Fault { .. } => Failure::Fault,
             ReconcileError::Retry(_) if !self.was_refused.load(Relaxed) => Failure::Error,
             _ => Failure::Final,

@@ -8,7 +8,7 @@ use std::time::SystemTime;
 use oarlock_core::Moment;
 use oarlock_core::object::names::Key;
 use oarlock_core::plugin::bound_controller::BoundController;
-use oarlock_core::rollout::{Candidate, Inputs, Plan, RolloutRecord, RolloutRequest, Side, UnitRollout};
+use oarlock_core::rollout::{Inputs, MappingError, NewVersion, Plan, RolloutRecord, RolloutRequest, Side, UnitRollout};
 use oarlock_core::schedule::queue::Lane;
 use oarlock_core::schedule::scheduler::Health;
 use parking_lot::{Mutex, MutexGuard};
@@ -27,7 +27,7 @@ pub struct SharedRollout {
 }
 
 /// What a rollout needs in order to advance.
-pub struct Surroundings<'a> {
+pub struct RolloutContext<'a> {
     pub old: &'a Program,
     pub new: &'a Program,
     /// The new version's.
@@ -37,6 +37,8 @@ pub struct Surroundings<'a> {
     pub units: &'a [String],
     pub term: &'a Term,
     pub scheduler: &'a SharedScheduler,
+    pub is_superseded: bool,
+    pub mapping_error: Option<&'a MappingError>,
 }
 
 impl SharedRollout {
@@ -48,10 +50,10 @@ impl SharedRollout {
         };
         let shared = new.unit_spec.controllers.iter().filter(is_shared);
         let shared_controllers = shared.map(|bound| bound.controller.name.clone()).collect();
-        let candidate = Candidate { request, from: &old.rollout_id, shared_controllers };
+        let version = NewVersion { request, from: &old.rollout_id, shared_controllers };
         let failing = term.failing().map_or(0, |failing| failing.count);
         Self {
-            rollout: Mutex::new(UnitRollout::new(candidate, term.rollout().as_deref(), failing)),
+            rollout: Mutex::new(UnitRollout::new(version, term.rollout().as_deref(), failing)),
             mapped: Mutex::default(),
         }
     }
@@ -62,15 +64,20 @@ impl SharedRollout {
 
     /// Notes a key that the new version has mapped an event to. Returns whether it runs on that version.
     pub fn admits(&self, key: &Key) -> bool {
-        let has_moved = self.lock().has_moved(key);
+        // First, so that a step which begins meanwhile finds it.
         self.mapped.lock().insert(key.clone());
-        has_moved
+        self.lock().has_moved(key)
+    }
+
+    /// Call for a key whose object is gone.
+    pub fn forget(&self, key: &Key) {
+        self.mapped.lock().remove(key);
     }
 
     /// Queues the keys that move or are to run again, and stores the record on the Lease. Returns the latest time to
     /// call it again.
-    pub fn advance(&self, around: &Surroundings) -> Option<Moment> {
-        let Surroundings { new, review, plan, units, term, scheduler, .. } = *around;
+    pub fn advance(&self, context: &RolloutContext) -> Option<Moment> {
+        let RolloutContext { new, review, plan, units, term, scheduler, is_superseded, mapping_error, .. } = *context;
         let (records, request) = review.lease_view.rollout(units, &new.rollout_id);
         let records: Vec<Option<&RolloutRecord>> = records.iter().map(Option::as_deref).collect();
         let (stored, peers) = records.split_first()?;
@@ -79,14 +86,15 @@ impl SharedRollout {
             return None;
         }
         let time_of_day = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default();
-        let inputs = Inputs { plan, request: &request, stored: *stored, peers, now, time_of_day };
-        let advance = rollout.advance(inputs, || self.keys(around));
+        let inputs =
+            Inputs { plan, request: &request, stored: *stored, peers, is_superseded, mapping_error, now, time_of_day };
+        let advance = rollout.advance(inputs, || self.keys(context));
         rollout.note(new.has_worked.load(Ordering::Relaxed), review.lock().unwanted());
         term.set_rollout(rollout.record());
         drop(rollout);
 
         let moved: BTreeSet<Key> = advance.moved.into_iter().collect();
-        if !moved.is_empty() && new.version != around.old.version {
+        if !moved.is_empty() && new.version != context.old.version {
             review.admit(new, &moved);
         }
         let mut scheduler = scheduler.lock();
@@ -106,7 +114,7 @@ impl SharedRollout {
     }
 
     /// The keys of both versions, each with its health.
-    fn keys(&self, Surroundings { old, new, scheduler, .. }: &Surroundings) -> BTreeMap<Key, Health> {
+    fn keys(&self, RolloutContext { old, new, scheduler, .. }: &RolloutContext) -> BTreeMap<Key, Health> {
         let mut keys = old.keys();
         keys.extend(new.keys().into_iter().chain(self.mapped.lock().iter().cloned()));
         let (scheduler, now) = (scheduler.lock(), clock::now());

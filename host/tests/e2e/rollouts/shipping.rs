@@ -44,7 +44,10 @@ async fn add_asks_before_it_deletes_keeps_the_old_rights_until_the_end_and_can_b
     );
     if World::can(which::which("script").is_ok(), "script, from util-linux") {
         let asked = shell.fail(&format!("echo n | script --quiet --return --command '{add}' /dev/null")).await;
-        assert!(asked.contains("and so delete 4 objects? [y/N]") && asked.contains("nothing was changed"), "{asked}");
+        assert!(
+            asked.contains("would delete 4 objects; ship it? [y/N]") && asked.contains("nothing was changed"),
+            "{asked}"
+        );
         assert_eq!(generation().await, 1);
         shell.run(&format!("echo y | script --quiet --return --command '{add}' /dev/null")).await;
         assert_eq!(generation().await, 2);
@@ -128,5 +131,8 @@ async fn undo_in_a_folder_restores_the_files_and_skips_the_pauses() {
     runs("second", &second).await;
     undo().await;
     runs("first", &first).await;
-    assert_eq!(std::fs::read(world.plugins().join("puppet.wasm.undone")).unwrap(), second);
+    for undone in [&second[..], b"broken"] {
+        let copy = format!("puppet.wasm.{}.undone", &text(&digest(undone))[7..19]);
+        assert_eq!(std::fs::read(world.plugins().join(copy)).unwrap(), undone);
+    }
 }

@@ -132,3 +132,70 @@ async fn the_old_version_keeps_what_only_it_needs_unless_that_is_taken_on_purpos
     world.idle().await;
     assert_eq!((last_tag(&host, "s0"), host.runs("s1").len()), (json!("old"), before));
 }
+
+#[tokio::test]
+async fn a_right_that_was_taken_on_purpose_does_not_come_back_with_the_next_version() {
+    let world = World::new().await;
+    let reads_secrets = json!({"tag": "old", "uses": [uses(SECRET, "read")]});
+    let mut host = running(&world, 2, json!({"config": reads_secrets})).await;
+    let only_scripts = |config: Value| json!({"config": config, "grants": [rule(SCRIPT, "*")]});
+    world.configure("puppet", only_scripts(reads_secrets));
+    settles!(world, host.units().await[0]["state"].take(), "stopped");
+    world.configure("puppet", only_scripts(json!({"unknown": true})));
+    eventually!(host.error("puppet").await.contains("rejects this config"));
+    settles!(world, host.units().await[0]["state"].take(), "stopped");
+    host.stop().await;
+
+    world.configure("puppet", pausing_at(only_scripts(json!({"tag": "new"})), 0));
+    let host = world.launch().ready().await;
+    settles!(world, (ran([&host], "new").len(), ran([&host], "old").len()), (2, 0));
+}
+
+#[tokio::test]
+async fn a_manifest_that_is_refused_leaves_a_rollout_where_it_is() {
+    let world = World::new().await;
+    let host = running(&world, 10, good("old")).await;
+    let timed = |pause: &str| with(good("new"), "rollout", json!({"steps": [{"percent": 30, "pause": pause}]}));
+    world.configure("puppet", timed("manual"));
+    settles!(world, (is_paused(&host).await, ran([&host], "new").len()), (true, 3));
+    let moved = ran([&host], "new").pop_first().unwrap();
+    let why = format!("why script/{moved} -n {} --admin-address {}", world.namespace, host.admin);
+    assert!(world.oarlock_in(world.plugins(), &why).await.contains("has moved to the new version"));
+    let runs = host.reconciles().await;
+    world.configure("puppet", timed("1d"));
+    eventually!(host.error("puppet").await.contains("is not a pause"));
+    world.configure("puppet", timed("24h"));
+    settles!(world, (is_paused(&host).await, host.reconciles().await), (true, runs));
+}
+
+#[tokio::test]
+async fn a_watch_that_fails_at_a_restart_does_not_end_a_pause() {
+    let world = World::new().await;
+    let mut host = running(&world, 10, good("old")).await;
+    world.configure("puppet", pausing_at(good("new"), 30));
+    settles!(world, is_paused(&host).await, true);
+    host.stop().await;
+    let proxy = world.proxy().await;
+    let outage = proxy.rule(Requests::Reads("scripts"), Fault::Status(403));
+    let host = world.launch().through(&proxy).started().await;
+    eventually!(host.error("puppet").await.contains("waiting for Script"));
+    drop(outage);
+    settles!(world, (is_paused(&host).await, ran([&host], "new").len(), ran([&host], "old").len()), (true, 3, 7));
+}
+
+#[tokio::test]
+async fn a_replica_that_lacks_the_old_version_does_not_bring_back_one_that_was_rolled_back() {
+    let world = World::new().await;
+    let mut first = running(&world, 8, good("old")).await;
+    let folder = world.folder.path().join("newer");
+    std::fs::create_dir(&folder).unwrap();
+    std::fs::write(folder.join("puppet.wasm"), module("puppet")).unwrap();
+    std::fs::write(folder.join("puppet.yaml"), world.manifest("puppet", &panicking("broken", ""))).unwrap();
+    let second = world.launch().brisk().on(folder).cold().ready().await;
+    assert_eq!(second.said("no rollout, because the version before can't run").len(), 1);
+    world.configure("puppet", panicking("broken", ""));
+    rolled_back(&first).await;
+    assert!(rolled_back(&second).await.contains("this host has no copy of it"));
+    first.stop().await;
+    stays_a_while!(second.said("broken has").len(), 0);
+}

@@ -113,6 +113,10 @@ impl PruneRecord {
         !self.unseen.is_subset(unseen)
     }
 
+    pub fn controllers(&self) -> impl Iterator<Item = &ControllerName> {
+        self.primary_filters.keys()
+    }
+
     /// How many deletions wait for an approval.
     pub fn held(&self) -> usize {
         if self.verdict == PruneVerdict::Held { self.unwanted.total() } else { 0 }

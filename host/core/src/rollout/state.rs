@@ -3,21 +3,20 @@
 use std::fmt::Write as _;
 use std::time::{Duration, SystemTime};
 
-use super::{Plan, RolloutPhase, RolloutRecord, RolloutRequest};
+use super::record::MAX_ERRORS;
+use super::{KeyError, Plan, RolloutPhase, RolloutRecord, RolloutRequest};
 use crate::plugin::rollout::Pause;
 use crate::plugin::status::RolloutProgress;
 
-const MAX_ERRORS: usize = 5;
-
 #[derive(Clone, Debug, PartialEq)]
-pub enum Standing {
+pub enum RolloutState {
     UnderWay(RolloutProgress),
     Done,
     /// With what to tell people.
     RolledBack(String),
 }
 
-impl Standing {
+impl RolloutState {
     /// `records` has an entry for each unit that takes part, whatever its Lease holds.
     pub fn of(plugin: &str, plan: &Plan, request: &RolloutRequest, records: &[Option<&RolloutRecord>]) -> Self {
         let own: Vec<&RolloutRecord> = records.iter().flatten().copied().filter(|it| it.answers(request)).collect();
@@ -35,7 +34,7 @@ impl Standing {
                 format!("keys that are fine on the old version failed on it: {}", errors(&own))
             };
             return Self::RolledBack(format!(
-                "this version was rolled back after it had {moved} of {keys} keys, because {cause}. Ship another, or \
+                "this version was rolled back after it had reached {moved} of {keys} keys, because {cause}. Ship another, or \
                  run `{promote}` to try it again"
             ));
         }
@@ -51,6 +50,9 @@ impl Standing {
             }
             Some(Pause::Manual) => _ = write!(message, "; it is paused until `{promote}`"),
             None => {}
+        }
+        if is_paused && moved == 0 {
+            message += "; no key has tried this version yet";
         }
         if let count @ 1.. = sum(|it| it.deletions) {
             _ = write!(message, "; {count} children that it no longer wants stay until it has all keys");
@@ -68,12 +70,19 @@ impl Standing {
     }
 }
 
+/// Keys that have the same error share a line.
 fn errors(records: &[&RolloutRecord]) -> String {
-    let errors = records.iter().flat_map(|record| &record.errors).take(MAX_ERRORS);
-    let mut lines: Vec<_> = errors.map(|it| format!("{}: {}", it.key, it.error)).collect();
-    let more = records.iter().map(|record| record.failing).sum::<usize>().saturating_sub(lines.len());
-    lines.extend((more > 0).then(|| format!("and {more} more")));
-    lines.join("; ")
+    let mut groups: Vec<(Vec<&str>, &str)> = Vec::new();
+    for KeyError { key, error } in records.iter().flat_map(|record| &record.errors).take(MAX_ERRORS) {
+        match groups.iter_mut().find(|(_, own)| own == error) {
+            Some((keys, _)) => keys.push(key),
+            None => groups.push((vec![key], error)),
+        }
+    }
+    let named: usize = groups.iter().map(|(keys, _)| keys.len()).sum();
+    let more = records.iter().map(|record| record.failing).sum::<usize>().saturating_sub(named);
+    let lines = groups.iter().map(|(keys, error)| format!("{}: {error}", keys.join(", ")));
+    lines.chain((more > 0).then(|| format!("and {more} more"))).collect::<Vec<_>>().join("; ")
 }
 
 /// Whether a key has succeeded on `version`, or it has had none to run. `records` has an entry for each unit.

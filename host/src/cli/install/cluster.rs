@@ -10,7 +10,7 @@ use oarlock_core::object::{Extent, Id, Object};
 use oarlock_core::plugin::access::Access;
 use oarlock_core::plugin::manifest::NativeLease;
 use oarlock_core::plugin::status::Status;
-use oarlock_core::rollout::is_reconfigured;
+use oarlock_core::rollout::replaces;
 use oarlock_core::write::Request;
 use serde::Deserialize as _;
 use serde_json::{Value, json};
@@ -93,8 +93,7 @@ impl Installation<'_> {
     fn with_old_rights(&self) -> Option<Vec<Value>> {
         let (good, new) = (Status::deserialize(&self.before?["status"]).ok()?.last_good?, &self.bundle.manifest.spec);
         let old = good.manifest(self.bundle.manifest.metadata.name.as_str()).ok()?.spec;
-        let has_other_module = new.module.digest.as_ref().map_or(new.module != old.module, |it| *it != good.digest);
-        if !new.rollout.is_enabled() || !(has_other_module || is_reconfigured(new, &old)) {
+        if !replaces(new, &old, new.module.digest.as_ref().map_or(new.module != old.module, |it| *it != good.digest)) {
             return None;
         }
         let (mut dependents, mut has_other_role) = (self.bundle.dependents.clone(), false);
