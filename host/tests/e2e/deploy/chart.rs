@@ -42,7 +42,7 @@ async fn the_charts_host_runs_a_plugin_from_a_config_map_and_from_a_registry() {
     becomes!(world.address("a").await, "192.0.2.10");
     let table = shell.run("kubectl get plugins").await;
     let short = text(&digest(&module("ingress-routes")))[7..19].to_owned();
-    let words: Vec<&str> = table.split_whitespace().take(12).collect();
+    let words: Vec<&str> = table.split_whitespace().take(13).collect();
     assert_eq!(
         words,
         [
@@ -52,6 +52,7 @@ async fn the_charts_host_runs_a_plugin_from_a_config_map_and_from_a_registry() {
             "FAILING",
             "LED",
             "MODULE",
+            "MOVED",
             "AGE",
             "ingress-routes",
             "True",

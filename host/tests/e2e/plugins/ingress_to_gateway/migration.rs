@@ -121,7 +121,7 @@ async fn an_upgrade_from_the_first_release_drops_no_request() {
 
     let upgrade = async {
         shell
-            .run("oarlock add $CHECKOUT/target/plugins/ingress-to-gateway.wasm --cluster --namespace oarlock-system")
+            .run("oarlock add $CHECKOUT/target/plugins/ingress-to-gateway.wasm --cluster --namespace oarlock-system --yes")
             .await;
         expect_event(&world, "safe", "served", "").await;
         becomes!(host.metric("queue_depth", "").await + host.metric("reconciles_running", "").await, 0);
