@@ -401,7 +401,7 @@ spec:
                     description: "With false, a new version takes every key at once, and is never rolled back. Left out: true."
                     type: boolean
                   steps:
-                    description: "A last step with all other keys follows these. Left out: 1, 10 and 40 percent, with no pause."
+                    description: "A last step with all other keys follows these. Left out: 1 and 30 percent, with no pause."
                     items:
                       description: >-
                         The keys that move, beside those of the earlier steps. It has one of percent

@@ -8,7 +8,7 @@ use oarlock_core::Moment;
 use oarlock_core::base::text::printable;
 use oarlock_core::object::error::{CallError, Reason};
 use oarlock_core::object::{Extent, Object};
-use oarlock_core::plugin::status::{Resolved, Status, StatusEvent, StatusLeader, StatusWriter};
+use oarlock_core::plugin::status::{Condition, Readiness, Resolved, Status, StatusEvent, StatusLeader, StatusWriter};
 use oarlock_core::reconcile::Event;
 use oarlock_core::write::Request;
 use serde_json::json;
@@ -26,8 +26,12 @@ const POLL_INTERVAL: Duration = Duration::from_secs(2);
 
 const MAX_STATUS_LAG: Duration = Duration::from_secs(10);
 
+/// Most rollouts are over by then, and each write would slow them down.
+const MIN_PROGRESS_INTERVAL: Duration = Duration::from_secs(1);
+
 #[derive(Default)]
 struct PublishState {
+    written_at: Option<Moment>,
     status_writer: StatusWriter,
     last_error: Option<String>,
     /// The leader that has not updated the status, and since when.
@@ -100,9 +104,15 @@ async fn publish(
     };
     let (local_status, now) =
         (entry.local_status(revision, &leaders, lease_view), format!("{:.0}", jiff::Timestamp::now()));
+    let is_progress = matches!(&local_status.readiness, Readiness::RollingOut(progress) if !progress.is_paused);
+    let is_shown = status.ready().is_some_and(Condition::is_under_way);
+    if is_progress && is_shown && state.written_at.is_some_and(|at| clock::now() < at + MIN_PROGRESS_INTERVAL) {
+        return Ok(());
+    }
     let Some(next) = state.status_writer.next(status, &local_status, writer, &now) else { return Ok(()) };
     write(services, object, &next).await?;
     state.status_writer.wrote(local_status);
+    state.written_at = Some(clock::now());
     // The write was conditional on the resourceVersion, so only one replica records these Events.
     for StatusEvent { is_warning, reason, note } in status.status_events(&next) {
         let event = Event { is_warning, reason, note: &note, kind: &resources::resource().kind, regarding: object };

@@ -20,12 +20,12 @@ const MANUAL: &str = "manual";
 /// How a new module or config takes over from the one that runs.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[cfg_attr(test, derive(schemars::JsonSchema))]
-#[serde(deny_unknown_fields, default)]
+#[serde(deny_unknown_fields, default, expecting = "a map, as in {enabled: false}")]
 pub struct RolloutSpec {
     /// With false, a new version takes every key at once, and is never rolled back. Left out: true.
     #[serde(skip_serializing_if = "is_default")]
     pub enabled: Option<bool>,
-    /// A last step with all other keys follows these. Left out: 1, 10 and 40 percent, with no pause.
+    /// A last step with all other keys follows these. Left out: 1 and 30 percent, with no pause.
     #[serde(skip_serializing_if = "is_default")]
     pub steps: Option<Vec<Step>>,
 }
@@ -33,10 +33,10 @@ pub struct RolloutSpec {
 /// The keys that move, beside those of the earlier steps. It has one of percent and namespaces.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[cfg_attr(test, derive(schemars::JsonSchema))]
-#[serde(deny_unknown_fields, default)]
+#[serde(deny_unknown_fields, default, expecting = "a map, as in {percent: 10}")]
 pub struct Step {
     /// This share of each class's keys, rounded up.
-    #[serde(skip_serializing_if = "is_default")]
+    #[serde(deserialize_with = "percent", skip_serializing_if = "is_default")]
     #[cfg_attr(test, schemars(range(max = 100)))]
     pub percent: Option<u8>,
     /// The keys in these namespaces.
@@ -73,6 +73,12 @@ impl<'de> Deserialize<'de> for Pause {
     }
 }
 
+fn percent<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Option<u8>, D::Error> {
+    let text = scalar_text(deserializer)?;
+    let percent = text.parse().ok().filter(|percent| *percent <= 100);
+    percent.map(Some).ok_or_else(|| D::Error::custom(format!("{text:?} is not a whole number from 0 to 100")))
+}
+
 impl RolloutSpec {
     pub fn is_enabled(&self) -> bool {
         self.enabled != Some(false)
@@ -90,7 +96,6 @@ impl RolloutSpec {
         }
         for (place, step) in steps.iter().enumerate() {
             let problem = match (step.percent, &step.namespaces) {
-                (Some(percent), None) if percent > 100 => format!(".percent: {percent} is more than 100"),
                 (Some(percent), None) if reached >= Some(percent) => {
                     format!(".percent: {percent} is no more than an earlier step's; each counts the earlier ones too")
                 }

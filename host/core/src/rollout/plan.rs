@@ -9,7 +9,7 @@ use crate::base::fingerprint::Fingerprint;
 use crate::object::Id;
 use crate::plugin::rollout::{Pause, RolloutSpec, Step};
 
-const DEFAULT_PERCENTS: [u8; 3] = [1, 10, 40];
+const DEFAULT_PERCENTS: [u8; 2] = [1, 30];
 /// By default, the first step has at least this many of a plugin's keys.
 const FEW: usize = 5;
 
@@ -20,6 +20,9 @@ pub struct Share {
     /// The keys whose position is at most this.
     #[serde(skip_serializing_if = "is_default")]
     up_to: Option<u32>,
+    /// What that bound was chosen for. It is not chosen again when keys come or go.
+    #[serde(skip_serializing_if = "is_default")]
+    percent: u8,
     #[serde(skip_serializing_if = "is_default")]
     namespaces: BTreeSet<String>,
     /// Also the keys that no earlier step can have, such as singletons.
@@ -80,7 +83,7 @@ impl Plan {
         let mut share = share.clone();
         let Some(step) = self.steps.get(step) else { return Share { all: true, ..share } };
         share.namespaces.extend(step.namespaces.iter().flatten().map(ToString::to_string));
-        let Some(percent) = step.percent.filter(|percent| *percent > 0) else { return share };
+        let Some(percent) = step.percent.filter(|percent| *percent > share.percent) else { return share };
         let mut keys: Vec<_> = keys.map(|(id, is_fine)| (position(id), is_fine)).collect();
         keys.sort_unstable();
         let count = (keys.len() * usize::from(percent)).div_ceil(100).max(if self.is_default { self.few } else { 0 });
@@ -92,6 +95,6 @@ impl Plan {
             let fine = keys.iter().filter(|(_, is_fine)| *is_fine).take(count.min(self.few));
             keys[..count].iter().chain(fine).map(|(position, _)| *position).max()
         };
-        Share { up_to: share.up_to.max(up_to), ..share }
+        Share { up_to: share.up_to.max(up_to), percent, ..share }
     }
 }

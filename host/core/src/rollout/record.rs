@@ -107,11 +107,14 @@ impl RolloutRecord {
         self.version == request.version && (self.attempt == request.attempt || has_settled)
     }
 
-    /// Whether someone waits for a change from `earlier`, as opposed to one of counts.
+    /// Whether someone waits for a change from `earlier`. That a step has begun follows from the records of the last.
     pub fn is_news(&self, earlier: &Self) -> bool {
-        let gist =
-            |it: &Self| (it.attempt, it.phase, it.has_worked, it.keys == 0, it.step, it.passed_at, it.failing == 0);
-        (&self.version, &self.share, gist(self)) != (&earlier.version, &earlier.share, gist(earlier))
+        let gist = |it: &Self| {
+            let result = (it.phase == RolloutPhase::Done).then_some((it.has_worked, it.keys == 0));
+            (it.version.clone(), it.attempt, it.phase, it.failing == 0, result)
+        };
+        gist(self) != gist(earlier)
+            || (self.passed_at.is_some() && (self.step, self.passed_at) != (earlier.step, earlier.passed_at))
     }
 }
 

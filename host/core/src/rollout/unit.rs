@@ -64,8 +64,6 @@ pub struct Advance {
 pub struct UnitRollout {
     record: RolloutRecord,
     shared_controllers: BTreeSet<ControllerName>,
-    /// It follows the record's only once the Lease has that, so no later leader moves a key back.
-    share: Share,
     /// The share whose keys the analysis has been given.
     admitted: Share,
     /// The share with which this term began.
@@ -81,25 +79,16 @@ impl UnitRollout {
     pub fn new(new: NewVersion, stored: Option<&RolloutRecord>, failing: usize) -> Self {
         let NewVersion { request, from, shared_controllers } = new;
         let resumed = stored.filter(|stored| stored.answers(request));
-        let record = resumed.cloned().unwrap_or_else(|| RolloutRecord {
+        let mut record = resumed.cloned().unwrap_or_else(|| RolloutRecord {
             attempt: request.attempt,
             phase: RolloutPhase::Progressing,
             failing_before: failing,
             ..RolloutRecord::following(stored, &request.version, Some(from))
         });
         // The record of a version that was swapped in at once has no share.
-        let mut share = record.share.clone();
-        share.all |= record.phase == RolloutPhase::Done;
-        Self {
-            record,
-            shared_controllers,
-            resumed: share.clone(),
-            share,
-            counted_at: Moment::ZERO,
-            admitted: Share::default(),
-            plan: None,
-            analysis: Analysis::default(),
-        }
+        record.share.all |= record.phase == RolloutPhase::Done;
+        let (resumed, (admitted, counted_at, analysis)) = (record.share.clone(), Default::default());
+        Self { record, shared_controllers, admitted, resumed, counted_at, plan: None, analysis }
     }
 
     pub fn record(&self) -> &RolloutRecord {
@@ -108,17 +97,17 @@ impl UnitRollout {
 
     /// Whether any key may have run on the new version.
     pub fn has_begun(&self) -> bool {
-        self.share != Share::default()
+        self.record.share != Share::default()
     }
 
     /// Whether all keys may have, also those that only one version has.
     pub fn has_reached_all(&self) -> bool {
-        self.share.all
+        self.record.share.all
     }
 
     /// Like [`UnitRollout::has_moved`], and also after a rollback.
     pub fn has_reached(&self, key: &Key) -> bool {
-        self.is_in(&self.share, key)
+        self.is_in(&self.record.share, key)
     }
 
     pub fn has_moved(&self, key: &Key) -> bool {
@@ -181,10 +170,10 @@ impl UnitRollout {
             self.record.phase = if inputs.request.abort { RolloutPhase::Aborted } else { RolloutPhase::RolledBack };
             return advance;
         }
-        while self.admit(inputs, &keys, &mut advance) && self.has_step_ended(inputs, &mut advance) {
-            (self.record.step, self.record.passed_at) = (self.record.step + 1, None);
-            self.record.phase = RolloutPhase::Progressing;
-            self.widen(inputs.plan, &keys());
+        self.admit(&keys, &mut advance);
+        while self.has_step_passed(inputs) && self.may_leave_step(inputs, &mut advance) {
+            self.take_step(inputs.plan, &keys());
+            self.admit(&keys, &mut advance);
         }
         let recount_at = (self.record.phase == RolloutPhase::Paused).then(|| self.recount(&keys, inputs.now));
         advance.due = [advance.due, self.analysis.next_due(), recount_at].into_iter().flatten().min();
@@ -213,11 +202,21 @@ impl UnitRollout {
                 keys.iter().filter(|(key, health)| **health == Health::Failing && !self.has_moved(key)).count();
             self.analysis.tolerate(self.record.failing_before.saturating_sub(failing));
             self.record.failing_before = self.record.failing_before.max(failing);
+            // The last leader may have gone on without storing that.
+            if self.record.passed_at.is_some() && self.may_leave_step(inputs, &mut Advance::default()) {
+                self.take_step(inputs.plan, keys);
+            }
         }
         if inputs.request.skip_steps {
             self.record.step = inputs.plan.last();
         }
         self.widen(inputs.plan, keys);
+    }
+
+    fn take_step(&mut self, plan: &Plan, keys: &BTreeMap<Key, Health>) {
+        (self.record.step, self.record.passed_at) = (self.record.step + 1, None);
+        self.record.phase = RolloutPhase::Progressing;
+        self.widen(plan, keys);
     }
 
     fn widen(&mut self, plan: &Plan, keys: &BTreeMap<Key, Health>) {
@@ -232,13 +231,10 @@ impl UnitRollout {
         self.record.keys = keys.len();
     }
 
-    /// Moves the keys of the record's share. Returns false while the Lease does not have that.
-    fn admit(&mut self, inputs: Inputs, keys: &impl Fn() -> BTreeMap<Key, Health>, advance: &mut Advance) -> bool {
-        if inputs.stored.is_some_and(|stored| stored.answers(inputs.request) && stored.share == self.record.share) {
-            self.share.clone_from(&self.record.share);
-        }
-        if self.admitted != self.share {
-            let (earlier, mut keys) = (std::mem::replace(&mut self.admitted, self.share.clone()), keys());
+    /// Hands the analysis the keys that the share has gained.
+    fn admit(&mut self, keys: &impl Fn() -> BTreeMap<Key, Health>, advance: &mut Advance) {
+        if self.admitted != self.record.share {
+            let (earlier, mut keys) = (std::mem::replace(&mut self.admitted, self.record.share.clone()), keys());
             self.count(&keys);
             keys.retain(|key, _| self.has_moved(key) && !self.is_in(&earlier, key));
             let (resumed, moved): (Vec<_>, Vec<_>) =
@@ -247,21 +243,27 @@ impl UnitRollout {
             self.analysis.resume(resumed.iter().map(|(key, _)| key));
             advance.moved.extend(resumed.into_iter().chain(moved).map(|(key, _)| key));
         }
-        self.share == self.record.share
     }
 
-    fn has_step_ended(&mut self, inputs: Inputs, advance: &mut Advance) -> bool {
-        let (Inputs { plan, request, peers, now, time_of_day, .. }, step) = (inputs, self.record.step);
-        if inputs.is_superseded || inputs.mapping_error.is_some() || !self.analysis.has_passed(self.share.all) {
+    /// Notes it in the record if it has. The last step ends the unit's part instead.
+    fn has_step_passed(&mut self, inputs: Inputs) -> bool {
+        let is_last = self.record.share.all;
+        if inputs.is_superseded || inputs.mapping_error.is_some() || !self.analysis.has_passed(is_last) {
             return false;
         }
-        if self.share.all {
+        if is_last {
             (self.record.phase, self.record.failing, self.record.errors) = (RolloutPhase::Done, 0, Vec::new());
-            return false;
+        } else {
+            self.record.passed_at.get_or_insert(inputs.time_of_day.as_millis().try_into().unwrap_or(u64::MAX));
         }
-        let mut passed_at =
-            *self.record.passed_at.get_or_insert(time_of_day.as_millis().try_into().unwrap_or(u64::MAX));
-        for peer in peers {
+        !is_last
+    }
+
+    /// Whether every Lease shows the step as passed, this unit's too, and its pause is over.
+    fn may_leave_step(&mut self, inputs: Inputs, advance: &mut Advance) -> bool {
+        let (Inputs { plan, request, stored, peers, now, time_of_day, .. }, step) = (inputs, self.record.step);
+        let mut passed_at = 0;
+        for peer in peers.iter().chain([&stored]) {
             match peer.filter(|peer| peer.answers(request)) {
                 Some(peer) if peer.step > step || peer.phase == RolloutPhase::Done => {}
                 Some(RolloutRecord { step: own, passed_at: Some(at), .. }) if *own == step => {

@@ -263,6 +263,8 @@ fn steps_take_namespaces_and_wait_out_their_pauses() {
     let mut unit = Unit::new(100, &json!({"steps": steps}));
     assert_eq!(unit.run(Duration::from_mins(5), |_, _, _| FINE.into()), RolloutPhase::Paused);
     assert_eq!(unit.reached, (0..100).map(key).filter(|key| &*key.id.namespace == "ns1").collect());
+    assert_eq!(unit.run(ms(90_000), |_, _, _| FINE.into()), RolloutPhase::Paused);
+    unit.keys.extend((100..130).map(|number| (key(number), Health::Fine)));
     unit.fail_over();
     assert_eq!(unit.run(Duration::from_mins(3), |_, _, _| FINE.into()), RolloutPhase::Done);
     assert_eq!(unit.now.as_secs(), 7 * 60);
@@ -285,7 +287,7 @@ fn a_rollout_that_makes_no_sense_is_refused_with_its_place() {
     for (steps, expected) in [
         (json!([{"pause": "1m"}]), "steps[0]: give exactly one of percent and namespaces"),
         (json!([{"percent": 20}, {"percent": 10}]), "steps[1].percent: 10 is no more than"),
-        (json!([{"percent": 101}]), "steps[0].percent: 101 is more than 100"),
+        (json!([{"percent": 101}]), "steps[0].percent: \"101\" is not a whole number from 0 to 100"),
         (json!([{"namespaces": null}]), "steps[0].namespaces: the list is empty"),
         (json!([{"percent": 1, "pause": 10}]), "steps[0].pause: \"10\" is not a pause"),
         (json!([{"percent": 1, "pause": "1d"}]), "steps[0].pause: \"1d\" is not a pause"),
