@@ -21,11 +21,11 @@ fn good(tag: &str) -> Value {
     version(tag, &json!([]))
 }
 
-/// It panics on the Scripts whose names end in `only`, after it has logged its tag and their name.
-fn panicking(tag: &str, only: &str) -> Value {
+/// It logs its tag and the key's name, and then panics.
+fn panicking(tag: &str) -> Value {
     version(
         tag,
-        &json!([{"do": "log", "text": format!("{tag} has $name")}, {"do": "panic", "text": format!("the bug of {tag}"), "only": only}]),
+        &json!([{"do": "log", "text": format!("{tag} has $name")}, {"do": "panic", "text": format!("the bug of {tag}")}]),
     )
 }
 

@@ -34,14 +34,14 @@ async fn status_follows_a_rollout_and_last_good_is_a_version_that_has_worked() {
     let Some(shell) = Shell::new(&world, &["kubectl"]) else { return };
     create_scripts(&world, 20, &[]).await;
     let mut host = world.launch().on_resources().ready().await;
-    ship(&world, panicking("stillborn", "")).await;
+    ship(&world, panicking("stillborn")).await;
     becomes!(ready(&world).await, ["False", "AllKeysFailing"]);
     assert_eq!(status(&world).await["lastGood"], Value::Null);
     ship(&world, good("first")).await;
     shell.run("kubectl wait --for=condition=Ready plugin/puppet --timeout=3m").await;
     assert_eq!((ran([&host], "first").len(), good_tags(&world).await), (20, [json!("first"), Value::Null]));
 
-    ship(&world, panicking("broken", "")).await;
+    ship(&world, panicking("broken")).await;
     becomes!(ready(&world).await, ["False", "RolledBack"]);
     let names_keys =
         |message: &str| message.contains(&format!("{}/s", world.namespace)) && message.contains("the bug of broken");

@@ -190,10 +190,10 @@ async fn a_replica_that_lacks_the_old_version_does_not_bring_back_one_that_was_r
     let folder = world.folder.path().join("newer");
     std::fs::create_dir(&folder).unwrap();
     std::fs::write(folder.join("puppet.wasm"), module("puppet")).unwrap();
-    std::fs::write(folder.join("puppet.yaml"), world.manifest("puppet", &panicking("broken", ""))).unwrap();
+    std::fs::write(folder.join("puppet.yaml"), world.manifest("puppet", &panicking("broken"))).unwrap();
     let second = world.launch().brisk().on(folder).cold().ready().await;
     assert_eq!(second.said("no rollout, because the version before can't run").len(), 1);
-    world.configure("puppet", panicking("broken", ""));
+    world.configure("puppet", panicking("broken"));
     rolled_back(&first).await;
     assert!(rolled_back(&second).await.contains("this host has no copy of it"));
     first.stop().await;

@@ -5,17 +5,25 @@ use super::*;
 const CLASSES: [(&str, &str); 3] =
     [("red", "leases/puppet-red"), ("green", "leases/puppet-green"), ("blue", "leases/puppet-blue")];
 
+/// It writes its tag into each key's child. With a bug, it also leaves a lasting mark, and then panics on the names that
+/// end in that. The log would not do, because it has a limit.
+fn marking(tag: &str, bug: Option<&str>) -> Value {
+    let mark = attempt(put("create", &format!("{tag}-$name"), "mark"));
+    let bug = bug.map(|only| [mark, json!({"do": "panic", "text": format!("the bug of {tag}"), "only": only})]);
+    let spec = version(tag, &[put("child", "$name", tag)].into_iter().chain(bug.into_iter().flatten()).collect());
+    with(spec, "classes", json!(CLASSES.map(|(name, _)| json!({"name": name}))))
+}
+
 #[tokio::test(flavor = "multi_thread", worker_threads = 2)]
 async fn of_a_thousand_keys_on_three_replicas_a_bad_version_reaches_few_and_a_good_one_all() {
     let world = World::new().await;
-    let classes = json!(CLASSES.map(|(name, _)| json!({"name": name})));
-    let ship = |spec| world.configure("puppet", with(spec, "classes", classes.clone()));
+    let count = async |is_counted: &dyn Fn(&Value) -> bool| {
+        world.list(CONFIG_MAP).await.iter().filter(|it| is_counted(it)).count()
+    };
+    let on = async |tag: &str| count(&|child| child["data"]["v"] == tag).await;
     create_scripts(&world, 1000, &CLASSES.map(|(name, _)| name)).await;
-    world.write("puppet.wasm", module("puppet-classes"));
-    ship(good("first"));
-    let (mut hosts, mut proxies) = (vec![world.launch().leading().await], Vec::new());
-    eventually!(ran(&hosts, "first").len() == 1000);
-    hosts.remove(0).stop().await;
+    world.plugin("puppet", "puppet-classes", marking("first", None));
+    let (mut hosts, mut proxies) = (Vec::new(), Vec::new());
     // Each replica can take only one class's Lease.
     for (class, _) in CLASSES {
         let proxy = world.proxy().await;
@@ -25,35 +33,26 @@ async fn of_a_thousand_keys_on_three_replicas_a_bad_version_reaches_few_and_a_go
         becomes!(hosts.last().unwrap().leads().await, [class]);
         proxies.push((proxy, rules));
     }
-    world.idle().await;
-    let reached = |tag: &str| {
-        hosts
-            .iter()
-            .flat_map(|host| host.said(&format!("{tag} has s")))
-            .filter(|it| it.starts_with(tag))
-            .collect::<BTreeSet<_>>()
-    };
+    settles!(world, on("first").await, 1000);
 
     for (tag, only, most) in [("broken", "", 50), ("flawed", "7", 499)] {
-        ship(panicking(tag, only));
-        eventually!(!reached(tag).is_empty());
+        world.configure("puppet", marking(tag, Some(only)));
         for host in &hosts {
             eventually!(host.error("puppet").await.contains(&format!("the bug of {tag}")));
             let message = rolled_back(host).await;
             assert!(message.contains(&format!("{only}: the module panicked")), "{message}");
         }
-        world.idle().await;
-        assert!(reached(tag).len() <= most, "{tag} reached {} keys", reached(tag).len());
-        for name in reached(tag).iter().filter_map(|line| line.rsplit(' ').next()).take(20) {
-            assert!(hosts.iter().any(|host| last_tag(host, name) == "first"), "{name} is not back");
-        }
+        settles!(world, on("first").await, 1000);
+        let reached = count(&|mark| text(&mark["metadata"]["name"]).starts_with(tag)).await;
+        eprintln!("{tag} reached {reached} keys");
+        assert!((1..=most).contains(&reached));
     }
 
-    let runs = |tag: &str| hosts.iter().map(|host| host.said(&format!("\"tag\":\"{tag}\"")).len()).sum::<usize>();
-    let before = runs("first");
-    ship(good("second"));
-    settles!(world, ran(&hosts, "second").len(), 1000);
-    assert_eq!((runs("second"), runs("first")), (1000, before), "each key runs once, on the new version");
+    let reconciles = async || futures::future::join_all(hosts.iter().map(Host::reconciles)).await.iter().sum::<u64>();
+    let before = reconciles().await;
+    world.configure("puppet", marking("second", None));
+    settles!(world, on("second").await, 1000);
+    assert_eq!(reconciles().await - before, 1000, "each key runs once, on the new version");
     for host in &hosts {
         assert_eq!(
             (host.error("puppet").await, host.plugin("puppet").await["rollout"].take()),
