@@ -9,7 +9,7 @@ use oarlock_core::base::text::printable;
 use oarlock_core::object::names::Digest;
 use oarlock_core::plugin::access::Lost;
 use oarlock_core::plugin::manifest::{Manifest, Spec};
-use oarlock_core::plugin::status::{LastGood, NotReadyReason};
+use oarlock_core::plugin::status::NotReadyReason;
 use oarlock_core::plugin::unit_spec::UnitSpec;
 use tokio::sync::watch;
 use tokio::time::sleep;
@@ -217,6 +217,10 @@ impl Plugin {
         let (services, served) = (&self.services.clone(), &self.entry.webhooks.clone());
         let must_wait =
             webhooks::check_conversions(services, served, manifest, earlier.as_ref(), &version.units).await?;
+        if found.origin.revision().is_none() {
+            // Before any key runs on it, because the Leases may name it from then on.
+            services.engine.cache.keep_version(&version.rollout_id(), &version.stored()).await;
+        }
         let unjudged = self.run_predecessor(found, &version).await?;
         self.bound(found, self.running.as_ref().is_some_and(|running| bounds::replaces(&version, running)));
         let programs = version.programs(services);
@@ -303,19 +307,14 @@ impl Plugin {
 
     /// Gives `version` all keys.
     pub async fn start(&mut self, version: Version, programs: Vec<Arc<Program>>) {
-        let Version { origin, generation, manifest, module, .. } = &version;
+        let Version { origin, manifest, module, .. } = &version;
         self.units.take_over(&manifest.metadata.name, programs).await;
-        let (units, digest, id) = (self.units.states(), module.digest.clone(), version.rollout_id());
-        let (count, good) = (units.len(), LastGood::new(*generation, &manifest.spec, &digest));
-        let running = Running { origin: origin.clone(), spec: manifest.spec.clone(), version: good.clone(), units };
-        let before = self.entry.running(running);
+        let (units, digest, spec) = (self.units.states(), module.digest.clone(), manifest.spec.clone());
+        let count = units.len();
+        let before = self.entry.running(Running { origin: origin.clone(), spec, version: version.stored(), units });
         let verb = if before.is_some_and(|before| before != digest) { "swapped in" } else { "loaded" };
         tracing::info!(%digest, units = count, "{verb}");
-        let is_in_folder = origin.revision().is_none();
         self.running = Some(version);
-        if is_in_folder {
-            self.services.engine.cache.keep_version(&id, &good).await;
-        }
     }
 
     /// Reports rights that the host loses while a version runs, and runs every key again when they return.

@@ -9,6 +9,7 @@ use oarlock_core::base::backoff::Backoff;
 use oarlock_core::base::text::printable;
 use oarlock_core::plugin::access::{Access, Lost, describe_lost};
 use oarlock_core::plugin::manifest::Manifest;
+use oarlock_core::plugin::status::LastGood;
 use oarlock_core::plugin::unit_spec::UnitSpec;
 
 use super::rights;
@@ -46,6 +47,11 @@ impl Version {
 
     pub fn rollout_id(&self) -> String {
         self.manifest.spec.rollout_id(&self.module.digest)
+    }
+
+    /// As the status and the cache have it.
+    pub fn stored(&self) -> LastGood {
+        LastGood::new(self.generation, &self.manifest.spec, &self.module.digest)
     }
 
     /// The names of its units.

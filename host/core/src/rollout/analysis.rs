@@ -117,6 +117,8 @@ struct Check {
     has_changed_objects: bool,
     has_failed_on_both: bool,
     has_control_written: bool,
+    /// It was failing when it moved. That may have been an outage, so a fault still leads to a control.
+    was_failing: bool,
     /// When a restless key has settled, or when any other is to run.
     timer: Option<Moment>,
 }
@@ -139,6 +141,7 @@ impl Check {
     fn effect(&self) -> StepEffect {
         match self.stage {
             Stage::FailsOnBoth => StepEffect::FailsOnBoth,
+            Stage::Trying if self.failure == Some(Failure::Outage) => StepEffect::FailsOnBoth,
             Stage::Control | Stage::Confirming => StepEffect::Blocks,
             _ if self.is_awaited || self.restless > 1 => StepEffect::Blocks,
             Stage::Trying if self.restless == 1 => StepEffect::Settling,
@@ -184,9 +187,8 @@ impl Analysis {
         }
         for (key, health) in keys {
             self.take(key);
-            let stage = if *health == Health::Failing { Stage::Excused } else { Stage::Trying };
             self.never_settle.extend((*health == Health::Restless).then(|| key.clone()));
-            self.put(key, Check { stage, is_awaited: true, ..Check::default() });
+            self.put(key, Check { is_awaited: true, was_failing: *health == Health::Failing, ..Check::default() });
         }
     }
 
@@ -302,7 +304,7 @@ impl Analysis {
         // A key that fails before it has settled has not passed.
         check.is_awaited |= std::mem::take(&mut check.restless) > 0;
         if check.side() == Side::Old {
-            if check.stage == Stage::Control && (was_unsettled || check.has_failed_on_both) {
+            if check.stage == Stage::Control && (was_unsettled || check.has_failed_on_both || check.was_failing) {
                 check.is_awaited = false;
                 check.run_now(Stage::Excused, now);
             } else if check.stage == Stage::Control {
@@ -312,13 +314,20 @@ impl Analysis {
             return true;
         }
         self.errors.insert(key.clone(), error);
+        if check.was_failing && ![Failure::Fault, Failure::Outage].contains(&failure) {
+            (check.stage, check.is_awaited) = (Stage::Excused, false);
+            return true;
+        }
         if failure == Failure::Outage {
+            if check.was_failing && check.stage == Stage::Trying {
+                (check.failure, check.is_awaited) = (Some(failure), false);
+            }
             check.timer = Some(now + OUTAGE_RETRY);
             return true;
         }
         check.failure = Some(failure);
         check.tries += if took >= SLOW { MIN_TRIES } else { 1 };
-        check.is_awaited |= check.tries > self.noise;
+        check.is_awaited |= check.tries > self.noise || check.was_failing;
         let is_patient = failure == Failure::Error && check.has_changed_objects;
         let patience = if is_patient { PATIENCE[usize::from(check.has_failed_on_both)] } else { Duration::ZERO };
         let due = *check.failing_since.get_or_insert(now) + patience;

@@ -250,6 +250,20 @@ fn a_version_that_succeeds_once_and_then_fails_is_rolled_back_also_after_a_hiccu
 }
 
 #[test]
+fn an_outage_that_has_failed_every_key_before_a_rollout_hides_no_fault() {
+    for outage in [ms(0), ms(5_000)] {
+        let mut unit = Unit::new(100, &json!({}));
+        unit.keys.values_mut().for_each(|health| *health = Health::Failing);
+        let phase = unit.run(Duration::from_mins(3), |_, side, now| match side {
+            _ if now < outage => failed(Failure::Outage).into(),
+            Side::New => failed(Failure::Fault).into(),
+            Side::Old => FINE.into(),
+        });
+        assert_eq!((phase, unit.reached.len()), (RolloutPhase::RolledBack, 5));
+    }
+}
+
+#[test]
 fn an_api_server_that_is_down_counts_against_no_version() {
     let mut unit = Unit::new(100, &json!({}));
     let phase = unit.finish(|_, side| if side == Side::New { failed(Failure::Outage) } else { FINE });
