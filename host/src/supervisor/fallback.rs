@@ -55,6 +55,7 @@ impl Plugin {
             return Ok(false);
         }
         lease_view.until_listed().await;
+        let is_readable = lease_view.is_readable();
         let (records, request) = lease_view.rollout(&new.unit_names(), &id);
         let records: Vec<&RolloutRecord> = records.iter().flatten().map(|record| &**record).collect();
         let earlier = records.iter().filter_map(|record| record.running()).find(|running| *running != id);
@@ -70,6 +71,9 @@ impl Plugin {
                 Ok(()) => return Ok(false),
                 Err(lost) => Refusal { message: cause(old, &lost, None), ..lost },
             },
+            None if found.origin.revision().is_none() && !is_readable => {
+                Refusal::transient(NotReadyReason::NoLeader, "the Leases that name it can't be read".into())
+            }
             None => Refusal::permanent(NotReadyReason::ModuleUnavailable, "this host has no copy of it".into()),
         };
 
@@ -86,7 +90,7 @@ impl Plugin {
                 tracing::warn!("no rollout, because the version before can't run: {}", printable(&lost.message));
             }
             self.predecessor_lost_at = None;
-            return Ok(begun.is_empty() && (earlier.is_some() || !lease_view.is_readable()));
+            return Ok(begun.is_empty() && (earlier.is_some() || !is_readable));
         };
         let message = format!(
             "this version {state}, and the one before can't run: {lost}. Put that one back, or give this one all keys \

@@ -199,3 +199,16 @@ async fn a_replica_that_lacks_the_old_version_does_not_bring_back_one_that_was_r
     first.stop().await;
     stays_a_while!(second.said("broken has").len(), 0);
 }
+
+#[tokio::test]
+async fn a_host_on_a_folder_starts_nothing_until_the_leases_say_what_ran_before() {
+    let world = World::new().await;
+    running(&world, 20, good("old")).await.stop().await;
+    world.configure("puppet", panicking("broken"));
+    let proxy = world.proxy().await;
+    let outage = proxy.rule(Requests::Reads("leases"), Fault::Status(500));
+    let host = world.launch().through(&proxy).started().await;
+    eventually!(host.error("puppet").await.contains("the Leases that name it can't be read"));
+    drop(outage);
+    assert!(rolled_back(&host).await.contains("after it had reached 5 of 20 keys"));
+}
