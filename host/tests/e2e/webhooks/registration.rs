@@ -210,7 +210,7 @@ async fn a_swap_to_a_version_that_reads_less_fails_no_request_and_a_refused_one_
     reading["grants"] = json!([]);
     world.configure("puppet", reading);
     eventually!(host.error("puppet").await.contains("does not grant"));
-    assert!(warnings(&world).await[0].contains("grant"));
+    eventually!(warnings(&world).await[0].contains("grant"));
     let mut mistyped = strict(CONFIG_MAP, &warn("unseen"));
     mistyped["webhooks"][0]["resource"] = "configmap".into();
     world.configure("puppet", mistyped);
