@@ -130,8 +130,8 @@ func setUp(asked setupRequest) (err error) {
 	if running == nil {
 		return errors.New("the setup does not call oarlock.NewManager")
 	}
-	// A goroutine may still add controllers.
-	for count := 0; count < 500 && len(lingering(before)) > 0; count++ {
+	// A goroutine may still add controllers. On a busy machine, that many looks would outlast the host's patience.
+	for count, began := 0, time.Now(); count < 500 && time.Since(began) < 3*time.Second && len(lingering(before)) > 0; count++ {
 		time.Sleep(time.Millisecond)
 	}
 	running.startWatches()
