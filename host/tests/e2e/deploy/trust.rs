@@ -7,7 +7,7 @@ use crate::shipping::signatures::Signer;
 async fn the_charts_host_runs_only_what_the_signers_in_its_values_have_signed() {
     let world = World::alone().await;
     let Some(signer) = Signer::new(&world, &["helm", "kubectl"]).await else { return };
-    let Some(data) = World::outside_data("sigstore") else { return };
+    signer.write("root.json", sigstore_verify::trust_root::SIGSTORE_STAGING_TRUSTED_ROOT);
     let identity = "--set 'trust.identities[0].issuer=https://example.com,trust.identities[0].subject=me@example.com'";
     for (mistake, cause) in [
         ("--set 'trust.keys[0]=cosign.pub'", "schema"),
@@ -19,8 +19,7 @@ async fn the_charts_host_runs_only_what_the_signers_in_its_values_have_signed() 
         let said = signer.fail(&format!("helm template $CHECKOUT/deploy/chart {mistake}")).await;
         assert!(said.contains(cause), "{said}");
     }
-    let files =
-        format!("'trust.keys[0]=theirs.pub,trust.keys[1]=ours.pub,trust.root={}/staging-root.json'", data.display());
+    let files = "'trust.keys[0]=theirs.pub,trust.keys[1]=ours.pub,trust.root=root.json'";
     signer.run(&format!("{INSTALL} --create-namespace --set podAnnotations.a=b {identity} --set-file {files}")).await;
 
     // The kubelet's part: each annotation that the volume names becomes a file.
