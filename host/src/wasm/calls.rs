@@ -15,6 +15,7 @@ use super::bindings::exports::oarlock::reconcile::controllers;
 use super::memory::Reservation;
 use super::sandbox::{Sandbox, Start};
 use super::snapshot::{Setup, Snapshot};
+use super::time_limit::TimeLimit;
 use super::{Fault, Imports, Module, NoCluster};
 
 /// For `describe`, and for `prepare`.
@@ -64,7 +65,7 @@ impl LoadedModule {
     /// Returns the descriptor, or the module's objection to the config.
     pub async fn describe(&self, memory: &Reservation) -> Result<Result<String, String>, Fault> {
         let start = Start::Fresh(&self.setup.environment);
-        self.run(start, Arc::new(NoCluster), memory, SETUP_TIMEOUT, async move |store| {
+        self.run(start, Arc::new(NoCluster), memory, TimeLimit::Own(SETUP_TIMEOUT), async move |store| {
             let instance = self.linked.instantiate_async(&mut *store).await?;
             instance.oarlock_reconcile_controllers().call_describe(store, &self.setup.request).await
         })
@@ -148,6 +149,7 @@ impl LoadedModule {
             Ok(None) => (&self.linked, Start::Fresh(&self.setup.environment)),
             Err(fault) => return Some(Err(fault)),
         };
-        self.run(start, imports, memory, timeout, async move |store| call(linked, store).await).await
+        self.run(start, imports, memory, TimeLimit::Elapsed(timeout), async move |store| call(linked, store).await)
+            .await
     }
 }

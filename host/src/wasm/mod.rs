@@ -18,6 +18,7 @@ mod snapshot;
 mod socket_streams;
 mod sockets;
 mod tcp;
+mod time_limit;
 
 pub use calls::LoadedModule;
 pub use compile::{CompileError, CompileLimits, compile_in_this_process};

@@ -1,7 +1,6 @@
 //! A compiled module, linked to the host.
 
 use std::sync::Arc;
-use std::time::Duration;
 
 use oarlock_core::base::text::shorten;
 use oarlock_core::call::exchange::{Call, Level};
@@ -17,6 +16,7 @@ use super::fault::own_output;
 use super::memory::Reservation;
 use super::sandbox::{Sandbox, Start};
 use super::snapshot::Snapshots;
+use super::time_limit::TimeLimit;
 use super::{CompileError, Fault, Imports};
 
 const EXPORT: &str = "oarlock:reconcile/controllers@";
@@ -117,18 +117,18 @@ impl Module {
         start: Start<'_>,
         imports: Arc<dyn Imports>,
         memory: &Reservation,
-        timeout: Duration,
+        limit: TimeLimit,
         call: impl AsyncFnOnce(&mut Store<Sandbox>) -> wasmtime::Result<T>,
     ) -> Option<Result<T, Fault>> {
         let mut store = Sandbox::store(self.linked.engine(), imports.clone(), memory.limit, start);
         // Epochs make a busy guest give way; this timeout then drops it, and a sleeping one too.
         let run = self.epochs.tick_during(call(&mut store));
-        let result = tokio::time::timeout(timeout, run).await;
+        let result = limit.run(run).await;
         let sandbox = store.data();
         memory.note_use(sandbox.memory.used);
         // A panic's message goes into the fault instead.
         let outputs = [sandbox.stdout.text(), own_output(&sandbox.stderr.text()).to_owned()];
-        let result = result.ok().map(|result| result.map_err(|error| Fault::trap(&error, sandbox)));
+        let result = result.map(|result| result.map_err(|error| Fault::trap(&error, sandbox)));
         for message in outputs.into_iter().filter(|output| !output.is_empty()) {
             imports.answer(Call::Log { level: Level::Info, message }).await;
         }
@@ -138,6 +138,8 @@ impl Module {
 
 #[cfg(test)]
 mod tests {
+    use std::time::Duration;
+
     use oarlock_core::base::size::Size;
     use oarlock_core::call::Outcome;
     use oarlock_core::object::names::UnitId;

@@ -18,6 +18,7 @@ use super::bindings::ModulePre;
 use super::calls::SETUP_TIMEOUT;
 use super::disk_cache::DiskCache;
 use super::sandbox::{Environment, Sandbox, Start};
+use super::time_limit::TimeLimit;
 use super::{Fault, Imports, Module, NoCluster, Reservation};
 
 /// The core module from which such a component takes its memory.
@@ -84,8 +85,12 @@ impl Setup {
         memory: &Reservation,
     ) -> Result<Snapshot, Fault> {
         let (began, imports) = (Instant::now(), Arc::new(Seeded(Mutex::new(seed.into_iter()))));
-        let prepared =
-            module.run(Start::Fresh(&self.environment), imports, memory, SETUP_TIMEOUT, async move |store| {
+        let prepared = module.run(
+            Start::Fresh(&self.environment),
+            imports,
+            memory,
+            TimeLimit::Own(SETUP_TIMEOUT),
+            async move |store| {
                 let instance = module.linked.instance_pre().instantiate_async(&mut *store).await?;
                 let prepare =
                     instance.get_typed_func::<(&str, u64), (Result<(), String>,)>(&mut *store, snapshots.prepare)?;
@@ -96,7 +101,8 @@ impl Setup {
                 let read = instance.get_typed_func::<(), (WasmList<u8>,)>(&mut *store, snapshots.memory)?;
                 let (bytes,) = read.call_async(&mut *store, ()).await?;
                 Ok(Ok(image(bytes.as_le_slice(&*store))))
-            });
+            },
+        );
         let late = || Fault::plain(format!("the module's setup ran past the limit of {SETUP_TIMEOUT:?}"));
         let image = prepared
             .await
