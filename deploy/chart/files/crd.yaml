@@ -75,13 +75,20 @@ spec:
                         A name that splits a kind's objects between controllers, such as an ingress
                         class.
                       type: string
+                    shards:
+                      description: In place of the plugin's.
+                      maximum: 65535
+                      minimum: 0
+                      type: integer
                   required:
                   - name
                   type: object
                   x-kubernetes-preserve-unknown-fields: true
                   x-kubernetes-validations:
-                  - message: it has an unknown field, or a blank list; the fields are config, default, name
-                    rule: "size(dyn(self)) == (has(self.config) ? 1 : 0) + (has(self.default) ? 1 : 0) + (has(self.name) ? 1 : 0)"
+                  - message: >-
+                      it has an unknown field, or a blank list; the fields are config, default, name,
+                      shards
+                    rule: "size(dyn(self)) == (has(self.config) ? 1 : 0) + (has(self.default) ? 1 : 0) + (has(self.name) ? 1 : 0) + (has(self.shards) ? 1 : 0)"
                 type: array
               config:
                 description: "Given to the module, which checks it. It is not secret: keep credentials in Secrets."
@@ -151,7 +158,7 @@ spec:
                     description: "Per reconcile. Left out: 30s."
                     type: string
                   workers:
-                    description: "Reconciles at once, per unit. Left out: 16."
+                    description: "Reconciles at once, per unit or shard. Left out: 16."
                     minimum: 0
                     type: integer
                 type: object
@@ -442,6 +449,11 @@ spec:
                 x-kubernetes-validations:
                 - message: it has an unknown field, or a blank list; the fields are enabled, steps
                   rule: "size(dyn(self)) == (has(self.enabled) ? 1 : 0) + (has(self.steps) ? 1 : 0)"
+              shards:
+                description: "Splits each unit's keys over this many Leases, so that several replicas can share them. Left out: 1."
+                maximum: 65535
+                minimum: 0
+                type: integer
               webhooks:
                 description: "Which requests to the API server the plugin may see, refuse and change, within its namespaces. Left out: none."
                 items:
@@ -484,8 +496,8 @@ spec:
             x-kubernetes-validations:
             - message: >-
                 it has an unknown field, or a blank list; the fields are classes, config,
-                grants, limits, module, namespaces, nativeLease, network, rollout, webhooks
-              rule: "size(dyn(self)) == (has(self.classes) ? 1 : 0) + (has(self.config) ? 1 : 0) + (has(self.grants) ? 1 : 0) + (has(self.limits) ? 1 : 0) + (has(self.module) ? 1 : 0) + (has(self.namespaces) ? 1 : 0) + (has(self.nativeLease) ? 1 : 0) + (has(self.network) ? 1 : 0) + (has(self.rollout) ? 1 : 0) + (has(self.webhooks) ? 1 : 0)"
+                grants, limits, module, namespaces, nativeLease, network, rollout, shards, webhooks
+              rule: "size(dyn(self)) == (has(self.classes) ? 1 : 0) + (has(self.config) ? 1 : 0) + (has(self.grants) ? 1 : 0) + (has(self.limits) ? 1 : 0) + (has(self.module) ? 1 : 0) + (has(self.namespaces) ? 1 : 0) + (has(self.nativeLease) ? 1 : 0) + (has(self.network) ? 1 : 0) + (has(self.rollout) ? 1 : 0) + (has(self.shards) ? 1 : 0) + (has(self.webhooks) ? 1 : 0)"
           status:
             description: What the host has made of the spec.
             properties:
@@ -493,7 +505,7 @@ spec:
                 description: Short forms, for kubectl get.
                 properties:
                   led:
-                    description: How many of the units have a leader.
+                    description: How many of the Leases have a leader.
                     type: string
                   module:
                     description: The start of the digest.
@@ -594,7 +606,9 @@ spec:
                 - digest
                 type: object
               units:
-                description: Each class that is running, and "" for the controllers that have none.
+                description: >-
+                  Each class that is running, and "" for the controllers that have none. Each
+                  shard has an entry of its own.
                 items:
                   properties:
                     class:
@@ -603,6 +617,12 @@ spec:
                       description: The holder of its Lease.
                       nullable: true
                       type: string
+                    shard:
+                      description: From 0. Left out if the unit is not split.
+                      maximum: 65535
+                      minimum: 0
+                      nullable: true
+                      type: integer
                   required:
                   - class
                   type: object

@@ -44,7 +44,8 @@ impl fmt::Debug for Scrape {
 
 fn labels(unit: &UnitStatus, more: &[(&'static str, &str)]) -> Labels {
     let own = [("plugin", unit.handle.id().plugin.as_str()), ("class", &unit.class)];
-    own.iter().chain(more).map(|(name, value)| (*name, (*value).to_owned())).collect()
+    let labels = own.iter().chain(more).map(|(name, value)| (*name, (*value).to_owned()));
+    labels.chain(unit.shard.map(|shard| ("shard", shard.to_string()))).collect()
 }
 
 fn family<M: EncodeMetric + TypedMetric>(

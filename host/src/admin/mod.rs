@@ -1,21 +1,42 @@
-//! The HTTP handlers of the admin port: `/healthz`, `/readyz`, `/metrics`, `/status`, `/why` and `/activity`.
+//! The HTTP handlers of the admin port: `/healthz`, `/readyz`, `/metrics`, `/status`, `/status/all`, `/why` and `/activity`.
 
 pub mod activity;
+mod installation;
 mod metrics;
 mod plugin_metrics;
-pub mod why;
+mod why;
 
+use std::net::SocketAddr;
+use std::path::PathBuf;
 use std::sync::Arc;
 
+use axum::extract::connect_info::IntoMakeServiceWithConnectInfo;
 use axum::http::{StatusCode, header};
 use axum::routing::get;
 use axum::{Json, Router};
+use tokio::sync::watch;
 
+pub use self::installation::Installation;
 use crate::base::tasks::Tasks;
 use crate::leader::Elections;
+use crate::source::Plugins;
 use crate::supervisor::Overview;
 
-pub fn router(overview: &Arc<Overview>, tasks: &Tasks) -> Router {
+/// `folder` is the plugin folder, and what was last found in it.
+pub fn service(
+    installation: &Installation,
+    folder: Option<(PathBuf, watch::Receiver<Plugins>)>,
+) -> IntoMakeServiceWithConnectInfo<Router, SocketAddr> {
+    let (Installation { overview, services, elections }, shown) = (installation, installation.clone());
+    router(overview, &services.tasks)
+        .route("/status/all", get(async move || Json(shown.status().await)))
+        .merge(readiness(overview, elections))
+        .merge(activity::router(overview, &services.caches, &elections.lease_view, folder))
+        .merge(why::router(installation))
+        .into_make_service_with_connect_info()
+}
+
+fn router(overview: &Arc<Overview>, tasks: &Tasks) -> Router {
     let (tasks, measured, shown) = (tasks.clone(), overview.clone(), overview.clone());
     let health = async move || match tasks.failed() {
         None => (StatusCode::OK, "ok\n".to_owned()),
@@ -30,7 +51,7 @@ pub fn router(overview: &Arc<Overview>, tasks: &Tasks) -> Router {
         .route("/status", get(async move || Json(shown.status())))
 }
 
-pub fn readiness(overview: &Arc<Overview>, elections: &Arc<Elections>) -> Router {
+fn readiness(overview: &Arc<Overview>, elections: &Arc<Elections>) -> Router {
     let (overview, elections) = (overview.clone(), elections.clone());
     let answer = async move || match overview.readiness(&elections) {
         Ok(()) => (StatusCode::OK, "ok\n".to_owned()),

@@ -12,9 +12,12 @@ use prometheus_client::metrics::MetricType as Exposed;
 
 use crate::supervisor::Status;
 
-/// Each metric under the name that it has in the scrape, with the series of the units that have it.
+/// Each metric under the name that it has in the scrape, with the series of the units and shards that have it.
 #[derive(Debug, Default)]
-pub struct PluginMetrics(Vec<(Metric, Vec<(UnitId, Family)>)>);
+pub struct PluginMetrics(Vec<(Metric, Vec<UnitFamily>)>);
+
+/// With the number of the shard, if the unit is split.
+type UnitFamily = (UnitId, Option<String>, Family);
 
 impl PluginMetrics {
     /// Plugins can share a name if they give it the same type. Otherwise one scrape would be invalid as a whole, so the
@@ -35,7 +38,11 @@ impl PluginMetrics {
                     places.insert((metric.name.clone(), metric.r#type as u8), place);
                     all.0.push((metric, Vec::new()));
                 }
-                all.0[place].1.push((unit.id().clone(), family.clone()));
+                all.0[place].1.push((
+                    unit.id().clone(),
+                    unit.shard().number().map(|it| it.to_string()),
+                    family.clone(),
+                ));
             }
         }
         all
@@ -47,11 +54,12 @@ impl Collector for PluginMetrics {
         for (exposed, families) in &self.0 {
             let r#type = [Exposed::Counter, Exposed::Gauge, Exposed::Histogram][exposed.r#type as usize];
             let mut out = encoder.encode_descriptor(exposed.family(), &exposed.help, None, r#type)?;
-            for (unit, Family { metric, series }) in families {
+            for (unit, shard, Family { metric, series }) in families {
                 for (values, series) in series {
                     let own = metric.labels.iter().zip(&**values).map(|(name, value)| (name.as_str(), value.as_str()));
                     let labels: Vec<_> = [("plugin", unit.plugin.as_str()), ("class", unit.class_text())]
                         .into_iter()
+                        .chain(shard.as_deref().map(|shard| ("oarlock_shard", shard)))
                         .chain(own)
                         .collect();
                     let mut out = out.encode_family(&labels)?;

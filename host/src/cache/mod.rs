@@ -2,6 +2,7 @@
 //!
 //! Locks are taken in one order: a watch's store, then whatever its listeners lock.
 
+mod barrier;
 mod reflector;
 #[cfg(test)]
 mod reflector_tests;
@@ -14,6 +15,7 @@ use std::hash::Hash;
 use std::sync::{Arc, Weak};
 use std::time::Duration;
 
+pub use barrier::{Barrier, Watermarks};
 use oarlock_core::object::error::CallError;
 use oarlock_core::object::kind::{Kind, Resource};
 use oarlock_core::object::store::Change;
@@ -105,7 +107,7 @@ impl Caches {
         self.views.get(spec, || View::start(spec.clone(), self))
     }
 
-    /// Signals whenever a cache's condition changes or a list finishes.
+    /// Signals whenever a cache's condition changes, or it has caught up.
     pub fn progress(&self) -> tokio::sync::watch::Receiver<()> {
         self.context.progress.subscribe()
     }

@@ -5,10 +5,11 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use futures::TryStreamExt as _;
+use oarlock_core::Moment;
 use oarlock_core::base::backoff::Backoff;
 use oarlock_core::base::text::printable;
-use oarlock_core::object::Object;
 use oarlock_core::object::error::{CallError, Reason};
+use oarlock_core::object::{Object, Version};
 use tokio::time::{sleep, timeout};
 
 use super::watch::Cache;
@@ -23,6 +24,16 @@ const MIN_HEALTHY_WATCH: Duration = Duration::from_secs(1);
 const WATCH_TIMEOUT_MARGIN: Duration = Duration::from_secs(3);
 /// The cache is listed again after this many watches, in case etcd was restored and nothing else showed it.
 const MAX_WATCHES_PER_LIST: u32 = 30;
+/// The API server sends a bookmark 2 s before a watch ends, so this is the shortest watch that gets one.
+const WATCH_FOR_BOOKMARK: Duration = Duration::from_secs(3);
+
+/// The version that the server had reached at a moment.
+struct Target {
+    version: Version,
+    asked_at: Moment,
+    /// After etcd is restored, a watch from a version that no longer exists would just stay silent.
+    is_behind_cache: bool,
+}
 
 struct Reflector {
     cache: Arc<Cache>,
@@ -54,19 +65,28 @@ impl Reflector {
         let watches =
             self.watches_since_list.filter(|watches| *watches < MAX_WATCHES_PER_LIST && !self.is_list_wanted());
         match watches {
-            Some(_) if !self.is_ahead_of_server().await? => {}
+            Some(_) if !self.probe().await?.is_behind_cache => {}
             _ => self.list().await?,
         }
         self.watches_since_list = self.watches_since_list.map(|watches| watches + 1);
 
         let length = self.context.watch_timeout.mul_f32(1.0 - fastrand::f32() / 4.0);
         let began = clock::now();
-        let result = tokio::select! {
-            result = timeout(length + WATCH_TIMEOUT_MARGIN, self.watch(length)) => result.unwrap_or(Ok(())),
-            () = self.until_list_wanted() => {
-                self.failures = 0;
-                return Ok(());
+        let result = loop {
+            let target = tokio::select! {
+                result = self.watch(length, None) => break result,
+                target = self.until_catch_up_wanted() => Some(target?),
+                () = self.until_list_wanted() => None,
+            };
+            if let Some(target) = target.as_ref().filter(|target| !target.is_behind_cache) {
+                self.watch(WATCH_FOR_BOOKMARK, Some(target)).await?;
+                if self.note_position(Some(target)) {
+                    continue;
+                }
             }
+            // A server that keeps no watch cache for the kind sends no bookmarks.
+            (self.watches_since_list, self.failures) = (None, 0);
+            return Ok(());
         };
         if clock::now() >= began + MIN_HEALTHY_WATCH {
             self.failures = 0;
@@ -78,7 +98,7 @@ impl Reflector {
 
     fn is_list_wanted(&self) -> bool {
         let progress = self.cache.progress.lock();
-        progress.wanted_since > progress.listed_at
+        progress.list_wanted_at > progress.listed_at
     }
 
     async fn until_list_wanted(&self) {
@@ -87,10 +107,40 @@ impl Reflector {
         }
     }
 
-    /// After etcd is restored, a watch from a version that no longer exists would just stay silent.
-    async fn is_ahead_of_server(&self) -> Result<bool, CallError> {
-        let current = self.cluster.current_version(&self.cache.query).await?;
-        Ok(*self.cache.store.lock().position() > current)
+    /// Returns once someone needs the cache to catch up, and the watch has not shown that it has.
+    async fn until_catch_up_wanted(&self) -> Result<Target, CallError> {
+        let is_wanted = || {
+            let progress = self.cache.progress.lock();
+            progress.catch_up_wanted_at > progress.complete_at
+        };
+        loop {
+            while !is_wanted() {
+                self.cache.catch_up_wanted.notified().await;
+            }
+            let target = self.probe().await?;
+            if target.is_behind_cache || !self.note_position(Some(&target)) {
+                return Ok(target);
+            }
+        }
+    }
+
+    async fn probe(&self) -> Result<Target, CallError> {
+        let (position, asked_at) = (self.cache.store.lock().position().clone(), clock::now());
+        let version = self.cluster.current_version(&self.cache.query).await?;
+        Ok(Target { is_behind_cache: position > version, version, asked_at })
+    }
+
+    /// Tells those who wait for the position that the cache has reached. Returns whether it has reached `target`.
+    fn note_position(&self, target: Option<&Target>) -> bool {
+        let store = self.cache.store.lock();
+        let mut progress = self.cache.progress.lock();
+        let reached = target.filter(|target| target.version <= *store.position());
+        if reached.is_some() || progress.awaited.first().is_some_and(|first| first <= store.position()) {
+            progress.complete_at = progress.complete_at.max(reached.map(|target| target.asked_at));
+            progress.awaited.retain(|version| version > store.position());
+            self.context.progress.send_replace(());
+        }
+        reached.is_some()
     }
 
     async fn list(&mut self) -> Result<(), CallError> {
@@ -102,13 +152,20 @@ impl Reflector {
             |new: Arc<Object>| Ok(self.cache.store.lock().get(&new.id).filter(|old| old.is_same(&new)).or(Some(new)));
         let (version, objects) = self.cluster.list(&self.cache.query, reuse).await?;
         self.cache.update(|store| store.finish_list(version, objects));
-        self.cache.progress.lock().listed_at = Some(began);
+        let mut progress = self.cache.progress.lock();
+        (progress.listed_at, progress.complete_at) = (Some(began), Some(began));
+        progress.awaited.clear();
         self.context.progress.send_replace(());
         self.watches_since_list = Some(0);
         Ok(())
     }
 
-    async fn watch(&self, length: Duration) -> Result<(), CallError> {
+    /// Ends early if it reaches `target`.
+    async fn watch(&self, length: Duration, target: Option<&Target>) -> Result<(), CallError> {
+        timeout(length + WATCH_TIMEOUT_MARGIN, self.follow(length, target)).await.unwrap_or(Ok(()))
+    }
+
+    async fn follow(&self, length: Duration, target: Option<&Target>) -> Result<(), CallError> {
         let position = self.cache.store.lock().position().clone();
         let mut events = pin!(self.cluster.watch(&self.cache.query, &position, length).await?);
         // A list alone does not make the cache synced, because the host may have the right to list but not to watch.
@@ -117,6 +174,9 @@ impl Reflector {
             match event {
                 Event::Fact(fact) => self.cache.update(|store| store.watched(fact)),
                 Event::Bookmark(version) => self.cache.store.lock().bookmark(version),
+            }
+            if self.note_position(target) {
+                break;
             }
         }
         Ok(())

@@ -7,7 +7,7 @@ use oarlock_core::object::filter::Filter;
 use oarlock_core::object::kind::Resource;
 use serde_json::json;
 
-use super::{Caches, Condition, Watch};
+use super::{Barrier, Caches, Condition, Watch, Watermarks};
 use crate::base::clock;
 use crate::base::tasks::Tasks;
 use crate::cluster::Query;
@@ -154,14 +154,51 @@ async fn a_list_follows_every_thirty_watches() {
     assert_eq!(server.times(Verb::List, PODS), [0, server.times(Verb::Watch, PODS)[30]]);
 }
 
-#[tokio::test(start_paused = true)]
-async fn catching_up_interrupts_the_watch_for_one_list() {
-    let (server, cache) = start();
+/// A barrier at 5 s, by which time the server has gone past the cache's position.
+async fn barrier(server: &FakeServer) -> Barrier {
     server.run_until(5_000).await;
-    let moment = clock::now();
-    assert!(!cache.catch_up_to(moment));
+    server.put("services", "unrelated", &json!({}));
+    Barrier { since: clock::now(), ..Barrier::default() }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_cache_whose_watch_was_silent_catches_up_by_a_bookmark_without_a_list() {
+    let (server, cache) = start();
+    server.fail_once(Verb::Watch, PODS, Fault::Silence);
+    server.run_until(1_000).await;
+    server.put(PODS, "b", &json!({}));
+    let barrier = barrier(&server).await;
+    assert!(!cache.catch_up_to(&barrier));
+    server.run_until(5_999).await;
+    assert!(!cache.catch_up_to(&barrier));
+    server.run_until(6_001).await;
+    assert_eq!((cache.catch_up_to(&barrier), names(&cache).len()), (true, 2));
+    server.run_until(20_000).await;
+    assert_eq!((server.times(Verb::List, PODS), server.times(Verb::Watch, PODS)), (vec![0], vec![0, 5_000, 6_000]));
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_cache_that_gets_no_bookmark_catches_up_by_a_list() {
+    let (server, cache) = start();
+    let barrier = barrier(&server).await;
+    server.fail_once(Verb::Watch, PODS, Fault::Empty);
+    assert!(!cache.catch_up_to(&barrier));
     server.run_until(5_001).await;
-    assert!(cache.catch_up_to(moment));
-    server.run_until(10_000).await;
-    assert_eq!(server.times(Verb::List, PODS), [0, 5_000]);
+    assert_eq!((cache.catch_up_to(&barrier), server.times(Verb::List, PODS)), (true, vec![0, 5_000]));
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_cache_has_caught_up_when_it_reaches_the_watermark_of_another() {
+    let (server, cache) = start();
+    let caches = Caches::new(server.connect(), Tasks::default(), Duration::from_mins(1));
+    server.run_until(1).await;
+    server.fail_once(Verb::Watch, PODS, Fault::Silence);
+    let lagging = caches.watch(cache.query());
+    server.run_until(1_000).await;
+    server.put(PODS, "b", &json!({}));
+    let barrier =
+        Barrier { since: barrier(&server).await.since, watermarks: Watermarks::of(std::slice::from_ref(&cache)) };
+    assert_eq!([cache.catch_up_to(&barrier), lagging.catch_up_to(&barrier)], [true, false]);
+    server.run_until(5_001).await;
+    assert_eq!((lagging.catch_up_to(&barrier), names(&lagging).len()), (true, 2));
 }

@@ -4,7 +4,6 @@ use std::collections::HashSet;
 use std::sync::{Arc, Weak};
 use std::time::Duration;
 
-use oarlock_core::Moment;
 use oarlock_core::base::backoff::Backoff;
 use oarlock_core::object::error::{CallError, Reason};
 use oarlock_core::object::filter::Filter;
@@ -15,7 +14,7 @@ use oarlock_core::plugin::access::Scope;
 use oarlock_core::plugin::grants::Verb;
 use parking_lot::Mutex;
 
-use super::{Caches, Condition, Listener, Listeners, Watch};
+use super::{Barrier, Caches, Condition, Listener, Listeners, Watch};
 use crate::base::tasks::Task;
 use crate::cluster::{Cluster, Query};
 
@@ -109,11 +108,17 @@ impl View {
     }
 
     /// See [`Watch::catch_up_to`].
-    pub fn catch_up_to(&self, moment: Moment) -> bool {
-        self.watches(None).iter().filter(|watch| !watch.catch_up_to(moment)).count() == 0
+    pub fn catch_up_to(&self, barrier: &Barrier) -> bool {
+        self.watches(None).iter().filter(|watch| !watch.catch_up_to(barrier)).count() == 0
     }
 
-    fn watches(&self, namespace: Option<&str>) -> Vec<Arc<Watch>> {
+    /// Has each watch list now, without waiting for its backoff.
+    pub fn relist(&self) {
+        self.watches(None).iter().for_each(|watch| watch.relist());
+    }
+
+    /// Those in `namespace`, or all.
+    pub fn watches(&self, namespace: Option<&str>) -> Vec<Arc<Watch>> {
         let covers = |own: &str| own.is_empty() || namespace.is_none_or(|namespace| namespace == own);
         let served = self.served.lock();
         served

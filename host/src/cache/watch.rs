@@ -1,21 +1,25 @@
 //! One shared cache, as its readers see it.
 
+use std::collections::BTreeSet;
 use std::sync::{Arc, Weak};
 
 use oarlock_core::Moment;
+use oarlock_core::base::fingerprint::Fingerprint;
 use oarlock_core::object::filter::Filter;
 use oarlock_core::object::store::{Change, ObjectState, Store};
 use oarlock_core::object::{Extent, Id, Object, Version};
 use parking_lot::Mutex;
 use tokio::sync::Notify;
 
-use super::{Condition, Context, Listener, Listeners, reflector};
+use super::{Barrier, Condition, Context, Listener, Listeners, reflector};
 use crate::base::clock;
 use crate::base::tasks::Task;
 use crate::cluster::Query;
 
 pub struct Watch {
     cache: Arc<Cache>,
+    /// A hash of what it watches.
+    key: String,
     _reflector: Task,
 }
 
@@ -25,6 +29,7 @@ pub(super) struct Cache {
     pub store: Mutex<Store>,
     pub progress: Mutex<Progress>,
     pub list_wanted: Notify,
+    pub catch_up_wanted: Notify,
     listeners: Listeners,
 }
 
@@ -33,7 +38,13 @@ pub(super) struct Progress {
     /// When the newest finished list began.
     pub listed_at: Option<Moment>,
     /// Someone needs a list that begins after this.
-    pub wanted_since: Option<Moment>,
+    pub list_wanted_at: Option<Moment>,
+    /// The cache has all that was written before this.
+    pub complete_at: Option<Moment>,
+    /// Someone needs all that was written before this.
+    pub catch_up_wanted_at: Option<Moment>,
+    /// The positions for which someone waits.
+    pub awaited: BTreeSet<Version>,
     /// When a write could not be put into the cache. The cache is unreadable until a list that begins later.
     missed_at: Option<Moment>,
 }
@@ -50,19 +61,24 @@ impl Cache {
 
 impl Watch {
     pub(super) fn start(query: Query, context: &Context) -> Self {
+        let key = hex::encode(&Fingerprint::of([query.path("")]).bytes()[..8]);
         let cache = Arc::new(Cache {
             query,
             store: Mutex::default(),
             progress: Mutex::new(Progress {
                 condition: Condition::Starting,
                 listed_at: None,
-                wanted_since: None,
+                list_wanted_at: None,
+                complete_at: None,
+                catch_up_wanted_at: None,
+                awaited: BTreeSet::new(),
                 missed_at: None,
             }),
             list_wanted: Notify::new(),
+            catch_up_wanted: Notify::new(),
             listeners: Listeners::default(),
         });
-        Self { _reflector: context.tasks.spawn("watch", reflector::run(cache.clone(), context.clone())), cache }
+        Self { _reflector: context.tasks.spawn("watch", reflector::run(cache.clone(), context.clone())), cache, key }
     }
 
     pub fn query(&self) -> &Query {
@@ -85,9 +101,28 @@ impl Watch {
     }
 
     pub(super) fn mark_stale(&self) {
-        let now = clock::now();
-        self.cache.progress.lock().missed_at = Some(now);
-        self.catch_up_to(now);
+        self.cache.progress.lock().missed_at = Some(clock::now());
+        self.relist();
+    }
+
+    pub(super) fn relist(&self) {
+        self.cache.progress.lock().list_wanted_at = Some(clock::now());
+        self.cache.list_wanted.notify_one();
+    }
+
+    /// When its newest list began.
+    pub fn listed_at(&self) -> Option<Moment> {
+        self.cache.progress.lock().listed_at
+    }
+
+    pub(super) fn key(&self) -> &str {
+        &self.key
+    }
+
+    /// See [`Store::watermark`].
+    pub(super) fn watermark(&self) -> Option<Version> {
+        let is_readable = self.condition().is_readable();
+        self.cache.store.lock().watermark().filter(|_| is_readable).cloned()
     }
 
     pub fn subscribe(&self, listener: Weak<dyn Listener>) {
@@ -113,14 +148,21 @@ impl Watch {
         self.cache.store.lock().list(filter)
     }
 
-    /// Whether the cache holds all that was written before `moment`. If not, it starts to catch up.
-    pub fn catch_up_to(&self, moment: Moment) -> bool {
+    /// Whether the cache has passed `barrier`. If not, it starts to catch up.
+    pub fn catch_up_to(&self, barrier: &Barrier) -> bool {
+        let (since, watermark) = (Some(barrier.since), barrier.watermarks.get(self));
+        // Held throughout, so that the watermark can't go by before it is awaited.
+        let store = self.cache.store.lock();
         let mut progress = self.cache.progress.lock();
-        if progress.listed_at < Some(moment) && progress.wanted_since < Some(moment) {
-            progress.wanted_since = Some(moment);
-            self.cache.list_wanted.notify_one();
+        if progress.complete_at >= since || watermark.is_some_and(|watermark| store.position() >= watermark) {
+            return true;
         }
-        progress.listed_at >= Some(moment)
+        progress.awaited.extend(watermark.cloned());
+        if progress.catch_up_wanted_at < since {
+            progress.catch_up_wanted_at = since;
+            self.cache.catch_up_wanted.notify_one();
+        }
+        false
     }
 
     /// Stores an object as this watch would have received it: filtered by its selector, and cut to its metadata if need

@@ -1,9 +1,12 @@
 //! `oarlock approve`
 
+use std::collections::BTreeSet;
+
 use anyhow::Context as _;
 
 use super::flags::PluginLeases;
 use super::{show, unit_name};
+use crate::leader::Lease;
 
 /// Let the host delete the children that a plugin's new module or manifest no longer wants, and that it holds back.
 ///
@@ -21,14 +24,15 @@ impl Approve {
     pub async fn run(self) -> anyhow::Result<()> {
         let (plugin, (cluster, leases)) = (&self.target.plugin, self.target.find().await?);
         let mut count = 0;
-        for lease in &leases {
-            let Some((record, unit)) = lease.held().zip(lease.unit.as_ref()) else { continue };
-            if !self.dry_run {
+        let units: BTreeSet<_> = leases.iter().filter_map(|lease| lease.unit.as_ref()).collect();
+        for unit in units {
+            let shards = || leases.iter().filter(|lease| lease.unit.as_ref() == Some(unit));
+            let Some((held, children)) = Lease::held_in(shards()) else { continue };
+            for (lease, record) in shards().filter_map(|lease| Some((lease, lease.held()?))).filter(|_| !self.dry_run) {
                 cluster.send(lease.approval(&record.version)).await.context("can't write the approval")?;
             }
-            let name = unit_name(plugin.as_str(), unit.class_text());
-            show(&format!("{name}: {}", record.unwanted.describe(&record.children)));
-            count += record.held();
+            show(&format!("{}: {}", unit_name(plugin.as_str(), unit.class_text()), held.describe(&children)));
+            count += held.total();
         }
         show(&match (count, self.dry_run) {
             (0, _) => format!("no deletions of \"{plugin}\" are held"),

@@ -1,7 +1,6 @@
 //! `oarlock run`
 
 use std::io::IsTerminal as _;
-use std::net::SocketAddr;
 use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
@@ -19,6 +18,7 @@ use tracing_subscriber::EnvFilter;
 use tracing_subscriber::filter::LevelFilter;
 
 use super::flags::{RecordingFlags, TrustFlags, WebhookFlags};
+use crate::admin::Installation;
 use crate::base::tasks::Tasks;
 use crate::cache::Caches;
 use crate::cluster::Settings;
@@ -67,6 +67,9 @@ pub struct Run {
     /// How long a watch may last, and so how long a dead one can go unnoticed
     #[arg(long, value_name = "TIME", default_value = "2m", value_parser = parse_duration, help_heading = "Timings")]
     watch_timeout: Duration,
+    /// How long a new replica must have been ready before the others give it some of their Leases
+    #[arg(long, value_name = "TIME", default_value = "15s", value_parser = parse_duration, help_heading = "Timings")]
+    balance_delay: Duration,
 
     /// The most memory for all running reconciles together
     #[arg(long, value_name = "SIZE", default_value_t = EngineOptions::default().guest_memory, help_heading = "Limits")]
@@ -103,6 +106,8 @@ impl Run {
         timings.check().map_err(anyhow::Error::msg)?;
         let watch_timeouts = Duration::from_secs(2)..=Duration::from_hours(1);
         ensure!(watch_timeouts.contains(&self.watch_timeout), "--watch-timeout must be from 2s to 1h");
+        let balance_delays = Duration::from_secs(1)..=Duration::from_hours(24 * 365);
+        ensure!(balance_delays.contains(&self.balance_delay), "--balance-delay must be from 1s to 365d");
         ensure!(self.guest_memory >= Size::mebibytes(4), "--guest-memory must be at least 4Mi");
         ensure!(self.webhook_memory >= Size::mebibytes(4), "--webhook-memory must be at least 4Mi");
         Ok(timings)
@@ -179,17 +184,13 @@ impl Run {
             Serving::start(&services, &overview.webhooks, options, move || asked.readiness(&elections).is_ok())
         };
         let serving = webhook_port.map(serve_webhooks).transpose()?;
-        let admin = admin::router(&overview, &tasks)
-            .merge(admin::readiness(&overview, &elections))
-            .merge(admin::activity::router(
-                &overview,
-                &services.caches,
-                &elections.lease_view,
-                self.plugins.zip(folder.clone()),
-            ))
-            .merge(admin::why::router(&overview, &services, &elections.lease_view));
-        let admin = axum::serve(listener, admin.into_make_service_with_connect_info::<SocketAddr>());
-        let _admin = tasks.spawn("admin", async { _ = admin.await });
+        let installation =
+            Installation { overview: overview.clone(), services: services.clone(), elections: elections.clone() };
+        let admin = admin::service(&installation, self.plugins.zip(folder.clone()));
+        let _admin = tasks.spawn("admin", async { _ = axum::serve(listener, admin).await });
+        let _answering = tasks.spawn("answers", installation.answer());
+        let _readiness = tasks.spawn("readiness", overview.clone().announce_readiness(elections.clone()));
+        let membership = elections.join(self.balance_delay, shutdown.clone());
         let _trimming = tasks.spawn("allocator", crate::base::allocator::keep_trimmed());
         let supervisor = match folder {
             Some(plugins) => {
@@ -206,7 +207,7 @@ impl Run {
         tracing::info!("stopping");
         shutdown.cancel();
         tokio::select! {
-            _ = futures::future::join(supervisor, OptionFuture::from(serving.map(Serving::drain))) => tracing::info!("stopped"),
+            _ = futures::future::join3(supervisor, membership, OptionFuture::from(serving.map(Serving::drain))) => tracing::info!("stopped"),
             _ = interrupt.recv() => tracing::warn!("interrupted again; Leases that are still held are left to run out"),
         }
         Ok(())

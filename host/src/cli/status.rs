@@ -1,5 +1,6 @@
 //! `oarlock status`
 
+use std::collections::{BTreeMap, BTreeSet};
 use std::fmt::Write as _;
 
 use oarlock_core::object::names::Digest;
@@ -8,14 +9,23 @@ use serde::Deserialize;
 
 use super::flags::AdminPort;
 
-/// Show the plugins and units of a running host.
+/// Show the plugins and units of a running host and its replicas.
 #[derive(clap::Args)]
 pub struct Status {
     #[command(flatten)]
     port: AdminPort,
-    /// Print JSON, as /status has it
+    /// Print JSON, as /status/all has it
     #[arg(long)]
     json: bool,
+}
+
+#[derive(Deserialize)]
+struct Installation {
+    identity: String,
+    #[serde(flatten)]
+    own: Host,
+    /// None for one that has not answered.
+    replicas: BTreeMap<String, Option<Host>>,
 }
 
 #[derive(Deserialize)]
@@ -49,6 +59,8 @@ struct Webhooks {
 #[serde(rename_all = "camelCase")]
 struct Unit {
     class: String,
+    shard: Option<u16>,
+    leader: bool,
     state: String,
     problem: Option<String>,
     queued: usize,
@@ -61,33 +73,88 @@ struct Unit {
 
 impl Status {
     pub fn run(self) -> anyhow::Result<()> {
-        let (json, host): (_, Host) = self.port.ask("/status")?;
-        super::show(&if self.json { format!("{json:#}") } else { table(&host.plugins) + &problems(&host.plugins) });
+        let (json, all): (_, Installation) = self.port.ask("/status/all")?;
+        super::show(&if self.json { format!("{json:#}") } else { all.table() + &all.problems() });
         Ok(())
     }
 }
 
-fn table(plugins: &[Plugin]) -> String {
-    if plugins.is_empty() {
-        return "The host has no plugins.".into();
+impl Installation {
+    /// The host that was asked comes first.
+    fn hosts(&self) -> impl Iterator<Item = (&str, &Host)> {
+        let others = self.replicas.iter().filter_map(|(identity, host)| Some((&**identity, host.as_ref()?)));
+        [(&*self.identity, &self.own)].into_iter().chain(others)
     }
-    let mut rows = vec![["PLUGIN", "CLASS", "STATE", "QUEUED", "RUNNING", "MODULE"].map(String::from)];
-    for Plugin { name, digest, error, units, .. } in plugins {
-        let module = digest.as_ref().map_or("-", Digest::short);
-        for Unit { class, state, queued, running, .. } in units {
-            let class = if class.is_empty() { "-" } else { class };
-            rows.push([name, class, state, &queued.to_string(), &running.to_string(), module].map(String::from));
+
+    /// Each unit as its leader has it, or else as the first replica that has it.
+    fn rows(&self) -> Vec<[String; 8]> {
+        let mut rows = BTreeMap::new();
+        for (identity, host) in self.hosts() {
+            for Plugin { name, digest, units, .. } in &host.plugins {
+                let module = digest.as_ref().map_or("-", Digest::short);
+                for Unit { class, shard, leader, state, queued, running, .. } in units {
+                    let key = (name, class.as_str(), *shard);
+                    if *leader || !rows.contains_key(&key) {
+                        let [queued, running] = [queued, running].map(ToString::to_string);
+                        let shard = shard.map_or("-".into(), |shard| shard.to_string());
+                        let (class, leader) =
+                            (if class.is_empty() { "-" } else { class }, if *leader { identity } else { "-" });
+                        rows.insert(
+                            key,
+                            [name, class, &shard, state, &queued, &running, module, leader].map(String::from),
+                        );
+                    }
+                }
+            }
         }
-        let state = if error.is_some() { "failed" } else { "loading" };
-        rows.extend(units.is_empty().then(|| [name, "-", state, "-", "-", module].map(String::from)));
+        for Plugin { name, digest, error, .. } in self.hosts().flat_map(|(_, host)| &host.plugins) {
+            if rows.keys().all(|(listed, ..)| *listed != name) {
+                let (state, module) =
+                    (if error.is_some() { "failed" } else { "loading" }, digest.as_ref().map_or("-", Digest::short));
+                rows.insert((name, "", None), [name, "-", "-", state, "-", "-", module, "-"].map(String::from));
+            }
+        }
+        rows.into_values().collect()
     }
-    let width = |column: usize| rows.iter().map(|row| row[column].chars().count()).max().unwrap_or_default();
-    let line = |row: &[String; 6]| {
-        let cells: Vec<String> =
-            row.iter().enumerate().map(|(column, cell)| format!("{cell:0$}", width(column))).collect();
-        cells.join("   ").trim_end().to_owned() + "\n"
-    };
-    rows.iter().map(line).collect()
+
+    fn table(&self) -> String {
+        let mut rows = self.rows();
+        if rows.is_empty() {
+            return "The host has no plugins.".into();
+        }
+        let has_shards = rows.iter().any(|row| row[2] != "-");
+        let is_shown = [true, true, has_shards, true, true, true, true, !self.replicas.is_empty()];
+        rows.insert(
+            0,
+            ["PLUGIN", "CLASS", "SHARD", "STATE", "QUEUED", "RUNNING", "MODULE", "LEADER"].map(String::from),
+        );
+        let widths: [usize; 8] =
+            std::array::from_fn(|column| rows.iter().map(|row| row[column].chars().count()).max().unwrap_or_default());
+        let line = |row: &[String; 8]| {
+            let shown = row.iter().zip(widths).zip(is_shown).filter(|(_, is_shown)| *is_shown);
+            let cells: Vec<String> = shown.map(|((cell, width), _)| format!("{cell:width$}")).collect();
+            cells.join("   ").trim_end().to_owned() + "\n"
+        };
+        rows.iter().map(line).collect()
+    }
+
+    /// A line that not every replica has says which do.
+    fn problems(&self) -> String {
+        let hosts: Vec<_> = self.hosts().map(|(identity, host)| (identity, problems(&host.plugins))).collect();
+        let (mut text, mut shown) = (String::new(), BTreeSet::new());
+        for line in hosts.iter().flat_map(|(_, lines)| lines).filter(|line| shown.insert(*line)) {
+            let on: Vec<&str> = hosts.iter().filter(|(_, lines)| lines.contains(line)).map(|(on, _)| *on).collect();
+            let on = if on.len() < hosts.len() { format!(" (on {})", on.join(", ")) } else { String::new() };
+            _ = write!(text, "\n{line}{on}");
+        }
+        for (identity, _) in self.replicas.iter().filter(|(_, host)| host.is_none()) {
+            _ = write!(
+                text,
+                "\n{identity} has not answered, so the units that it leads are shown as they stand by here"
+            );
+        }
+        text
+    }
 }
 
 /// A plugin's error may be a unit's problem after the name of a file. `/status` gives both only as text.
@@ -95,44 +162,40 @@ fn is_repeated_in(error: Option<&str>, problem: &str) -> bool {
     error.is_some_and(|error| error.ends_with(problem))
 }
 
-fn problems(plugins: &[Plugin]) -> String {
-    let mut text = String::new();
+fn problems(plugins: &[Plugin]) -> Vec<String> {
+    let mut lines = Vec::new();
     for Plugin { name, error, units, rollout, webhooks, .. } in plugins {
         if let Some(Rollout { digest, message }) = rollout {
-            _ = write!(text, "\n{name}: rolling out a version with the module {}: {message}", digest.short());
+            lines.push(format!("{name}: rolling out a version with the module {}: {message}", digest.short()));
         }
         if let Some(Webhooks { registered, problem }) =
             webhooks.as_ref().filter(|it| it.problem.is_none() || it.problem != *error)
         {
             let state = if *registered { "its webhooks are registered" } else { "its webhooks are being registered" };
-            _ = write!(text, "\n{name}: {}", problem.as_deref().unwrap_or(state));
+            lines.push(format!("{name}: {}", problem.as_deref().unwrap_or(state)));
         }
         if let Some(error) = error {
-            _ = write!(text, "\n{name}: {error}");
+            lines.push(format!("{name}: {error}"));
         }
-        for Unit { class, problem, unsettled, held_deletions, failing, .. } in units {
-            let unit = format!("{name} {class}");
+        for Unit { class, shard, problem, unsettled, held_deletions, failing, .. } in units {
+            let shard = shard.map(|shard| format!(" shard {shard}")).unwrap_or_default();
+            let unit = format!("{name} {class}").trim_end().to_owned() + &shard;
             if let Some(problem) = problem.as_ref().filter(|problem| !is_repeated_in(error.as_deref(), problem)) {
-                _ = write!(text, "\n{}: {problem}", unit.trim_end());
+                lines.push(format!("{unit}: {problem}"));
             }
             if let Some(failing) = failing {
-                _ = write!(text, "\n{}: {failing}", unit.trim_end());
+                lines.push(format!("{unit}: {failing}"));
             }
             if *held_deletions > 0 {
                 let advice = format!(
                     "run `oarlock approve {name}` to delete them, or `oarlock rollout undo {name}` to keep them"
                 );
-                _ = write!(text, "\n{}: {held_deletions} deletions are held; {advice}", unit.trim_end());
+                lines.push(format!("{unit}: {held_deletions} deletions are held; {advice}"));
             }
             if !unsettled.is_empty() {
-                _ = write!(
-                    text,
-                    "\n{}: these keys keep writing, and are slowed: {}",
-                    unit.trim_end(),
-                    unsettled.join(", ")
-                );
+                lines.push(format!("{unit}: these keys keep writing, and are slowed: {}", unsettled.join(", ")));
             }
         }
     }
-    text
+    lines
 }

@@ -11,7 +11,7 @@ use super::unit_name;
 
 const MAX_DEPENDENTS: usize = 10;
 
-/// Ask a running host who handles an object, what its last reconciles did, and what it waits for.
+/// Ask a running host and its replicas who handles an object, what its last reconciles did, and what it waits for.
 ///
 /// The host answers on loopback only, so for a pod, run this by `kubectl exec` or through a port-forward.
 #[derive(clap::Args)]
@@ -94,7 +94,7 @@ fn lines(explanation: &Explanation) -> Vec<String> {
 }
 
 fn related_key(
-    RelatedKey { name, relation, passed_over, leader, leads_here, waits_for, reconciles }: &RelatedKey,
+    RelatedKey { name, shard, relation, passed_over, leader, leads_here, waits_for, reconciles }: &RelatedKey,
 ) -> Vec<String> {
     let name = key_name(name);
     let mut lines = vec![match (passed_over, relation) {
@@ -103,13 +103,13 @@ fn related_key(
         (None, Relation::Child) => format!("Child of {name}"),
         (None, Relation::Written) => format!("Written by {name}"),
     }];
-    match leader.as_ref().filter(|_| passed_over.is_none()) {
-        Some(leader) if *leads_here => lines.push(format!("  led by this host, {leader}")),
-        Some(leader) => lines.push(format!("  led by {leader}; ask that host for what it has done and waits for")),
-        None => {}
-    }
+    let leader = leader.as_ref().filter(|_| passed_over.is_none());
+    let shard = shard.map(|shard| format!("in shard {shard}, ")).unwrap_or_default();
+    lines.extend(
+        leader.map(|leader| format!("  {shard}led by {}{leader}", if *leads_here { "this host, " } else { "" })),
+    );
     lines.extend(waits_for.iter().map(|wait| format!("  {}", waiting(wait))));
-    if passed_over.is_none() && *leads_here && reconciles.is_empty() {
+    if leader.is_some() && reconciles.is_empty() {
         lines.push("  no reconcile is remembered".into());
     }
     lines.extend(reconciles.iter().flat_map(reconcile));

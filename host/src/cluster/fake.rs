@@ -1,6 +1,6 @@
 //! An in-memory API server for unit tests on paused time. It sits behind a real [`Cluster`], in place of the sockets.
 //!
-//! It keeps versioned objects, all in [`NAMESPACE`], and ignores selectors. It answers in no time, unless a test
+//! It keeps versioned objects, all in [`NAMESPACE`], and ignores selectors, except that it shows no replicas. It answers in no time, unless a test
 //! injects a [`Fault`]. All times are in milliseconds since the server was made.
 
 use std::collections::{BTreeMap, HashMap};
@@ -174,6 +174,8 @@ impl FakeServer {
             ["namespaces", _, plural] | [plural] => (plural, ""),
             _ => return failure(404),
         };
+        let plural =
+            if query.get("labelSelector").is_some_and(|it| it.ends_with("replica")) { "replicas" } else { plural };
         let verb = match head.method.as_str() {
             "POST" => Verb::Create,
             "PATCH" => Verb::Patch,
@@ -235,12 +237,18 @@ impl State {
         }
     }
 
+    /// A watch of three seconds gets a bookmark after one.
     fn watch(&mut self, plural: &str, from: u64, seconds: u64) -> Reply {
         let missed = self.events.iter().filter(|it| it.0 > from && it.1 == plural).map(|it| it.2.clone());
         let (missed, (sender, later)) = (missed.collect::<Vec<_>>(), mpsc::unbounded());
         self.watches.push((plural.into(), sender));
         self.watched_from.push(from);
-        (200, stream::iter(missed).chain(later).take_until(sleep(Duration::from_secs(seconds))).boxed())
+        let object = json!({"metadata": {"resourceVersion": self.version.to_string()}});
+        let bookmark = stream::iter((seconds == 3).then_some(object)).then(async |object| {
+            sleep(Duration::from_secs(1)).await;
+            json!({"type": "BOOKMARK", "object": object})
+        });
+        (200, stream::iter(missed).chain(bookmark).chain(later).take_until(sleep(Duration::from_secs(seconds))).boxed())
     }
 
     fn write(&mut self, plural: &str, name: &str, patch: &Value) -> Value {

@@ -1,4 +1,4 @@
-//! Runs one unit's election: takes, keeps and releases its Lease.
+//! Runs one shard's election: takes, keeps and releases its Lease.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -8,18 +8,18 @@ use oarlock_core::Moment;
 use oarlock_core::base::text::printable;
 use oarlock_core::election::Election;
 use oarlock_core::election::claims::{Claim, ClaimVerdict, Claims};
+use oarlock_core::election::shards::{ShardId, Sharding};
 use oarlock_core::object::error::{CallError, Reason};
-use oarlock_core::object::names::UnitId;
 use oarlock_core::object::{Id, Version};
-use oarlock_core::plugin::manifest::NativeLease;
 use tokio::sync::watch;
 use tokio::time::timeout;
 
 use super::lease::{self, LeaderStatus, Lease, LeaseRequest, parse};
 use super::native_lease::{Hold, NativeElection};
-use super::{Candidacy, ElectionState, Elections, StopReason, Term};
+use super::unit_leases::UnitLeases;
+use super::{Campaign, Candidacy, ElectionState, Elections, StopReason, Term, balancer};
 use crate::base::clock;
-use crate::cache::Condition;
+use crate::cache::{Barrier, Condition, Watermarks};
 
 /// How long a leader that resigns waits for its writes, and again for the release. After that, the Lease is left to
 /// expire.
@@ -27,8 +27,13 @@ const RELEASE_TIMEOUT: Duration = Duration::from_secs(5);
 
 struct Elector {
     elections: Arc<Elections>,
-    unit: UnitId,
+    shard: ShardId,
+    sharding: Sharding,
     id: Id,
+    /// Since when it has campaigned without a break.
+    campaigns_since: Option<Moment>,
+    /// What the caches must have of the last leader's work, if this host takes the Lease as it last saw it.
+    inherited: Barrier,
     election: Election,
     native: Option<NativeElection>,
     /// The Lease as last seen in a reply or in the watch.
@@ -47,16 +52,19 @@ struct Elector {
 
 pub(super) async fn run(
     elections: Arc<Elections>,
-    unit: UnitId,
+    shard: ShardId,
     mut candidacies: watch::Receiver<Candidacy>,
     publisher: watch::Sender<ElectionState>,
 ) {
-    let mut lease_changes = elections.lease_view.changes();
+    let (mut lease_changes, mut replica_changes) = (elections.lease_view.changes(), elections.replicas.changes());
     let mut elector = Elector {
-        id: Id::new(elections.namespace.as_str(), &unit.name()),
+        id: Id::new(elections.namespace.as_str(), &shard.lease_name()),
         election: Election::new(&elections.identity, elections.timings),
         elections,
-        unit,
+        shard,
+        sharding: Sharding::default(),
+        campaigns_since: None,
+        inherited: Barrier::default(),
         native: None,
         lease: None,
         watched: Version::default(),
@@ -71,13 +79,14 @@ pub(super) async fn run(
         let candidacy = candidacies.borrow_and_update().clone();
         let wake_at = match candidacy {
             Candidacy::Abstain => {
+                elector.withdraw();
                 elector.resign(&claims, StopReason::ForNow).await;
                 None
             }
             Candidacy::Leave(reason) => break reason,
-            Candidacy::Campaign(wanted, native_lease) => {
-                elector.follow(native_lease, &claims).await;
-                if std::mem::replace(&mut claims, wanted) != claims {
+            Candidacy::Campaign(campaign) => {
+                elector.follow(&campaign, &claims).await;
+                if std::mem::replace(&mut claims, campaign.claims) != claims {
                     elector.election.hurry();
                 }
                 let mut later = candidacies.clone();
@@ -92,9 +101,11 @@ pub(super) async fn run(
             Some(()) = OptionFuture::from(term.as_ref().map(|term| term.renew_now.notified())) => elector.election.hurry(),
             () = clock::sleep_until(wake_at) => {}
             () = lease_changes.next() => {}
+            () = replica_changes.next(), if term.is_none() && elector.election.free_at() <= clock::now() => {}
             changed = candidacies.changed() => if changed.is_err() { break StopReason::ForNow },
         }
     };
+    elector.withdraw();
     if reason == StopReason::ForGood {
         claims.clear();
     }
@@ -105,55 +116,96 @@ pub(super) async fn run(
 }
 
 impl Elector {
-    /// A term may go on only under the native Lease with which it began.
-    async fn follow(&mut self, wanted: Option<NativeLease>, claims: &Claims) {
-        if self.native.as_ref().map(|native| &native.lease) != wanted.as_ref() {
-            if wanted.is_some() {
-                self.resign(claims, StopReason::ForNow).await;
-            }
-            self.state.native_lease.clone_from(&wanted);
-            self.native = wanted.map(|lease| NativeElection::new(lease, &self.elections, &self.unit.plugin));
+    /// A term may go on only under the split and the native Lease with which it began.
+    async fn follow(&mut self, Campaign { native_lease, sharding, .. }: &Campaign, claims: &Claims) {
+        let has_other_lease = self.native.as_ref().map(|native| &native.lease) != native_lease.as_ref();
+        if self.sharding != *sharding || (has_other_lease && native_lease.is_some()) {
+            self.resign(claims, StopReason::ForNow).await;
+            self.sharding = *sharding;
             self.election.hurry();
         }
+        if has_other_lease {
+            self.state.native_lease.clone_from(native_lease);
+            let start = |lease| NativeElection::new(lease, &self.elections, &self.shard.unit.plugin);
+            self.native = native_lease.clone().map(start);
+            self.election.hurry();
+        }
+    }
+
+    fn withdraw(&mut self) {
+        self.campaigns_since = None;
+        self.elections.replicas.note_taking(&self.shard, false);
+        self.elections.replicas.note_candidacy(&self.shard, false);
     }
 
     /// Does what is due, and returns when to look again.
     async fn step(&mut self, claims: &Claims) -> Moment {
         let verdict = self.update_state(claims);
-        let now = clock::now();
+        let (now, is_refused) = (clock::now(), matches!(verdict, ClaimVerdict::Refused { .. }));
         let next_check = now + self.elections.timings.retry;
-        if matches!(verdict, ClaimVerdict::Refused { .. }) {
+        self.campaigns_since.get_or_insert(now);
+        self.elections.replicas.note_candidacy(&self.shard, !is_refused && self.state.problem.is_none());
+        if is_refused {
             self.resign(claims, StopReason::ForNow).await;
-        } else if self.elections.lease_view.condition() == Condition::Starting {
-            // Wait for the first list, which shows whether the Lease exists and who else claims the class.
-        } else if now < self.election.next_write() {
-            return self
-                .election
-                .next_write()
-                .min(self.election.leads_until(now).unwrap_or(next_check))
-                .min(next_check);
+        } else if self.elections.lease_view.condition() == Condition::Starting || self.has_missed_a_split() {
+            // Wait for the watch, which shows whether the Lease exists and who else claims the class.
+        } else if let Some(due) =
+            Some(self.election.next_write()).filter(|due| now < *due).or_else(|| self.head_start(now))
+        {
+            return due.min(self.election.leads_until(now).unwrap_or(next_check)).min(next_check);
         } else {
+            self.elections.replicas.note_taking(&self.shard, true);
             self.acquire_or_renew(claims).await;
             self.update_state(claims);
+            self.retire_abandoned_shard().await;
             return Moment::ZERO;
         }
         next_check
     }
 
+    /// Whether the split that it is to write does not follow from the one that the Lease has.
+    fn has_missed_a_split(&self) -> bool {
+        let stored = self.lease.as_ref().map(|lease| lease.sharding).filter(|stored| *stored != self.sharding);
+        self.shard.index == 0 && stored.is_some_and(|stored| stored.epoch >= self.sharding.epoch)
+    }
+
+    /// Until when a free Lease is left to a replica that has fewer.
+    fn head_start(&self, now: Moment) -> Option<Moment> {
+        let (campaigns_since, free_since) = (self.campaigns_since?, self.election.free_at().max(self.inherited.since));
+        let end = campaigns_since.max(free_since) + self.elections.timings.retry / 2;
+        // If the Lease was free before this replica could run the unit, the others may be just about to.
+        let is_for_another = || balancer::is_for_another(&self.elections, &self.shard, free_since < campaigns_since);
+        let is_unknown = self.elections.replicas.condition() == Condition::Starting;
+        (now < end && !self.election.is_named() && (is_unknown || is_for_another())).then_some(end)
+    }
+
+    /// Otherwise each new host would wait for that Lease to expire.
+    async fn retire_abandoned_shard(&self) {
+        let retirement = |leases: &UnitLeases| Some(leases.abandoned(clock::now())?.retirement());
+        if self.shard.index == 0
+            && self.state.term.is_some()
+            && let Some(request) = self.elections.lease_view.of_unit(&self.shard.unit, retirement)
+        {
+            _ = timeout(self.elections.timings.retry / 2, self.elections.cluster.send(request)).await;
+        }
+    }
+
     /// Starts, extends or ends the term according to the newest known Lease, and publishes the result.
     fn update_state(&mut self, claims: &Claims) -> ClaimVerdict {
         let lease_view = self.elections.lease_view.clone();
-        let listed = lease_view.lease(&self.id.name);
+        let listed = lease_view.lease(&self.shard);
         if let Some((lease, seen_at)) = listed.as_ref().filter(|(lease, _)| lease.record.version != self.watched) {
             self.watched = lease.record.version.clone();
             if self.lease.as_ref().is_none_or(|known| known.record.version < self.watched) {
                 self.observe(Some(lease.clone()), *seen_at);
             }
         }
-        let (verdict, tenures) = lease_view.verdict_and_tenures(&self.unit, claims, self.lease.as_ref());
-        self.tenures = tenures;
+        let (verdict, tenures) = lease_view.verdict_and_tenures(&self.shard.unit, claims, self.lease.as_ref());
+        self.tenures = tenures.filter(|_| self.shard.index == 0);
         self.state.refusal = verdict.refusal();
-        let deadline = self.election.leads_until(clock::now()).filter(|_| self.state.refusal.is_none());
+        let has_sharding = self.lease.as_ref().is_some_and(|lease| lease.sharding == self.sharding);
+        let deadline = self.election.leads_until(clock::now()).filter(|_| self.state.refusal.is_none() && has_sharding);
+        self.elections.replicas.note_taking(&self.shard, deadline.is_some());
         // `Candidate::leave` ends the term before this task hears of it. Such a term stays in place, so no new one
         // starts.
         let is_lost = |term: &Arc<Term>| !deadline.is_some_and(|deadline| term.extend(deadline)) && !term.was_ended();
@@ -164,16 +216,35 @@ impl Elector {
         if let (None, Some(deadline)) = (&self.state.term, deadline) {
             tracing::info!(lease = %self.id, "leading");
             let status = self.lease.as_ref().map(|lease| lease.status.clone()).unwrap_or_default();
-            self.state.term = Some(Arc::new(Term::new(deadline, status)));
+            self.state.term = Some(Arc::new(Term::new(deadline, self.sharding, status)));
         }
-        // Once the watch shows our claims, it has shown all earlier ones, and any later rival will see ours.
-        let shows_our_claims =
-            |(lease, _): (Lease, Moment)| lease.record.holder == self.elections.identity && lease.claims == *claims;
-        if deadline.is_some() && verdict == ClaimVerdict::Clear && listed.is_some_and(shows_our_claims) {
+        // Once the watch shows our write, it has shown all earlier ones, and any later rival will see ours.
+        let own = listed.map(|(lease, _)| lease).filter(|lease| lease.record.holder == self.elections.identity);
+        if deadline.is_some() && verdict == ClaimVerdict::Clear && own.as_ref().is_some_and(|it| it.claims == *claims) {
             self.state.uncontested.clone_from(claims);
+        }
+        if let Some(term) = self.state.term.clone().filter(|term| term.barrier().is_none())
+            && let Some(barrier) = self.barrier(own.is_some_and(|lease| lease.sharding == self.sharding))
+        {
+            self.state.is_exclusive = term.barrier.set(barrier).is_ok();
         }
         self.publish();
         verdict
+    }
+
+    /// None while a leader of another split may still write. `is_shown` says whether the watch shows this term.
+    fn barrier(&mut self, is_shown: bool) -> Option<Barrier> {
+        let (lease_view, now) = (&self.elections.lease_view, clock::now());
+        let exclusive_since = if self.sharding == Sharding::default() {
+            Moment::ZERO
+        } else {
+            let since = lease_view.of_unit(&self.shard.unit, |leases| leases.exclusive_since(self.sharding));
+            since.filter(|since| is_shown && *since <= now)?
+        };
+        // What happened before the Leases were listed is unknown.
+        let since = exclusive_since.max(lease_view.watch().listed_at().unwrap_or(now));
+        let inherited = std::mem::replace(&mut self.inherited, Barrier { since: now, ..Barrier::default() });
+        Some(Barrier { since: since.max(inherited.since), ..inherited })
     }
 
     /// Creates, takes or renews the Lease, and records why if that fails.
@@ -219,12 +290,16 @@ impl Elector {
     async fn write_lease(&mut self, claims: &Claims, sent_at: Moment) -> Result<(), CallError> {
         let Elections { cluster, identity, timings, .. } = &*self.elections;
         let status = self.state.term.as_ref().map(|term| term.status());
-        let tenures = self.tenures.as_deref();
+        let (tenures, shard, sharding) = (self.tenures.as_deref(), &self.shard, self.sharding);
         let write =
-            LeaseRequest { id: &self.id, unit: &self.unit, identity, duration: timings.lease, claims, tenures, status };
+            LeaseRequest { id: &self.id, shard, sharding, identity, duration: timings.lease, claims, tenures, status };
         self.may_be_stale = true;
         match cluster.send(write.request(self.lease.as_ref())).await {
             Ok(reply) => {
+                let is_orderly = |old: &Lease| old.record.holder.is_empty() && old.sharding == sharding;
+                if self.state.term.is_none() && (self.native.is_some() || !self.lease.as_ref().is_none_or(is_orderly)) {
+                    self.inherited = Barrier { since: sent_at, ..Barrier::default() };
+                }
                 let lease = parse(&reply)?;
                 self.election.won(lease.record.clone(), sent_at);
                 (self.lease, self.may_be_stale) = (Some(lease), false);
@@ -260,13 +335,17 @@ impl Elector {
         self.election.observe(lease.as_ref().map(|lease| lease.record.clone()), seen_at);
         if lease.as_ref().map(|lease| &lease.record) != self.lease.as_ref().map(|lease| &lease.record) {
             self.state.problem = None;
+            let released = lease.as_ref().filter(|lease| lease.record.holder.is_empty());
+            let watermarks = released.and_then(|lease| lease.watermarks.clone()).unwrap_or_default();
+            self.inherited = Barrier { since: seen_at, watermarks };
         }
         self.lease = lease;
     }
 
     /// Stops leading, and frees the Lease once no write of this host can still land.
     async fn resign(&mut self, claims: &Claims, reason: StopReason) {
-        let status = self.state.term.as_ref().map(|term| term.status());
+        let last = self.state.term.clone();
+        let status = last.as_ref().map(|term| term.status());
         self.end_term();
         self.publish();
         if !self.election.is_named() && !self.may_be_stale {
@@ -278,7 +357,8 @@ impl Elector {
         {
             return tracing::warn!(lease = %self.id, "a write has had no reply, so the Lease is left to run out");
         }
-        if let Err(error) = timeout(RELEASE_TIMEOUT, self.release(claims, status, reason))
+        let watermarks = last.and_then(|term| term.watermarks());
+        if let Err(error) = timeout(RELEASE_TIMEOUT, self.release(claims, status, watermarks, reason))
             .await
             .unwrap_or(Err(Reason::Unavailable.error("no answer in time")))
         {
@@ -290,6 +370,7 @@ impl Elector {
         &mut self,
         claims: &Claims,
         status: Option<LeaderStatus>,
+        watermarks: Option<Watermarks>,
         reason: StopReason,
     ) -> Result<(), CallError> {
         loop {
@@ -299,7 +380,7 @@ impl Elector {
             let Some(lease) = self.lease.as_ref().filter(|_| self.election.is_named()) else { return Ok(()) };
             let status = status.clone().unwrap_or_else(|| lease.status.clone());
             let status = if reason == StopReason::ForGood { status.uninstalled() } else { status };
-            match self.elections.cluster.send(lease.release(claims, &status)).await {
+            match self.elections.cluster.send(lease.release(claims, &status, watermarks.as_ref())).await {
                 Ok(reply) => {
                     tracing::info!(lease = %self.id, "released the Lease");
                     self.observe(Some(parse(&reply)?), clock::now());
@@ -312,11 +393,10 @@ impl Elector {
 
     /// Marks the Lease as that of a removed unit, unless a replica holds it. A holder does so when it releases it.
     async fn uninstall(&self) {
-        let listed = self.elections.lease_view.lease(&self.id.name).map(|(lease, _)| lease);
+        let listed = self.elections.lease_view.lease(&self.shard).map(|(lease, _)| lease);
         let newest = listed.iter().chain(&self.lease).max_by_key(|lease| &lease.record.version);
         if let Some(lease) = newest.filter(|lease| lease.record.holder.is_empty() && lease.status.installed.is_some()) {
-            let status = lease.status.clone().uninstalled();
-            _ = timeout(RELEASE_TIMEOUT, self.elections.cluster.send(lease.release(&Claims::new(), &status))).await;
+            _ = timeout(RELEASE_TIMEOUT, self.elections.cluster.send(lease.retirement())).await;
         }
     }
 
@@ -324,6 +404,7 @@ impl Elector {
         self.ended.retain(|term| term.has_writes());
         self.ended.extend(self.state.term.take().inspect(|term| term.end()));
         self.state.uncontested.clear();
+        self.state.is_exclusive = false;
     }
 
     fn publish(&self) {

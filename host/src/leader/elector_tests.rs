@@ -5,10 +5,11 @@ use std::time::Duration;
 
 use oarlock_core::election::Timings;
 use oarlock_core::election::claims::{Claim, Claims};
+use oarlock_core::election::shards::ShardId;
 use oarlock_core::object::names::UnitId;
 use serde_json::{Value, json};
 
-use super::{Candidate, Elections, StopReason, Term};
+use super::{Campaign, Candidate, Elections, StopReason, Term};
 use crate::base::tasks::Tasks;
 use crate::cluster::fake::{FakeServer, Fault, NAMESPACE, Verb};
 
@@ -28,8 +29,8 @@ fn claims() -> Claims {
 fn campaign(server: &FakeServer, plugin: &str) -> Candidate {
     let namespace = NAMESPACE.parse().unwrap();
     let elections = Elections::new(&server.connect(), Tasks::default(), namespace, TIMINGS, Duration::from_mins(2));
-    let candidate = elections.candidate(&unit(plugin));
-    candidate.campaign(Some(&claims()), None);
+    let candidate = elections.candidate(&ShardId::first(unit(plugin)));
+    candidate.campaign(Some(Campaign { claims: claims(), ..Campaign::default() }));
     candidate
 }
 

@@ -5,7 +5,8 @@ use std::time::Duration;
 
 use oarlock_core::election::LeaseRecord;
 use oarlock_core::election::claims::{Claim, Claims, LeaseAge, Tenure, Tenures};
-use oarlock_core::lifecycle::hold;
+use oarlock_core::election::shards::{ShardId, Sharding};
+use oarlock_core::lifecycle::hold::{self, KindCounts};
 use oarlock_core::object::error::{CallError, Reason};
 use oarlock_core::object::kind::Resource;
 use oarlock_core::object::names::{Namespace, PLUGIN_LABEL as PLUGIN, PluginName, UnitId};
@@ -17,12 +18,16 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
 use crate::base::clock;
+use crate::cache::Watermarks;
 use crate::cluster::{Cluster, Query};
 
 const CLASS: &str = "oarlock.dev/class";
 const CLAIMS: &str = "oarlock.dev/claims";
 const TENURES: &str = "oarlock.dev/tenures";
 const REQUESTED: &str = "oarlock.dev/requested";
+const SHARD: &str = "oarlock.dev/shard";
+const SHARDING: &str = "oarlock.dev/sharding";
+const WATERMARKS: &str = "oarlock.dev/watermarks";
 
 const PRUNING: &str = "oarlock.dev/pruning";
 const APPROVED: &str = "oarlock.dev/approved";
@@ -90,6 +95,12 @@ impl LeaderStatus {
     pub(super) fn uninstalled(self) -> Self {
         Self { installed: None, rollout: None, revoked: None, ..self }
     }
+
+    /// What still holds for a shard once it has other keys. The first keeps the history of the unit's versions.
+    fn resharded(self, index: u16) -> Self {
+        let kept = Self { pruning: None, failing: None, ..self };
+        if index == 0 { kept } else { Self { rollout: None, revoked: None, ..kept } }
+    }
 }
 
 /// Leases store this, so fields may only be added.
@@ -106,6 +117,10 @@ pub struct Installed {
 pub struct Lease {
     /// None if the plugin label is missing or invalid.
     pub unit: Option<UnitId>,
+    pub shard: u16,
+    pub sharding: Sharding,
+    /// What the leader that released it has left, if anything.
+    pub watermarks: Option<Watermarks>,
     pub record: LeaseRecord,
     pub claims: Claims,
     pub tenures: Tenures,
@@ -129,7 +144,13 @@ impl Lease {
         let plugin = object.label(PLUGIN).and_then(|plugin| plugin.parse().ok());
         let claims: Claims = serde_json::from_str(&text(&metadata["annotations"][CLAIMS])).unwrap_or_default();
         let renewed = text(&spec["renewTime"]).parse().ok();
+        let transitions = spec["leaseTransitions"].as_u64().unwrap_or_default();
+        let watermarks: Option<(u64, _)> = serde_json::from_str(&text(&metadata["annotations"][WATERMARKS])).ok();
         Self {
+            shard: text(&metadata["annotations"][SHARD]).parse().unwrap_or_default(),
+            sharding: serde_json::from_str(&text(&metadata["annotations"][SHARDING])).unwrap_or_default(),
+            // A host that does not know them leaves them in place when it takes the Lease.
+            watermarks: watermarks.filter(|(term, _)| *term == transitions).map(|(_, watermarks)| watermarks),
             unit: plugin.map(|plugin| UnitId { plugin, class: text(&metadata["annotations"][CLASS]).parse().ok() }),
             record: LeaseRecord {
                 holder: text(&spec["holderIdentity"]),
@@ -155,8 +176,12 @@ impl Lease {
             rollout_request: serde_json::from_str(&text(&metadata["annotations"][ROLLOUT_REQUEST])).ok(),
             id: object.id.clone(),
             uid: object.uid.clone(),
-            transitions: spec["leaseTransitions"].as_u64().unwrap_or_default(),
+            transitions,
         }
+    }
+
+    pub fn shard_id(&self) -> Option<ShardId> {
+        Some(ShardId { unit: self.unit.clone()?, index: self.shard })
     }
 
     /// The unit's pruning record, if it has deletions that wait for an approval.
@@ -164,6 +189,19 @@ impl Lease {
         let is_waiting =
             |record: &&hold::PruneRecord| record.held() > 0 && self.approved.as_ref() != Some(&record.version);
         self.status.pruning.as_deref().filter(|_| self.status.installed.is_some()).filter(is_waiting)
+    }
+
+    /// The deletions that the Leases of one unit hold, if any, and all of that unit's children.
+    pub fn held_in<'a>(leases: impl Iterator<Item = &'a Self>) -> Option<(KindCounts, KindCounts)> {
+        let leases: Vec<_> = leases.filter(|lease| lease.status.installed.is_some()).collect();
+        let version = &leases.iter().find_map(|lease| lease.held())?.version;
+        let held = leases
+            .iter()
+            .filter_map(|lease| lease.held())
+            .fold(KindCounts::default(), |sum, it| sum.plus(&it.unwanted));
+        let records =
+            leases.iter().filter_map(|lease| lease.status.pruning.as_ref()).filter(|it| it.version == *version);
+        Some((held, records.fold(KindCounts::default(), |sum, record| sum.plus(&record.children))))
     }
 
     /// Approves the pruning of `version`. It needs no precondition, because it counts only while the unit runs that
@@ -198,19 +236,25 @@ impl Lease {
                 annotations[ROLLOUT_REQUEST] = Value::Null;
             }
         }
-        if let Some(record) = status.pruning.as_ref().filter(|_| status.pruning != self.status.pruning) {
-            annotations[PRUNING] = json!(record).to_string().into();
-            if self.approved.as_ref().is_some_and(|version| *version != record.version) {
+        if status.pruning != self.status.pruning {
+            annotations[PRUNING] = status.pruning.as_ref().map(|it| json!(it).to_string()).into();
+            if self.approved.as_ref().zip(status.pruning.as_ref()).is_some_and(|(version, it)| *version != it.version) {
                 annotations[APPROVED] = Value::Null;
             }
         }
     }
 
-    /// Frees the Lease for the next host, and leaves `claims` and `status` on it.
-    pub(super) fn release(&self, claims: &Claims, status: &LeaderStatus) -> Request {
-        let mut annotations = json!({CLAIMS: json!(claims).to_string()});
+    /// Frees the Lease for the next host, and leaves the arguments on it.
+    pub(super) fn release(&self, claims: &Claims, status: &LeaderStatus, watermarks: Option<&Watermarks>) -> Request {
+        let watermarks = watermarks.map(|watermarks| json!((self.transitions, watermarks)).to_string());
+        let mut annotations = json!({CLAIMS: json!(claims).to_string(), WATERMARKS: watermarks});
         self.annotate(status, &mut annotations);
         self.patch(json!({"metadata": {"annotations": annotations}, "spec": {"holderIdentity": null}}))
+    }
+
+    /// Frees the Lease of a unit or shard that is gone.
+    pub(super) fn retirement(&self) -> Request {
+        self.release(&Claims::new(), &self.status.clone().uninstalled(), None)
     }
 
     /// A patch that fails if the Lease has changed since it was read.
@@ -234,7 +278,8 @@ fn tenures(claims: &Claims, renewed: Option<jiff::Timestamp>, numbers: &str) -> 
 /// The write by which a host takes or renews a unit's Lease.
 pub(super) struct LeaseRequest<'a> {
     pub id: &'a Id,
-    pub unit: &'a UnitId,
+    pub shard: &'a ShardId,
+    pub sharding: Sharding,
     pub identity: &'a str,
     pub duration: Duration,
     pub claims: &'a Claims,
@@ -250,20 +295,28 @@ impl LeaseRequest<'_> {
         let now = clock::timestamp();
         let mut body = json!({
             "metadata": {
-                "labels": {PLUGIN: self.unit.plugin},
-                "annotations": {CLASS: self.unit.class_text(), CLAIMS: json!(self.claims).to_string()},
+                "labels": {PLUGIN: self.shard.unit.plugin},
+                "annotations": {CLASS: self.shard.unit.class_text(), CLAIMS: json!(self.claims).to_string()},
             },
             "spec": {"holderIdentity": self.identity, "leaseDurationSeconds": self.duration.as_secs(), "renewTime": now},
         });
         if let Some(tenures) = self.tenures {
             body["metadata"]["annotations"][TENURES] = json!(tenures).to_string().into();
         }
+        if self.sharding != Sharding::default() {
+            body["metadata"]["annotations"][SHARD] = self.shard.index.to_string().into();
+            body["metadata"]["annotations"][SHARDING] = json!(self.sharding).to_string().into();
+        }
         if current.is_none_or(|lease| lease.record.holder != self.identity) {
             body["spec"]["acquireTime"] = json!(now);
             body["spec"]["leaseTransitions"] = json!(current.map_or(0, |lease| lease.transitions + 1));
         }
         if let Some(lease) = current {
-            if let Some(status) = &self.status {
+            if lease.watermarks.is_some() {
+                body["metadata"]["annotations"][WATERMARKS] = Value::Null;
+            }
+            let resharded = (lease.sharding != self.sharding).then(|| lease.status.clone().resharded(self.shard.index));
+            if let Some(status) = resharded.as_ref().or(self.status.as_ref()) {
                 lease.annotate(status, &mut body["metadata"]["annotations"]);
             }
             return lease.patch(body);

@@ -1,20 +1,22 @@
-//! Every unit's Lease, as the watch shows it, and who claims which class.
+//! Every unit's Leases, as the watch shows them, and who claims which class.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::sync::{Arc, Weak};
 
 use oarlock_core::Moment;
 use oarlock_core::election::claims::{Claim, ClaimVerdict, Claimant, Claims, Tenures, judge, number_claims};
+use oarlock_core::election::shards::{ShardId, Sharding};
 use oarlock_core::lifecycle::hold::{KindCounts, PruneRecord};
 use oarlock_core::object::kind::Kind;
 use oarlock_core::object::names::{Namespace, PluginName, UnitId};
 use oarlock_core::object::store::Change;
-use oarlock_core::rollout::{RolloutRecord, RolloutRequest};
+use oarlock_core::rollout::{RolloutPhase, RolloutRecord, RolloutRequest};
 use oarlock_core::schedule::scheduler::Failing;
 use parking_lot::Mutex;
 use tokio::sync::watch;
 
-use super::lease::{Lease, leases_in};
+use super::lease::{LeaderStatus, Lease, leases_in};
+use super::unit_leases::{Seen, UnitLeases};
 use crate::base::clock;
 use crate::cache::{Caches, Condition, Listener, Watch};
 
@@ -27,16 +29,33 @@ pub struct LeaseView {
 
 #[derive(Default)]
 struct State {
-    /// By name, each with the moment at which it last changed.
-    leases: HashMap<Arc<str>, (Lease, Moment)>,
+    units: BTreeMap<UnitId, UnitLeases>,
     /// The plugins that this host is asked to run, with their units' claims once they are loaded.
     local: HashMap<PluginName, Option<HashMap<UnitId, Claims>>>,
 }
 
-/// Signals when a Lease changes hands or its claims, status, approval or request change, but not on renewals.
+impl State {
+    fn of_plugin<'a>(&'a self, plugin: &'a str) -> impl Iterator<Item = (&'a UnitId, &'a UnitLeases)> {
+        self.units.iter().filter(move |(unit, _)| unit.plugin.as_str() == plugin)
+    }
+}
+
+/// A Lease that has a leader.
+pub(super) struct Holding {
+    pub holder: String,
+    pub since: Moment,
+    /// A new leader would know less of how a rollout's keys have fared.
+    pub is_movable: bool,
+}
+
+/// Signals when a Lease changes hands or what it says changes, but not on renewals.
 pub struct LeaseChanges(watch::Receiver<()>, watch::Receiver<()>);
 
 impl LeaseChanges {
+    pub(super) fn new(changes: watch::Receiver<()>, progress: watch::Receiver<()>) -> Self {
+        Self(changes, progress)
+    }
+
     pub async fn next(&mut self) {
         tokio::select! {
             Ok(()) = self.0.changed() => {}
@@ -86,8 +105,8 @@ impl LeaseView {
         self.verdict_and_tenures(unit, claims, None).0
     }
 
-    /// The verdict, and the tenure numbers for the unit's next write of `own`, its Lease. There are no numbers if the
-    /// unit is refused or the Leases can't be read.
+    /// The verdict, and the tenure numbers for the unit's next write of `own`, its first Lease. There are no numbers if
+    /// the unit is refused or the Leases can't be read.
     ///
     /// Both come from one snapshot. Otherwise a unit could rank itself above an owner that the verdict had not seen.
     pub(super) fn verdict_and_tenures(
@@ -102,28 +121,27 @@ impl LeaseView {
         if !self.is_readable() {
             return (ClaimVerdict::Wait, None);
         }
-        let (state, now, name) = (self.state.lock(), clock::now(), unit.name());
-        let rival = |(lease, changed_at): &(Lease, Moment)| {
-            let id = lease.unit.as_ref().filter(|id| id.plugin != unit.plugin)?;
-            let leading = is_held(lease, *changed_at, now);
-            let local = state.local.get(&id.plugin);
+        let (state, now) = (self.state.lock(), clock::now());
+        let rival = |(id, leases): (&UnitId, &UnitLeases)| {
+            let (first, local) =
+                (leases.all().next().filter(|_| id.plugin != unit.plugin)?, state.local.get(&id.plugin));
             let loaded = local.and_then(|units| units.as_ref()?.get(id));
-            let stored = (leading || local.is_some_and(Option::is_none)).then_some(&lease.claims);
-            let claims = loaded.into_iter().chain(stored).flatten().cloned().collect();
-            Some(Claimant {
+            let stored = leases.all().filter(|seen| seen.is_held(now) || local.is_some_and(Option::is_none));
+            let all = || loaded.into_iter().chain(stored.clone().map(|seen| &seen.lease.claims)).flatten();
+            all().any(|claim| claims.contains(claim)).then(|| Claimant {
                 plugin: id.plugin.clone(),
-                claims,
-                tenures: lease.tenures.clone(),
-                seniority: lease.seniority.clone(),
-                leading,
+                claims: all().cloned().collect(),
+                tenures: first.lease.tenures.clone(),
+                seniority: first.lease.seniority.clone(),
+                leading: leases.all().any(|seen| seen.is_held(now)),
             })
         };
-        let rivals: Vec<Claimant> = state.leases.values().filter_map(rival).collect();
-        let listed = state.leases.get(name.as_str()).map(|(lease, _)| (&lease.tenures, &lease.seniority));
-        let verdict = judge(claims, listed, &rivals);
+        let rivals: Vec<Claimant> = state.units.iter().filter_map(rival).collect();
+        let listed = state.units.get(unit).and_then(|leases| leases.get(0));
+        let verdict = judge(claims, listed.map(|seen| (&seen.lease.tenures, &seen.lease.seniority)), &rivals);
         // The numbers also exceed those of absent plugins, so that one that returns does not take the class back.
-        let others = state.leases.values().filter(|(lease, _)| *lease.id.name != name);
-        let others: Vec<&Tenures> = others.map(|(lease, _)| &lease.tenures).collect();
+        let others = state.units.iter().filter(|(id, _)| *id != unit).filter_map(|(_, leases)| leases.get(0));
+        let others: Vec<&Tenures> = others.map(|seen| &seen.lease.tenures).collect();
         let tenures = (!matches!(verdict, ClaimVerdict::Refused { .. }))
             .then(|| number_claims(claims, own.map(|lease| &lease.tenures), &others));
         (verdict, tenures)
@@ -133,68 +151,85 @@ impl LeaseView {
         self.condition().is_readable()
     }
 
-    /// Who leads each of a plugin's units that has a leader, on any host. None until the Leases have been listed.
-    pub fn leaders(&self, plugin: &str) -> Option<BTreeMap<UnitId, String>> {
+    /// The split that counts for the unit.
+    pub fn sharding(&self, unit: &UnitId) -> Sharding {
+        self.of_unit(unit, UnitLeases::sharding)
+    }
+
+    /// Who leads each of a plugin's shards that has a leader, on any host. None until the Leases have been listed.
+    pub fn leaders(&self, plugin: &str) -> Option<BTreeMap<ShardId, String>> {
         if self.condition() == Condition::Starting {
             return None;
         }
         let (state, now) = (self.state.lock(), clock::now());
-        let held = state.leases.values().filter(|(lease, changed_at)| is_held(lease, *changed_at, now));
-        let leader = |(lease, _): &(Lease, Moment)| {
-            let unit = lease.unit.as_ref().filter(|unit| unit.plugin.as_str() == plugin)?;
-            Some((unit.clone(), lease.record.holder.clone()))
+        let held =
+            state.of_plugin(plugin).flat_map(|(_, leases)| leases.current().flatten()).filter(|it| it.is_held(now));
+        Some(held.filter_map(|seen| Some((seen.lease.shard_id()?, seen.lease.record.holder.clone()))).collect())
+    }
+
+    pub fn leader(&self, id: &ShardId) -> Option<String> {
+        let holder = |seen: &Seen| seen.is_held(clock::now()).then(|| seen.lease.record.holder.clone());
+        self.of_unit(&id.unit, |leases| leases.current().nth(id.index.into())?.and_then(holder))
+    }
+
+    /// All Leases that have a leader, and the holders of those that have expired.
+    pub(super) fn holdings(&self) -> (BTreeMap<ShardId, Holding>, BTreeSet<String>) {
+        let (state, now) = (self.state.lock(), clock::now());
+        let current = state.units.values().flat_map(|leases| leases.current().flatten());
+        let (held, free): (Vec<_>, Vec<_>) = current.partition(|seen| seen.is_held(now));
+        let holding = |Seen { lease, held_since, .. }: &Seen| {
+            let is_movable = lease.status.rollout.as_ref().is_none_or(|it| it.phase != RolloutPhase::Progressing);
+            Some((lease.shard_id()?, Holding { holder: lease.record.holder.clone(), since: *held_since, is_movable }))
         };
-        Some(held.filter_map(leader).collect())
+        let is_recent = |seen: &&Seen| now < seen.changed_at + seen.lease.record.duration * 2;
+        let expired = free.into_iter().filter(is_recent).map(|seen| seen.lease.record.holder.clone());
+        (held.into_iter().filter_map(holding).collect(), expired.collect())
     }
 
     /// Whether a unit of any other plugin leads with this claim.
     pub fn is_claimed_by_another(&self, plugin: &PluginName, claim: &Claim) -> bool {
-        let is_rival = |lease: &Lease| lease.unit.as_ref().is_some_and(|unit| unit.plugin != *plugin);
         let (state, now) = (self.state.lock(), clock::now());
-        state
-            .leases
-            .values()
-            .any(|(lease, at)| is_rival(lease) && lease.claims.contains(claim) && is_held(lease, *at, now))
+        let mut rivals = state.units.iter().filter(|(unit, _)| unit.plugin != *plugin).flat_map(|(_, it)| it.all());
+        rivals.any(|seen| seen.lease.claims.contains(claim) && seen.is_held(now))
     }
 
-    /// The pruning record on a unit's Lease, and whether the unit has a leader.
-    pub fn pruning(&self, unit: &str) -> (Option<Arc<PruneRecord>>, bool) {
-        let state = self.state.lock();
-        let lease = state.leases.get(unit);
-        lease.map_or((None, false), |(lease, at)| (lease.status.pruning.clone(), is_held(lease, *at, clock::now())))
+    /// For each of a unit's shards, the pruning record on its Lease, and whether it has a leader.
+    pub fn pruning(&self, unit: &UnitId) -> Vec<(Option<Arc<PruneRecord>>, bool)> {
+        let shard = |seen: &Seen| (seen.lease.status.pruning.clone(), seen.is_held(clock::now()));
+        self.of_unit(unit, |leases| leases.current().map(|seen| seen.map(shard).unwrap_or_default()).collect())
     }
 
     pub fn is_approved(&self, plugin: &PluginName, version: &str) -> bool {
-        let is_of_plugin = |lease: &Lease| lease.unit.as_ref().is_some_and(|unit| unit.plugin == *plugin);
-        self.state.lock().leases.values().any(|(it, _)| it.approved.as_deref() == Some(version) && is_of_plugin(it))
+        let state = self.state.lock();
+        let mut leases = state.of_plugin(plugin.as_str()).flat_map(|(_, leases)| leases.all());
+        leases.any(|seen| seen.lease.approved.as_deref() == Some(version))
     }
 
     /// Counts the deletions that these units hold back on any replica, and all children of the units that hold some
     /// back.
-    pub fn held<'a>(&self, units: impl Iterator<Item = &'a UnitId>) -> (KindCounts, KindCounts) {
-        let (names, state) = (units.map(UnitId::name).collect::<Vec<_>>(), self.state.lock());
-        let records = names.iter().filter_map(|name| state.leases.get(name.as_str())?.0.held());
-        records
-            .fold(Default::default(), |(held, all), record| (held.plus(&record.unwanted), all.plus(&record.children)))
+    pub fn held(&self, units: &[UnitId]) -> (KindCounts, KindCounts) {
+        let of_unit = |leases: &UnitLeases| Lease::held_in(leases.current().flatten().map(|seen| &seen.lease));
+        let counts = units.iter().filter_map(|unit| self.of_unit(unit, of_unit));
+        counts.fold(Default::default(), |(held, all), (own, children)| (held.plus(&own), all.plus(&children)))
     }
 
-    /// The rollout record of each of the units with these names, and the newest request on their Leases for `version`.
-    pub fn rollout(&self, units: &[String], version: &str) -> (Vec<Option<Arc<RolloutRecord>>>, RolloutRequest) {
-        let state = self.state.lock();
-        let leases = || units.iter().map(|unit| state.leases.get(unit.as_str()).map(|(lease, _)| lease));
-        let request = RolloutRequest::newest(version, leases().filter_map(|lease| lease?.rollout_request.as_ref()));
-        (leases().map(|lease| lease?.status.rollout.clone()).collect(), request)
+    /// The rollout record of each shard of these units, and the newest request on their Leases for `version`.
+    pub fn rollout(&self, units: &[UnitId], version: &str) -> (Vec<Option<Arc<RolloutRecord>>>, RolloutRequest) {
+        let (state, none) = (self.state.lock(), UnitLeases::default());
+        let units = || units.iter().map(|unit| state.units.get(unit).unwrap_or(&none));
+        let requests = units().flat_map(UnitLeases::all).filter_map(|seen| seen.lease.rollout_request.as_ref());
+        let records = units().flat_map(UnitLeases::current).map(|seen| seen?.lease.status.rollout.clone());
+        (records.collect(), RolloutRequest::newest(version, requests))
     }
 
-    /// Whether a user has taken rights from this version of the units with these names.
-    pub fn is_revoked(&self, units: &[String], version: &str) -> bool {
-        let state = self.state.lock();
-        let mut leases = units.iter().filter_map(|unit| state.leases.get(unit.as_str()));
-        leases.any(|(lease, _)| lease.status.revoked.as_deref() == Some(version))
+    /// Whether a user has taken rights from this version of these units.
+    pub fn is_revoked(&self, units: &[UnitId], version: &str) -> bool {
+        let is_revoked = |seen: &Seen| seen.lease.status.revoked.as_deref() == Some(version);
+        units.iter().any(|unit| self.of_unit(unit, |leases| leases.current().flatten().any(is_revoked)))
     }
 
-    pub fn rollout_record(&self, unit: &UnitId) -> Option<Arc<RolloutRecord>> {
-        self.state.lock().leases.get(unit.name().as_str())?.0.status.rollout.clone()
+    pub fn rollout_record(&self, id: &ShardId) -> Option<Arc<RolloutRecord>> {
+        self.of_unit(&id.unit, |leases| leases.current().nth(id.index.into())??.lease.status.rollout.clone())
     }
 
     /// Waits until the Leases have been listed, or that has failed.
@@ -205,17 +240,21 @@ impl LeaseView {
         }
     }
 
-    /// The unit's failing keys, as its leader last wrote them on the Lease.
+    /// The unit's failing keys, as its leaders last wrote them on the Leases.
     pub fn failing(&self, unit: &UnitId) -> Option<Failing> {
-        self.state.lock().leases.get(unit.name().as_str())?.0.status.failing.clone()
+        self.of_unit(unit, |leases| Failing::sum(leases.current().map(|seen| seen?.lease.status.failing.as_ref())))
     }
 
     pub(super) fn condition(&self) -> Condition {
         self.watch.condition()
     }
 
-    pub(super) fn lease(&self, name: &str) -> Option<(Lease, Moment)> {
-        self.state.lock().leases.get(name).cloned()
+    pub(super) fn lease(&self, id: &ShardId) -> Option<(Lease, Moment)> {
+        self.of_unit(&id.unit, |leases| leases.get(id.index).map(|seen| (seen.lease.clone(), seen.changed_at)))
+    }
+
+    pub(super) fn of_unit<T>(&self, unit: &UnitId, read: impl FnOnce(&UnitLeases) -> T) -> T {
+        read(self.state.lock().units.get(unit).unwrap_or(&UnitLeases::default()))
     }
 
     fn edit(&self, edit: impl FnOnce(&mut State)) {
@@ -224,21 +263,32 @@ impl LeaseView {
     }
 }
 
-fn is_held(lease: &Lease, changed_at: Moment, now: Moment) -> bool {
-    !lease.record.holder.is_empty() && now < changed_at + lease.record.duration
+/// A copy of a Lease under another name is not the unit's.
+fn identify(lease: Lease) -> Option<(ShardId, Lease)> {
+    Some((lease.shard_id().filter(|id| id.lease_name() == *lease.id.name)?, lease))
+}
+
+fn is_news(old: &Lease, new: &Lease) -> bool {
+    let gist = |lease: &Lease| {
+        let failing = lease.status.failing.clone().filter(|failing| failing.count > 0);
+        (lease.sharding, LeaderStatus { failing, ..lease.status.clone() })
+    };
+    (&old.record.holder, &old.claims, &old.approved, &old.rollout_request, gist(old))
+        != (&new.record.holder, &new.claims, &new.approved, &new.rollout_request, gist(new))
 }
 
 impl Listener for LeaseView {
     fn changed(&self, _: &Kind, change: &Change) {
-        let Some(new) = change.new.as_deref().map(Lease::read) else {
-            return self.edit(|state| _ = state.leases.remove(&change.id.name));
+        let Some((id, new)) = change.new.as_deref().map(Lease::read).and_then(identify) else {
+            let Some((id, _)) = change.old.as_deref().map(Lease::read).and_then(identify) else { return };
+            return self.edit(|state| {
+                if state.units.get_mut(&id.unit).is_some_and(|leases| leases.remove(id.index)) {
+                    state.units.remove(&id.unit);
+                }
+            });
         };
-        let old = self.state.lock().leases.insert(change.id.name.clone(), (new.clone(), clock::now()));
-        let differs = |old: &Lease| {
-            (&old.record.holder, &old.claims, &old.status, &old.approved, &old.rollout_request)
-                != (&new.record.holder, &new.claims, &new.status, &new.approved, &new.rollout_request)
-        };
-        if old.is_none_or(|(old, _)| differs(&old)) {
+        let old = self.state.lock().units.entry(id.unit).or_default().insert(new.clone(), clock::now());
+        if old.is_none_or(|old| is_news(&old, &new)) {
             self.changes.send_replace(());
         }
     }

@@ -1,8 +1,10 @@
 //! A term: the time from when a host starts to lead a unit until it stops.
 
-use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering};
+use std::sync::{Arc, OnceLock, Weak};
 
 use oarlock_core::Moment;
+use oarlock_core::election::shards::Sharding;
 use oarlock_core::lifecycle::hold::PruneRecord;
 use oarlock_core::rollout::RolloutRecord;
 use oarlock_core::schedule::scheduler::Failing;
@@ -13,10 +15,17 @@ use tokio_util::task::task_tracker::TaskTrackerToken;
 
 use super::lease::{Installed, LeaderStatus};
 use crate::base::clock;
+use crate::cache::{Barrier, Watch, Watermarks};
 
 /// A term ends by its own clock when its Lease is not renewed, even if the elector is stuck.
 pub struct Term {
-    pub began: Moment,
+    pub sharding: Sharding,
+    /// Set once no earlier leader of its keys can write.
+    pub(super) barrier: OnceLock<Barrier>,
+    /// The caches that it reads, once they have passed the barrier.
+    caches: Mutex<Vec<Weak<Watch>>>,
+    /// How many of its writes may be stored, and yet missing from those caches.
+    pub unrecorded_writes: AtomicUsize,
     /// None once the term has been ended.
     deadline: Mutex<Option<Moment>>,
     writes: TaskTracker,
@@ -33,9 +42,25 @@ impl PartialEq for Term {
 }
 
 impl Term {
-    pub(super) fn new(deadline: Moment, status: LeaderStatus) -> Self {
+    pub(super) fn new(deadline: Moment, sharding: Sharding, status: LeaderStatus) -> Self {
         let (deadline, status) = (Mutex::new(Some(deadline)), Mutex::new(status));
-        Self { began: clock::now(), deadline, writes: TaskTracker::new(), status, renew_now: Notify::new() }
+        let (barrier, caches, unrecorded_writes, writes, renew_now) = Default::default();
+        Self { sharding, barrier, caches, unrecorded_writes, deadline, writes, status, renew_now }
+    }
+
+    /// None while an earlier leader may still write.
+    pub fn barrier(&self) -> Option<&Barrier> {
+        self.barrier.get()
+    }
+
+    pub fn set_caches(&self, watches: impl Iterator<Item = Arc<Watch>>) {
+        *self.caches.lock() = watches.map(|watch| Arc::downgrade(&watch)).collect();
+    }
+
+    /// For the next leader. Call it once the term has drained.
+    pub(super) fn watermarks(&self) -> Option<Watermarks> {
+        let watches: Vec<_> = self.caches.lock().iter().filter_map(Weak::upgrade).collect();
+        (self.unrecorded_writes.load(Ordering::SeqCst) == 0 && !watches.is_empty()).then(|| Watermarks::of(&watches))
     }
 
     pub(super) fn status(&self) -> LeaderStatus {
@@ -136,8 +161,8 @@ mod tests {
     #[test]
     fn a_term_admits_no_write_past_its_deadline_even_if_nobody_ends_it() {
         let later = clock::now() + Duration::from_hours(1);
-        assert!(Term::new(later, LeaderStatus::default()).admit().is_some());
-        let expired = Term::new(clock::now(), LeaderStatus::default());
+        assert!(Term::new(later, Sharding::default(), LeaderStatus::default()).admit().is_some());
+        let expired = Term::new(clock::now(), Sharding::default(), LeaderStatus::default());
         assert!(expired.admit().is_none() && !expired.extend(later) && expired.admit().is_none());
     }
 }

@@ -4,14 +4,14 @@ use std::collections::BTreeSet;
 use std::sync::atomic::AtomicBool;
 use std::sync::{Arc, Weak};
 
-use oarlock_core::Moment;
 use oarlock_core::election::claims::Claims;
+use oarlock_core::election::shards::Shard;
 use oarlock_core::lifecycle::child::parent_of;
 use oarlock_core::lifecycle::terms::TermIndex;
 use oarlock_core::object::error::{CallError, Reason};
 use oarlock_core::object::filter::Filter;
 use oarlock_core::object::kind::{Kind, Resource};
-use oarlock_core::object::names::{ControllerName, Key};
+use oarlock_core::object::names::{ControllerName, Key, UnitId};
 use oarlock_core::object::{Extent, Id, Object};
 use oarlock_core::plugin::access::{Access, Loss};
 use oarlock_core::plugin::bound_controller::BoundController;
@@ -24,7 +24,7 @@ use oarlock_core::plugin::status::NotReadyReason;
 use oarlock_core::plugin::unit_spec::UnitSpec;
 use parking_lot::Mutex;
 
-use crate::cache::{Caches, Condition, View, ViewSpec};
+use crate::cache::{Barrier, Caches, Condition, View, ViewSpec, Watch};
 use crate::loader::Refusal;
 use crate::wasm::LoadedModule;
 
@@ -39,10 +39,12 @@ pub struct Program {
     pub rollout_id: Arc<str>,
     /// Whether a reconcile has succeeded on it.
     pub has_worked: AtomicBool,
-    /// The names of the plugin's other units.
-    pub peers: Vec<String>,
-    /// The router has it while the unit works.
-    pub term_index: Mutex<Weak<TermIndex>>,
+    /// Over how many shards its manifest splits the unit.
+    pub shards: u16,
+    /// The plugin's other units.
+    pub peers: Vec<UnitId>,
+    /// The router of each shard that works here has one, and any will do.
+    term_indexes: Mutex<Vec<Weak<TermIndex>>>,
     /// One for each of the unit spec's kinds.
     views: Vec<Arc<View>>,
     /// One for each entry of `spec.network` that grants pods or Services.
@@ -125,7 +127,6 @@ impl Program {
         let access = Arc::new(access);
         let version: Arc<str> = manifest.spec.version(&module.digest).into();
         let rollout_id: Arc<str> = manifest.spec.rollout_id(&module.digest).into();
-        let names: Vec<String> = units.iter().map(|unit| unit.id.name()).collect();
         let view = |usage: &KindUse| {
             caches.view(&ViewSpec {
                 kind: usage.kind(),
@@ -140,7 +141,7 @@ impl Program {
             let (plural, selector) = (kind.plural().into(), selector.clone());
             Some((kind, caches.view(&ViewSpec { kind: kind.kind(), plural, scope, selector, extent: Extent::Whole })))
         };
-        let program = |(unit_spec, name): (&UnitSpec, &String)| Self {
+        let program = |unit_spec: &UnitSpec| Self {
             module: module.configured(&DescribeRequest::new(Some(&unit_spec.config), unit_spec.id.class.as_ref())),
             unit_spec: unit_spec.clone(),
             claims: unit_spec.claims(),
@@ -148,17 +149,28 @@ impl Program {
             version: version.clone(),
             rollout_id: rollout_id.clone(),
             has_worked: false.into(),
-            peers: names.iter().filter(|other| *other != name).cloned().collect(),
-            term_index: Mutex::default(),
+            shards: if unit_spec.has_many_keys() { manifest.spec.shards_of(unit_spec.id.class.as_ref()) } else { 1 },
+            peers: units.iter().map(|unit| unit.id.clone()).filter(|other| *other != unit_spec.id).collect(),
+            term_indexes: Mutex::default(),
             views: unit_spec.kinds.iter().map(view).collect(),
             peer_views: access.destinations().iter().filter_map(peer_view).collect(),
         };
-        units.iter().zip(&names).map(program).map(Arc::new).collect()
+        units.iter().map(program).map(Arc::new).collect()
     }
 
     /// Whether this unit is unchanged in `other`, as when only another class's config was edited.
     pub fn does_same_work(&self, other: &Self) -> bool {
         self.module.digest == other.module.digest && self.unit_spec == other.unit_spec && self.access == other.access
+    }
+
+    pub fn term_index(&self) -> Option<Arc<TermIndex>> {
+        self.term_indexes.lock().iter().rev().find_map(Weak::upgrade)
+    }
+
+    pub fn add_term_index(&self, index: &Arc<TermIndex>) {
+        let mut indexes = self.term_indexes.lock();
+        indexes.retain(|index| index.strong_count() > 0);
+        indexes.push(Arc::downgrade(index));
     }
 
     pub fn kinds(&self) -> impl Iterator<Item = Declared<'_>> {
@@ -273,24 +285,33 @@ impl Program {
         self.all_views().any(|(_, is_optional, view)| !is_optional && matches!(view.condition(), Condition::Lagging(_)))
     }
 
-    /// For each optional kind, whether a term that began at `moment` can read it.
-    pub fn served(&self, moment: Moment) -> Vec<bool> {
+    /// For each optional kind, whether a term with this barrier can read it.
+    pub fn served(&self, barrier: &Barrier) -> Vec<bool> {
         let optional = self.kinds().filter(|declared| declared.usage.optional);
-        optional.map(|Declared { view, .. }| view.condition().is_readable() && view.catch_up_to(moment)).collect()
+        optional.map(|Declared { view, .. }| view.condition().is_readable() && view.catch_up_to(barrier)).collect()
     }
 
-    /// Whether every cache holds all that was written before `moment`. Those that don't start to catch up. Nothing
+    /// Whether every cache has passed `barrier`. Those that don't start to catch up. Nothing
     /// waits for an optional kind whose API is down.
-    pub fn catch_up_to(&self, moment: Moment) -> bool {
+    pub fn catch_up_to(&self, barrier: &Barrier) -> bool {
         let is_down = |view: &View| matches!(view.condition(), Condition::Lagging(_) | Condition::Failing(_));
         self.all_views()
-            .filter(|(_, is_optional, view)| !(view.catch_up_to(moment) || (*is_optional && is_down(view))))
+            .filter(|(_, is_optional, view)| !(view.catch_up_to(barrier) || (*is_optional && is_down(view))))
             .count()
             == 0
     }
 
-    /// Every key that has a primary to apply or something to let go of.
-    pub fn keys(&self) -> BTreeSet<Key> {
+    pub fn watches(&self) -> impl Iterator<Item = Arc<Watch>> {
+        self.all_views().flat_map(|(.., view)| view.watches(None))
+    }
+
+    /// Has every cache list now, without waiting for its backoff.
+    pub fn relist(&self) {
+        self.all_views().for_each(|(.., view)| view.relist());
+    }
+
+    /// Every key of the shard that has a primary to apply or something to let go of.
+    pub fn keys(&self, shard: Shard) -> BTreeSet<Key> {
         let all = |declared: Declared| declared.view.list(&Filter::default());
         let children: Vec<_> = self.child_kinds().flat_map(all).filter(|object| object.stamp.is_some()).collect();
         let mut keys = BTreeSet::new();
@@ -299,7 +320,7 @@ impl Program {
             let primaries = primaries.filter(|object| bound.concerns(object)).map(|object| object.id.clone());
             let parents = children.iter().filter_map(|child| parent_of(bound, child));
             let singleton = bound.controller.primary.is_none().then(Id::default);
-            keys.extend(primaries.chain(parents).chain(singleton).map(|id| bound.key(id)));
+            keys.extend(primaries.chain(parents).chain(singleton).filter(|id| shard.has(id)).map(|id| bound.key(id)));
         }
         keys
     }
@@ -313,13 +334,8 @@ impl Program {
 
     /// The controllers whose finalizers `successor` could not remove, each with the number of objects that have one.
     pub fn finalizers_left(&self, successor: Option<&Self>) -> Vec<(&ControllerName, usize)> {
-        // A primary is the same object at any API version.
-        let is_kept = |bound: &BoundController| {
-            let is_same = |next_bound: &BoundController| {
-                next_bound.names == bound.names && next_bound.unversioned_kind() == bound.unversioned_kind()
-            };
-            successor.is_some_and(|next| next.finalizing().any(is_same))
-        };
+        let is_kept =
+            |bound: &BoundController| successor.is_some_and(|next| next.finalizing().any(|it| it.is_same(bound)));
         let count = |bound: &BoundController| {
             let primaries =
                 self.primary_kind(bound).into_iter().flat_map(|declared| declared.view.list(&Filter::default()));

@@ -24,7 +24,7 @@ impl Plugin {
         let spec = &found.bounds.as_ref()?.spec;
         let lease_view = &self.units.elections.lease_view;
         let is_revoked = |old: &&Version| {
-            self.revoked == Some(old.rollout_id()) || lease_view.is_revoked(&old.unit_names(), &old.rollout_id())
+            self.revoked == Some(old.rollout_id()) || lease_view.is_revoked(&old.unit_ids(), &old.rollout_id())
         };
         let kept = replaced
             .filter(|old| !is_revoked(old))

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering;
 
 use oarlock_core::base::text::printable;
+use oarlock_core::election::shards::ShardId;
 use oarlock_core::lifecycle::hold::advice;
 use oarlock_core::object::names::{Digest, UnitId};
 use oarlock_core::plugin::access::{Loss, describe_lost};
@@ -143,7 +144,7 @@ impl Entry {
     pub(super) fn local_status(
         &self,
         revision: &Revision,
-        leaders: &BTreeMap<UnitId, String>,
+        leaders: &BTreeMap<ShardId, String>,
         lease_view: &LeaseView,
     ) -> LocalStatus {
         let (State { running, tried, rollout, .. }, mut units, mut digest) = self.snapshot();
@@ -152,11 +153,17 @@ impl Entry {
         if running.is_none() {
             (units, digest) = (Vec::new(), None);
         }
+        let first_shards = || units.iter().filter(|unit| unit.handle.shard_id.index == 0);
+        let ids: Vec<UnitId> = first_shards().map(|unit| unit.handle.id().clone()).collect();
+        let leader = |unit: &UnitStatus| {
+            let has_split = lease_view.sharding(unit.handle.id()).count == unit.handle.shard().count;
+            leaders.get(&unit.handle.shard_id).filter(|_| has_split).cloned()
+        };
         let failing: Vec<_> =
-            units.iter().filter_map(|unit| Some((unit, lease_view.failing(unit.handle.id())?))).collect();
+            first_shards().filter_map(|unit| Some((unit, lease_view.failing(unit.handle.id())?))).collect();
         let line = |(unit, failing): &(&UnitStatus, Failing)| format!("{}{failing}", of_class(unit));
         let blocker = units.iter().filter_map(|unit| unit.blocker.as_ref()).max();
-        let mut leaderless = units.iter().filter(|unit| !leaders.contains_key(unit.handle.id())).peekable();
+        let mut leaderless = units.iter().filter(|unit| leader(unit).is_none()).peekable();
         let blocked = |refusal: Refusal| Readiness::Blocked(refusal.reason, printable(&refusal.message));
         let readiness = match (tried.filter(|(origin, _)| origin.revision() == Some(revision)), blocker) {
             (None, _) => match rollout.filter(|(origin, ..)| origin.revision() == Some(revision)) {
@@ -172,19 +179,17 @@ impl Entry {
             _ if leaderless.peek().is_none() => readiness_when_led(&units, &failing),
             _ => no_leader(leaderless).unwrap_or(Readiness::Pending),
         };
-        let is_good = |running: &&Arc<Running>| {
+        let is_good = |_: &&Arc<Running>| {
             let programs: Vec<_> = units.iter().map(|unit| unit.handle.program()).collect();
-            let records: Vec<_> = units.iter().map(|unit| lease_view.rollout_record(unit.handle.id())).collect();
-            let id = running.spec.rollout_id(&running.version.digest);
+            let Some(id) = programs.first().map(|program| program.rollout_id.clone()) else { return false };
+            let (records, _) = lease_view.rollout(&ids, &id);
             blocker.is_none()
                 && (programs.iter().any(|program| program.has_worked.load(Ordering::Relaxed))
                     || has_worked(&id, &records.iter().map(Option::as_deref).collect::<Vec<_>>()))
         };
-        let unit = |unit: &UnitStatus| UnitLeader {
-            class: unit.class.clone(),
-            leader: leaders.get(unit.handle.id()).cloned(),
-        };
-        let (held, children) = lease_view.held(units.iter().map(|unit| unit.handle.id()));
+        let unit =
+            |unit: &UnitStatus| UnitLeader { class: unit.class.clone(), shard: unit.shard, leader: leader(unit) };
+        let (held, children) = lease_view.held(&ids);
         LocalStatus {
             failing: (!failing.is_empty()).then(|| printable(&failing.iter().map(line).collect::<Vec<_>>().join("; "))),
             held: (held.total() > 0).then(|| advice(&self.name, &held, &children)),

@@ -56,7 +56,7 @@ impl Plugin {
         }
         lease_view.until_listed().await;
         let is_readable = lease_view.is_readable();
-        let (records, request) = lease_view.rollout(&new.unit_names(), &id);
+        let (records, request) = lease_view.rollout(&new.unit_ids(), &id);
         let records: Vec<&RolloutRecord> = records.iter().flatten().map(|record| &**record).collect();
         let earlier = records.iter().filter_map(|record| record.running()).find(|running| *running != id);
         if request.full || (earlier.is_none() && !records.is_empty()) {
@@ -105,7 +105,7 @@ impl Plugin {
     pub async fn until_no_rollout_can_begin(&mut self, may_begin: bool) -> Result<(), Refusal> {
         let Some(version) = self.running.as_ref().filter(|_| may_begin) else { return Ok(()) };
         let (id, units, lease_view) =
-            (version.rollout_id(), version.unit_names(), self.units.elections.lease_view.clone());
+            (version.rollout_id(), version.unit_ids(), self.units.elections.lease_view.clone());
         let mut leases = lease_view.changes();
         loop {
             let (records, request) = lease_view.rollout(&units, &id);

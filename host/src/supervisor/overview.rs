@@ -3,9 +3,10 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, OnceLock, Weak};
+use std::time::Duration;
 
 use oarlock_core::base::text::printable;
-use oarlock_core::object::names::UnitId;
+use oarlock_core::election::shards::ShardId;
 use parking_lot::Mutex;
 use tokio::sync::watch;
 
@@ -14,6 +15,8 @@ use super::status::{PluginStatus, Status};
 use crate::leader::Elections;
 use crate::reconcile::Blocker;
 use crate::webhook::Webhooks;
+
+const POLL_WHILE_UNREADY: Duration = Duration::from_millis(250);
 
 /// Every plugin that the supervisor has a task for.
 #[derive(Default)]
@@ -82,6 +85,15 @@ impl Overview {
         self.was_ready.fetch_or(reasons.is_empty(), Ordering::Relaxed);
         if reasons.is_empty() { Ok(()) } else { Err(reasons) }
     }
+
+    /// Keeps the other replicas told of whether this one is ready. Nothing signals that.
+    pub async fn announce_readiness(self: Arc<Self>, elections: Arc<Elections>) {
+        loop {
+            let is_ready = self.readiness(&elections).is_ok();
+            elections.replicas.note_readiness(is_ready);
+            tokio::time::sleep(if is_ready { elections.timings.retry } else { POLL_WHILE_UNREADY }).await;
+        }
+    }
 }
 
 impl PluginStatus {
@@ -103,7 +115,8 @@ impl PluginStatus {
             return Some(format!("can't run here, and the Leases that show who else runs it can't be read yet: {why}"));
         };
         // Ignore classes that this replica's manifest does not list, because those are meant to stop.
-        let is_lacking = |id: &UnitId| self.units.is_empty() || blocked.iter().any(|unit| unit.handle.id() == id);
+        let is_lacking =
+            |id: &ShardId| self.units.is_empty() || blocked.iter().any(|unit| *unit.handle.id() == id.unit);
         let (_, leader) = leaders.into_iter().find(|(id, leader)| *leader != elections.identity && is_lacking(id))?;
         Some(format!("runs on {}, but can't run here: {why}", printable(&leader)))
     }

@@ -229,7 +229,7 @@ impl Plugin {
         if must_wait {
             webhooks::until_registered(served, manifest).await?;
             for program in &programs {
-                program.catch_up_to(clock::now());
+                program.relist();
             }
         }
         self.until_ready(found, &programs).await?;
@@ -310,7 +310,7 @@ impl Plugin {
         let Version { origin, manifest, module, .. } = &version;
         self.units.take_over(&manifest.metadata.name, programs).await;
         let (units, digest, spec) = (self.units.states(), module.digest.clone(), manifest.spec.clone());
-        let count = units.len();
+        let count = self.units.programs().count();
         let before = self.entry.running(Running { origin: origin.clone(), spec, version: version.stored(), units });
         let verb = if before.is_some_and(|before| before != digest) { "swapped in" } else { "loaded" };
         tracing::info!(%digest, units = count, "{verb}");

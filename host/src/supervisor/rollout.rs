@@ -87,12 +87,12 @@ impl Plugin {
             let old = running.iter().find(|old| old.unit_spec.id == *id).filter(|_| has_keys);
             old.is_some_and(|old| is_risky(old, new) && lease_view.verdict(id, &old.claims).refusal().is_none())
         };
-        let units: Vec<String> =
-            programs.iter().filter(takes_part).map(|program| program.unit_spec.id.name()).collect();
+        let units: Vec<_> = programs.iter().filter(takes_part).map(|program| program.unit_spec.id.clone()).collect();
         if !spec.rollout.is_enabled() || units.is_empty() || new.rollout_id() == old.rollout_id() {
             return None;
         }
-        let plan = Plan::new(&spec.rollout, units.len());
+        let shards = running.iter().filter(|old| units.contains(&old.unit_spec.id)).map(|old| usize::from(old.shards));
+        let plan = Plan::new(&spec.rollout, shards.sum());
         // Two classes must not both take an object, so they can't pass the default between them in steps.
         let plan = if moves_default_class(&old.manifest.spec, spec) { plan.without_early_keys() } else { plan };
         Some(RolloutTarget { id: new.rollout_id(), units, plan })
@@ -106,7 +106,7 @@ impl Plugin {
     /// Whether keys that have not moved would have no version to run on. `blocked_at` is since when its watches fail,
     /// which they may do on this replica alone.
     fn is_old_version_stuck(&self, target: &RolloutTarget, blocked_at: &mut Option<Moment>) -> bool {
-        let states = self.units.states().into_iter().filter(|state| target.units.contains(&state.id().name()));
+        let states = self.units.states().into_iter().filter(|state| target.units.contains(state.id()));
         let blockers: Vec<Blocker> = states.filter_map(|state| state.report().blocker).collect();
         let is_waiting = blockers.iter().any(|blocker| matches!(blocker, Blocker::Waiting(_)));
         *blocked_at = is_waiting.then(|| blocked_at.unwrap_or(clock::now()));

@@ -24,6 +24,16 @@ pub struct Status {
     pub unanswered: prometheus_client::metrics::counter::Counter,
 }
 
+impl Status {
+    /// Leaves out the units of which this replica has nothing to tell.
+    pub fn without_standbys(mut self) -> Self {
+        for plugin in &mut self.plugins {
+            plugin.units.retain(|unit| unit.leader || unit.problem.is_some());
+        }
+        self
+    }
+}
+
 #[derive(Serialize)]
 pub struct PluginStatus {
     pub name: String,
@@ -48,6 +58,9 @@ pub struct RolloutStatus {
 #[serde(rename_all = "camelCase")]
 pub struct UnitStatus {
     pub class: String,
+    /// None if the unit is not split.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub shard: Option<u16>,
     pub leader: bool,
     lease: String,
     state: &'static str,
@@ -68,8 +81,9 @@ impl UnitStatus {
         let report = state.report();
         Self {
             class: state.id().class_text().into(),
+            shard: state.shard().number(),
             leader: report.leader,
-            lease: state.id().name(),
+            lease: state.shard_id.lease_name(),
             state: match report.blocker {
                 None if report.leader && report.is_working => "leading",
                 None if report.leader => "catching-up",

@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
+use oarlock_core::election::shards::{Shard, ShardId};
 use oarlock_core::object::names::{PluginName, UnitId};
 use oarlock_core::plugin::access::Access;
 use tokio::sync::{Notify, watch};
@@ -17,7 +18,7 @@ pub struct Units {
     services: Arc<Services>,
     pub elections: Arc<Elections>,
     webhooks: Arc<Webhooks>,
-    running: BTreeMap<UnitId, Unit>,
+    running: BTreeMap<ShardId, Unit>,
     /// The tasks of stopped units that are still releasing their Leases.
     stopping: Vec<Task>,
     /// What the newest manifest allows, whether or not that version runs.
@@ -53,7 +54,9 @@ impl Units {
 
     /// Whether the unit `id` could work if it led. With no `id`, whether any unit could.
     pub fn is_working(&self, id: Option<&UnitId>) -> bool {
-        self.running.iter().any(|(own, unit)| id.is_none_or(|id| id == own) && unit.state.report().blocker.is_none())
+        self.running
+            .iter()
+            .any(|(own, unit)| id.is_none_or(|id| *id == own.unit) && unit.state.report().blocker.is_none())
     }
 
     pub fn are_stopped_by_grants(&self) -> bool {
@@ -73,13 +76,15 @@ impl Units {
         self.rollout.take_if(|rollout| programs.iter().any(|program| *program.rollout_id == rollout.target.id));
         self.webhooks.swap(&self.services, name, &programs);
         self.rollout.iter().for_each(|rollout| self.webhooks.offer(&self.services, name, &rollout.programs));
-        let assignments: Vec<_> = programs.into_iter().map(|program| self.assignment(program)).collect();
-        self.announce(&assignments);
+        let assignments = self.assignments(programs);
         let mut old = std::mem::take(&mut self.running);
         for assignment in assignments {
-            let (id, access) = (assignment.program.unit_spec.id.clone(), &assignment.program.access);
+            let Assignment { program, shard, .. } = &assignment;
+            let (id, access) = (ShardId { unit: program.unit_spec.id.clone(), index: shard.index }, &program.access);
             let unit = if let Some(unit) = old.remove(&id) {
-                warn_of_finalizers(&unit.state.program(), Some(&assignment.program));
+                if id.index == 0 {
+                    warn_of_finalizers(&unit.state.program(), Some(program));
+                }
                 unit.assign(assignment);
                 unit
             } else {
@@ -98,8 +103,8 @@ impl Units {
     /// Has the units move their keys to a new version. With None, all keys go back to the version that runs.
     pub fn roll_out(&mut self, rollout: Option<Arc<Rollout>>) {
         if let Some(dropped) = std::mem::replace(&mut self.rollout, rollout).filter(|_| self.rollout.is_none()) {
-            for (id, unit) in &self.running {
-                dropped.program(id).inspect(|program| warn_of_finalizers(program, Some(&unit.state.program())));
+            for kept in self.programs() {
+                dropped.program(&kept.unit_spec.id).inspect(|program| warn_of_finalizers(program, Some(&kept)));
             }
         }
         self.reassign();
@@ -111,25 +116,32 @@ impl Units {
     }
 
     fn reassign(&self) {
-        let assignments: Vec<_> = self.programs().map(|program| self.assignment(program)).collect();
-        self.announce(&assignments);
+        let assignments = self.assignments(self.programs().collect());
         self.running.values().zip(assignments).for_each(|(unit, assignment)| unit.assign(assignment));
     }
 
     /// Those of the version that runs.
     pub fn programs(&self) -> impl Iterator<Item = Arc<Program>> {
-        self.running.values().map(|unit| unit.state.program())
+        self.running.iter().filter(|(id, _)| id.index == 0).map(|(_, unit)| unit.state.program())
     }
 
-    fn assignment(&self, program: Arc<Program>) -> Assignment {
-        Assignment { program, rollout: self.rollout.clone(), newest: self.newest }
-    }
-
-    fn announce(&self, assignments: &[Assignment]) {
+    /// One for each shard. It also tells the elections of their claims.
+    fn assignments(&self, programs: Vec<Arc<Program>>) -> Vec<Assignment> {
+        let of_unit = |program: Arc<Program>| {
+            let (rollout, newest) = (&self.rollout, self.newest);
+            Shard::all(program.shards).map(move |shard| Assignment {
+                program: program.clone(),
+                shard,
+                rollout: rollout.clone(),
+                newest,
+            })
+        };
+        let assignments: Vec<_> = programs.into_iter().flat_map(of_unit).collect();
         let claims = assignments.iter().map(|it| (it.program.unit_spec.id.clone(), it.claims())).collect();
         if let Some(first) = assignments.first() {
             self.elections.lease_view.loaded(&first.program.unit_spec.id.plugin, claims);
         }
+        assignments
     }
 
     pub fn rerun(&self) {
@@ -151,9 +163,9 @@ impl Units {
         }
     }
 
-    fn retire(&mut self, units: BTreeMap<UnitId, Unit>, reason: StopReason) {
-        for unit in units.into_values() {
-            if reason == StopReason::ForGood {
+    fn retire(&mut self, units: BTreeMap<ShardId, Unit>, reason: StopReason) {
+        for (id, unit) in units {
+            if reason == StopReason::ForGood && id.index == 0 {
                 warn_of_finalizers(&unit.state.program(), None);
             }
             self.stopping.push(unit.stop(reason));

@@ -7,6 +7,7 @@ use futures::FutureExt as _;
 use oarlock_core::Moment;
 use oarlock_core::base::backoff::Backoff;
 use oarlock_core::base::text::printable;
+use oarlock_core::object::names::UnitId;
 use oarlock_core::plugin::access::{Access, Lost, describe_lost};
 use oarlock_core::plugin::manifest::Manifest;
 use oarlock_core::plugin::status::LastGood;
@@ -54,9 +55,8 @@ impl Version {
         LastGood::new(self.generation, &self.manifest.spec, &self.module.digest)
     }
 
-    /// The names of its units.
-    pub fn unit_names(&self) -> Vec<String> {
-        self.units.iter().map(|unit| unit.id.name()).collect()
+    pub fn unit_ids(&self) -> Vec<UnitId> {
+        self.units.iter().map(|unit| unit.id.clone()).collect()
     }
 
     pub fn programs(&self, services: &Services) -> Vec<Arc<Program>> {

@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use oarlock_core::election::claims::Claims;
+use oarlock_core::election::shards::Shard;
 use oarlock_core::object::names::UnitId;
 use oarlock_core::plugin::manifest::NativeLease;
 use oarlock_core::rollout::{Plan, RolloutRecord};
@@ -14,6 +15,8 @@ use crate::reconcile::Program;
 pub struct Assignment {
     /// It has all keys that a rollout has not moved.
     pub program: Arc<Program>,
+    /// By the split of `program`. A new version's applies once it has all keys.
+    pub shard: Shard,
     pub rollout: Option<Arc<Rollout>>,
     pub newest: Newest,
 }
@@ -42,18 +45,15 @@ pub struct Rollout {
 pub struct RolloutTarget {
     /// The new version's.
     pub id: String,
-    /// The names of the units that take part. The others change when it ends.
-    pub units: Vec<String>,
+    /// Those that take part. The others change when it ends.
+    pub units: Vec<UnitId>,
     pub plan: Plan,
 }
 
 impl Rollout {
     /// None for a unit that does not take part.
     pub fn program(&self, unit: &UnitId) -> Option<&Arc<Program>> {
-        self.programs
-            .iter()
-            .find(|program| program.unit_spec.id == *unit)
-            .filter(|_| self.target.units.contains(&unit.name()))
+        self.programs.iter().find(|program| program.unit_spec.id == *unit).filter(|_| self.target.units.contains(unit))
     }
 }
 
@@ -90,7 +90,7 @@ impl Assignment {
         let (own, theirs) = (&self.program, &other.program);
         own.rollout_id == theirs.rollout_id
             && own.does_same_work(theirs)
-            && self.newest == other.newest
+            && (self.shard, self.newest) == (other.shard, other.newest)
             && self.rollout.as_ref().map(Arc::as_ptr) == other.rollout.as_ref().map(Arc::as_ptr)
     }
 }

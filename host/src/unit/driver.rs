@@ -6,16 +6,20 @@ use std::time::Duration;
 use futures::future::OptionFuture;
 use oarlock_core::Moment;
 use oarlock_core::base::text::printable;
+use oarlock_core::election::shards::ShardId;
 use oarlock_core::plugin::access::Access;
 use tokio::sync::oneshot;
 
 use super::leader::LeaderState;
 use super::{Assignment, Newest};
 use crate::base::clock;
-use crate::leader::{Candidate, Elections, LeaseView, StopReason, Term};
+use crate::leader::{Campaign, Candidate, Elections, LeaseView, StopReason, Term};
 use crate::reconcile::Blocker;
 use crate::reconcile::live::gate::Gate;
 use crate::unit::UnitState;
+
+/// How long reconciles may go on when a unit stops. Most take far less, and the next leader waits meanwhile.
+const DRAIN_AT_STOP: Duration = Duration::from_millis(250);
 
 /// Decides whether a unit campaigns. One that can't work leaves the Lease to a replica that can: a standby at once, and
 /// a leader if it has not recovered within the grace period.
@@ -39,15 +43,27 @@ struct HeadStart {
 }
 
 impl HeadStart {
-    fn holds_back(&mut self, is_behind: bool, assignment: &Assignment, elections: &Elections) -> bool {
-        let (id, now) = (&assignment.program.unit_spec.id, clock::now());
-        let is_taken = || {
-            let leaders = elections.lease_view.leaders(id.plugin.as_str()).unwrap_or_default();
-            leaders.get(id).is_some_and(|leader| *leader != elections.identity)
-        };
+    fn holds_back(&mut self, is_behind: bool, id: &ShardId, assignment: &Assignment, elections: &Elections) -> bool {
+        let now = clock::now();
+        let is_taken = || elections.lease_view.leader(id).is_some_and(|leader| leader != elections.identity);
         self.free_since = (is_behind && !is_taken()).then(|| self.free_since.unwrap_or(now));
         let is_over = self.free_since.is_some_and(|since| now >= since + elections.timings.retry * 2);
         is_behind && (assignment.newest == Newest::Loading || !is_over)
+    }
+}
+
+/// Lets a leader's reconciles finish before it gives up its Lease, to another replica or for another split.
+#[derive(Default)]
+struct Handover {
+    ends_at: Option<Moment>,
+}
+
+impl Handover {
+    /// Returns whether the Lease is to be released now.
+    fn is_due(&mut self, is_wanted: bool, leading: Option<&LeaderState>, patience: Duration) -> bool {
+        let now = clock::now();
+        self.ends_at = is_wanted.then(|| self.ends_at.unwrap_or(now + patience));
+        self.ends_at.is_some_and(|end| now >= end || leading.is_none_or(LeaderState::is_idle))
     }
 }
 
@@ -62,7 +78,8 @@ pub async fn run(
     let mut leading: Option<LeaderState> = None;
     let mut last_blocker = None;
     let mut grace = GracePeriod { length: elections.timings.lease, ends_at: None };
-    let mut head_start = HeadStart::default();
+    let (mut head_start, mut handover) = (HeadStart::default(), Handover::default());
+    let (id, mut handovers) = (&state.shard_id, elections.handover.subscribe());
     let stop_reason = loop {
         let newest = manifests.borrow_and_update().clone();
         let assignment = without_blocked_rollout(assignments.borrow_and_update().clone(), &newest);
@@ -74,16 +91,23 @@ pub async fn run(
             tracing::warn!("not running: {}", printable(&reason));
             state.context.may_lack_rights.notify_one();
         }
-        let lagging = |began| assignment.programs().filter(|program| !program.catch_up_to(began)).count();
-        let is_caught_up = election.term.as_ref().is_some_and(|term| lagging(term.began) == 0);
-        let is_behind = election.term.is_none() && is_behind(&assignment, &elections.lease_view);
-        let holds_back = head_start.holds_back(is_behind, &assignment, &elections);
+        let lagging = |barrier| assignment.programs().filter(|program| !program.catch_up_to(barrier)).count();
+        let is_caught_up = election.term.as_ref().and_then(|term| term.barrier()).is_some_and(|it| lagging(it) == 0);
+        let is_behind = election.term.is_none() && is_behind(id, &assignment, &elections.lease_view);
+        let holds_back = head_start.holds_back(is_behind, id, &assignment, &elections);
         let is_stuck = blocker.is_some()
             || (!is_caught_up && assignment.programs().any(|program| program.needed_kind_lags()))
             || holds_back;
         let (campaigns, claims) =
             (grace.should_campaign(is_stuck, election.term.is_some(), clock::now()), assignment.claims());
-        candidate.campaign(campaigns.then_some(&claims), assignment.native_lease());
+        let wanted = elections.lease_view.sharding(&id.unit).for_shard(assignment.shard);
+        let is_for_another = handovers.borrow_and_update().as_ref() == Some(id);
+        let leaving =
+            election.term.as_ref().map(|term| term.sharding).filter(|it| Some(*it) != wanted || is_for_another);
+        let has_left = handover.is_due(leaving.is_some(), leading.as_ref(), elections.timings.retry * 2);
+        let native_lease = assignment.native_lease().cloned();
+        let sharding = leaving.or(wanted).filter(|_| campaigns && !has_left);
+        candidate.campaign(sharding.map(|sharding| Campaign { claims: claims.clone(), native_lease, sharding }));
         if leading.as_ref().map(|leading| &leading.gate.term) != election.term.as_ref() {
             state.context.stats.terms.inc_by(election.term.is_some().into());
             state.context.set_held_deletions(0);
@@ -96,17 +120,20 @@ pub async fn run(
             note_revocation(&leading.gate.term, &assignment);
             let is_elected =
                 claims.is_subset(&election.uncontested) && assignment.native_lease() == election.native_lease.as_ref();
-            if is_caught_up && blocker.is_none() && is_elected {
-                leading.activate(&state, &assignment, &newest);
-            } else {
+            if !is_caught_up || blocker.is_some() || !is_elected {
                 leading.deactivate();
+            } else if leaving.is_none() {
+                leading.activate(&state, &assignment, &newest);
             }
         }
         *state.scheduler.lock() =
             leading.as_ref().filter(|leading| leading.is_active()).map(|leading| leading.scheduler.clone());
         *state.rollout.lock() = leading.as_ref().and_then(LeaderState::rollout);
         last_blocker = blocker;
-        let follows_leases = assignment.rollout.is_some() || leading.is_none();
+        let follows_leases = assignment.rollout.is_some() || leading.is_none() || assignment.shard.count > 1;
+        let work = leading.as_mut().filter(|_| !has_left).map(async |leading| {
+            if leaving.is_some() { leading.drain().await } else { leading.dispatch(&state).await }
+        });
         tokio::select! {
             biased;
             reason = &mut stop => break reason.unwrap_or(StopReason::ForNow),
@@ -114,13 +141,16 @@ pub async fn run(
             Ok(()) = assignments.changed() => {}
             Ok(()) = manifests.changed() => {}
             Ok(()) = progress.changed() => {}
+            Ok(()) = handovers.changed() => {}
             () = lease_changes.next(), if follows_leases => {}
             // No event tells when a Lease expires.
             () = tokio::time::sleep(elections.timings.retry), if holds_back => {}
             () = clock::sleep_until(grace.ends_at.filter(|_| campaigns)) => {}
-            Some(()) = OptionFuture::from(leading.as_mut().map(|leading| leading.dispatch(&state))) => {}
+            () = clock::sleep_until(handover.ends_at.filter(|_| !has_left)) => {}
+            Some(()) = OptionFuture::from(work) => {}
         }
     };
+    _ = tokio::time::timeout(DRAIN_AT_STOP, OptionFuture::from(leading.as_mut().map(LeaderState::drain))).await;
     let left = candidate.leave(stop_reason);
     drop(leading);
     _ = left.await;
@@ -135,9 +165,9 @@ fn without_blocked_rollout(mut assignment: Assignment, newest: &Access) -> Assig
 }
 
 /// Whether the unit's keys have moved to a version that this replica does not have.
-fn is_behind(assignment: &Assignment, lease_view: &LeaseView) -> bool {
+fn is_behind(id: &ShardId, assignment: &Assignment, lease_view: &LeaseView) -> bool {
     let program = &assignment.program;
-    lease_view.rollout_record(&program.unit_spec.id).is_some_and(|record| {
+    lease_view.rollout_record(id).is_some_and(|record| {
         let is_newer = record.history.iter().any(|earlier| *earlier == *program.rollout_id);
         assignment.lacks_version_of(&record) && (assignment.newest != Newest::Running || is_newer)
     })

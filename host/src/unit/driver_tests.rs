@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use oarlock_core::election::shards::Shard;
 use oarlock_core::plugin::access::Access;
 use serde_json::json;
 use tokio::sync::watch;
@@ -19,7 +20,7 @@ async fn assignment(host: &TestHost, version: &str) -> Assignment {
     let units = loader::load(&services.engine, &manifest, &module).await.unwrap();
     let access = Access::new(&manifest.spec, &services.namespace);
     let program = Program::all(&module, &manifest, &units, access, &services.caches).remove(0);
-    Assignment { program, rollout: None, newest: Newest::Running }
+    Assignment { program, shard: Shard::default(), rollout: None, newest: Newest::Running }
 }
 
 /// A unit that runs `v1`, and the sender of what its newest manifest grants.
@@ -45,15 +46,13 @@ async fn a_unit_campaigns_only_once_its_caches_have_synced() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn a_new_leader_lists_again_before_it_reconciles() {
+async fn after_a_lease_has_expired_the_new_leader_waits_for_a_bookmark_and_does_not_list() {
     let host = TestHost::start().await;
     host.lose_lease();
     let _unit = start(&host).await;
-    host.server.run_until(1_000).await;
-    host.server.fail_once(Verb::List, "pods", Fault::SlowReply(3_000));
     host.server.run_until(20_000).await;
-    assert_eq!(host.server.times(Verb::List, "pods"), [0, 15_000]);
-    assert_eq!(host.server.times(Verb::Create, "services"), [19_000]);
+    assert_eq!(host.server.times(Verb::List, "pods"), [0]);
+    assert_eq!(host.server.times(Verb::Create, "services"), [17_000]);
 }
 
 #[tokio::test(start_paused = true)]
@@ -145,8 +144,8 @@ async fn the_end_of_a_term_cancels_its_reconciles_and_the_next_term_runs_them_ag
     host.lose_lease();
     host.server.run_until(15_000).await;
     assert!(unit.state.context.stats.reconciles.lock().is_empty(), "the reconcile ran to its end");
-    host.server.run_until(17_000).await;
-    assert_eq!(host.server.times(Verb::Create, "services"), [16_500]);
+    host.server.run_until(18_000).await;
+    assert_eq!(host.server.times(Verb::Create, "services"), [17_500]);
 }
 
 #[tokio::test(start_paused = true)]

@@ -16,8 +16,6 @@ pub struct Incoming {
     pub slot: Slot,
     pub progress: Arc<SharedRollout>,
     rollout: Arc<Rollout>,
-    /// The rollout's units, this one first.
-    units: Vec<String>,
     is_superseded: bool,
 }
 
@@ -43,7 +41,7 @@ impl Incoming {
     pub fn begin(wanted: &Wanted, current: &Slot, term: &Term) -> Self {
         let progress = SharedRollout::begin(&wanted.assignment.program, wanted.program, &wanted.request, term);
         let (slot, rollout) = (Slot::sharing_review_with(current, wanted.program), wanted.rollout.clone());
-        Self { slot, progress: Arc::new(progress), rollout, units: Vec::new(), is_superseded: false }
+        Self { slot, progress: Arc::new(progress), rollout, is_superseded: false }
     }
 
     pub fn is(&self, wanted: &Wanted) -> bool {
@@ -52,9 +50,6 @@ impl Incoming {
 
     /// Returns whether keys are to run again.
     pub fn activate(&mut self, wanted: &Wanted, shared: &Shared) -> bool {
-        let own = shared.state.id().name();
-        let peers = wanted.rollout.target.units.iter().filter(|unit| **unit != own);
-        self.units = [&own].into_iter().chain(peers).cloned().collect();
         (self.rollout, self.is_superseded) = (wanted.rollout.clone(), wanted.assignment.newest != Newest::RollingOut);
         self.slot.activate(shared, wanted.program, Some(&self.progress)) && self.progress.lock().has_begun()
     }
@@ -69,7 +64,7 @@ impl Incoming {
             new,
             review,
             plan: &self.rollout.target.plan,
-            units: &self.units,
+            units: &self.rollout.target.units,
             term,
             scheduler,
             is_superseded: self.is_superseded,

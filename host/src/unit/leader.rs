@@ -5,6 +5,7 @@ use std::sync::atomic::Ordering;
 
 use oarlock_core::Moment;
 use oarlock_core::base::text::printable;
+use oarlock_core::election::shards::Shard;
 use oarlock_core::metrics::declaration::Metric;
 use oarlock_core::plugin::access::Access;
 use oarlock_core::rollout::{RolloutRecord, Side};
@@ -41,7 +42,8 @@ pub struct LeaderState {
 
 impl LeaderState {
     pub fn new(gate: Gate, lease_view: Arc<LeaseView>, assignment: &Assignment) -> Self {
-        let (scheduler, reconciles, mut current) = (Arc::default(), JoinSet::new(), Slot::default());
+        let scheduler = Arc::new(SharedScheduler::new(Shard { count: gate.term.sharding.count, ..assignment.shard }));
+        let (reconciles, mut current) = (JoinSet::new(), Slot::default());
         if gate.term.rollout().is_some_and(|record| assignment.lacks_version_of(&record)) {
             current.start_over();
         }
@@ -64,7 +66,10 @@ impl LeaderState {
     /// Takes up `assignment`, and queues the keys for which that changes anything.
     pub fn activate(&mut self, state: &UnitState, assignment: &Assignment, newest: &Arc<Access>) {
         let (program, term) = (&assignment.program, &*self.gate.term);
-        let shared = Shared { state, term, scheduler: &self.scheduler, lease_view: &self.lease_view, newest };
+        let Some(barrier) = term.barrier() else { return };
+        let watches = assignment.programs().flat_map(|program| program.watches());
+        term.set_caches(watches.filter(|watch| watch.catch_up_to(barrier)));
+        let shared = Shared { state, term, barrier, scheduler: &self.scheduler, lease_view: &self.lease_view, newest };
         let wanted = Wanted::by(assignment, &shared);
         if let Some(ended) = self.incoming.take_if(|incoming| !wanted.as_ref().is_some_and(|it| incoming.is(it))) {
             ended.end(program, &mut self.current, &shared);
@@ -79,7 +84,7 @@ impl LeaderState {
         self.settled_on = is_settled.then(|| program.rollout_id.clone());
         self.declare(state);
         if must_rerun {
-            let keys = program.keys();
+            let keys = program.keys(self.scheduler.shard);
             self.scheduler.lock().rerun(keys, clock::now());
         }
     }
@@ -98,6 +103,15 @@ impl LeaderState {
         self.gate.term.set_installed(Installed { finalizers, in_folder: state.services.runs_folder });
         state.context.series.lock().declare(&metrics);
         self.scheduler.lock().limit_controllers(programs.iter().flat_map(|it| it.unit_spec.worker_limits()).collect());
+    }
+
+    pub fn is_idle(&self) -> bool {
+        self.reconciles.is_empty()
+    }
+
+    /// Waits for the reconciles that have started.
+    pub async fn drain(&mut self) {
+        while self.reconciles.join_next().await.is_some() {}
     }
 
     /// Keeps the workers busy. Returns only when the unit has been rolled back.
@@ -167,6 +181,7 @@ impl LeaderState {
             scheduler: self.scheduler.clone(),
             review: review.clone(),
             writes: 0.into(),
+            has_unrecorded_write: false.into(),
             replies: Replies::default(),
             connections: Connections::default(),
         };

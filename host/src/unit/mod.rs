@@ -1,4 +1,4 @@
-//! A running unit: it campaigns for its Lease, and while it leads it wakes keys and hands them to workers.
+//! A running unit, or one shard of it: it campaigns for its Lease, and while it leads it wakes keys and hands them to workers.
 
 mod assignment;
 mod driver;
@@ -16,6 +16,7 @@ mod waker;
 use std::sync::Arc;
 use std::time::Duration;
 
+use oarlock_core::election::shards::{Shard, ShardId};
 use oarlock_core::object::names::UnitId;
 use oarlock_core::plugin::access::{Access, describe_lost};
 use oarlock_core::schedule::scheduler::Failing;
@@ -38,6 +39,7 @@ pub struct Unit {
 
 /// What others can see of a unit while it runs.
 pub struct UnitState {
+    pub shard_id: ShardId,
     pub context: Arc<UnitContext>,
     services: Arc<Services>,
     assignment: watch::Sender<Assignment>,
@@ -72,9 +74,12 @@ impl Unit {
         may_lack_rights: Arc<Notify>,
     ) -> Self {
         let id = assignment.program.unit_spec.id.clone();
-        let span = tracing::error_span!(parent: None, "unit", plugin = %id.plugin, class = %id.class_text());
-        let candidate = span.in_scope(|| elections.candidate(&id));
+        let shard_id = ShardId { unit: id.clone(), index: assignment.shard.index };
+        let shard = Some(shard_id.index).filter(|index| *index > 0);
+        let span = tracing::error_span!(parent: None, "unit", plugin = %id.plugin, class = %id.class_text(), shard);
+        let candidate = span.in_scope(|| elections.candidate(&shard_id));
         let state = Arc::new(UnitState {
+            shard_id,
             context: UnitContext::new(services, id, newest, may_lack_rights),
             services: services.clone(),
             assignment: watch::Sender::new(assignment),
@@ -113,7 +118,7 @@ impl Unit {
         }
     }
 
-    /// Has the driver close the write gate. The returned task ends when the Lease is released.
+    /// Has the driver close the write gate, after a moment for reconciles to finish. The returned task ends when the Lease is released.
     pub fn stop(self, reason: StopReason) -> Task {
         _ = self.stop.send(reason);
         self.driver
@@ -123,6 +128,10 @@ impl Unit {
 impl UnitState {
     pub fn id(&self) -> &UnitId {
         &self.context.id
+    }
+
+    pub fn shard(&self) -> Shard {
+        self.assignment.borrow().shard
     }
 
     /// During a rollout, the old version.
@@ -157,7 +166,7 @@ impl UnitState {
                 .or((!self.context.waiting_for_memory.is_empty())
                     .then(|| "reconciles wait for their share of --guest-memory".into()))
                 .or_else(|| describe_lost(program.access.lost())),
-            failing: scheduler.and_then(|scheduler| scheduler.lock().failing()),
+            failing: scheduler.and_then(|scheduler| scheduler.lock().failing()).filter(|failing| failing.count > 0),
             queued,
             running,
             unsettled,

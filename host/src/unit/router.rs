@@ -115,10 +115,10 @@ impl Router {
         self.rollout.lock().take();
     }
 
-    /// Whether the key runs on this router's program.
+    /// Whether the key runs in this router's shard, and on its program.
     fn has(&self, key: &Key) -> bool {
         let rollout = self.rollout.lock().clone();
-        rollout.is_none_or(|rollout| rollout.admits(key))
+        self.scheduler.shard.has(&key.id) && rollout.is_none_or(|rollout| rollout.admits(key))
     }
 
     /// Takes what has not reached the queue through `earlier`.
@@ -142,7 +142,7 @@ impl Router {
         for events in self.mapper.initial_batches(true) {
             self.map(&events, Wanted::Terms).await;
         }
-        *self.mapper.program.term_index.lock() = Arc::downgrade(&self.term_index);
+        self.mapper.program.add_term_index(&self.term_index);
         let mut keys = Vec::new();
         for events in self.mapper.initial_batches(false) {
             keys.extend(self.map(&events, Wanted::Both).await.iter().map(MappedKey::key));

@@ -12,6 +12,7 @@ use super::router::Router;
 use super::waker::Waker;
 use crate::base::clock;
 use crate::base::tasks::Task;
+use crate::cache::Barrier;
 use crate::leader::{LeaseView, Term};
 use crate::reconcile::Program;
 use crate::reconcile::live::review::SharedReview;
@@ -44,6 +45,7 @@ struct ActiveProgram {
 pub struct Shared<'a> {
     pub state: &'a UnitState,
     pub term: &'a Term,
+    pub barrier: &'a Barrier,
     pub scheduler: &'a Arc<SharedScheduler>,
     pub lease_view: &'a Arc<LeaseView>,
     pub newest: &'a Arc<Access>,
@@ -76,7 +78,14 @@ impl Slot {
         let Some((active, keys)) = self.active.as_ref().zip(keys).filter(|_| has_passed) else {
             return self.start_over();
         };
-        let review = SharedReview::begin(&active.program, &keys, shared.term, shared.lease_view.clone(), true);
+        let review = SharedReview::begin(
+            &active.program,
+            shared.scheduler.shard,
+            &keys,
+            shared.term,
+            shared.lease_view.clone(),
+            true,
+        );
         self.review = Some(Arc::new(review));
         shared.scheduler.lock().rerun_only(keys, clock::now());
     }
@@ -100,8 +109,8 @@ impl Slot {
     /// Makes `program` the active one, unless it already is with the same inputs. Returns whether its keys are to run
     /// again. With a `rollout`, the program's own events wake only the keys that have moved.
     pub fn activate(&mut self, shared: &Shared, program: &Arc<Program>, rollout: Option<&Arc<SharedRollout>>) -> bool {
-        let Shared { state, term, scheduler, lease_view, newest } = *shared;
-        let (served, bounds) = (program.served(term.began), (!newest.covers(&program.access)).then(|| newest.clone()));
+        let Shared { state, term, barrier, scheduler, lease_view, newest } = *shared;
+        let (served, bounds) = (program.served(barrier), (!newest.covers(&program.access)).then(|| newest.clone()));
         let is_current = |active: &ActiveProgram| {
             active.program.does_same_work(program) && active.bounds == bounds && active.served == served
         };
@@ -120,7 +129,8 @@ impl Slot {
         // Subscribe before the keys are listed, so that no change in between is missed.
         let waker = Waker::subscribe(program, scheduler);
         let review = self.review.take().filter(|review| has_version(review) && !starts_over).unwrap_or_else(|| {
-            Arc::new(SharedReview::begin(program, &program.keys(), term, lease_view.clone(), starts_over))
+            let shard = scheduler.shard;
+            Arc::new(SharedReview::begin(program, shard, &program.keys(shard), term, lease_view.clone(), starts_over))
         });
         review.lock().note_unseen(unseen);
         self.review = Some(review);

@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use oarlock_core::election::Timings;
-use oarlock_core::object::names::{Namespace, UnitId};
+use oarlock_core::object::names::{Namespace, PLUGIN_LABEL, UnitId};
 use oarlock_core::plugin::manifest::Manifest;
 use serde_json::{Value, json};
 
@@ -68,7 +68,11 @@ impl TestHost {
     /// Another replica takes the Lease for 15 s, and never renews it.
     pub fn lose_lease(&self) {
         let spec = json!({"holderIdentity": "other", "leaseDurationSeconds": 15});
-        self.server.put("leases", &lease_name(), &json!({"spec": spec}));
+        self.server.put(
+            "leases",
+            &lease_name(),
+            &json!({"metadata": {"labels": {PLUGIN_LABEL: "puppet"}}, "spec": spec}),
+        );
     }
 }
 

@@ -239,7 +239,7 @@ impl ReadBackend for Caller {
     }
 
     fn term_index(&self) -> Option<Arc<TermIndex>> {
-        self.program.term_index.lock().upgrade()
+        self.program.term_index()
     }
 
     fn admits_log(&self, level: Level) -> bool {

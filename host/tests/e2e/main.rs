@@ -28,6 +28,7 @@ mod plugins;
 mod promises;
 mod reaching;
 mod released;
+mod replicas;
 mod rollouts;
 mod server_answers;
 mod shipping;

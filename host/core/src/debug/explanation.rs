@@ -15,6 +15,7 @@ use crate::reconcile::trace::{Action, Step, StepResult};
 
 /// Two managers no longer count as fighting if neither has taken a field back for this long.
 const MAX_FIGHT_PAUSE: Duration = Duration::from_mins(5);
+pub const MAX_DEPENDENTS: usize = 100;
 
 #[derive(Debug, Default, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
@@ -47,6 +48,9 @@ pub struct KeyName {
 pub struct RelatedKey {
     #[serde(flatten)]
     pub name: KeyName,
+    /// None if the unit is not split.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub shard: Option<u16>,
     pub relation: Relation,
     /// None if it handles the object.
     pub passed_over: Option<Skip>,
@@ -54,7 +58,7 @@ pub struct RelatedKey {
     pub leader: Option<String>,
     pub leads_here: bool,
     pub waits_for: Vec<Wait>,
-    /// On this host, the newest first.
+    /// The newest first.
     pub reconciles: Vec<Reconcile>,
 }
 
@@ -123,6 +127,42 @@ pub struct Fight {
     /// Each is a plugin's controller, or else a field manager.
     pub between: [String; 2],
     pub fields: String,
+}
+
+impl Explanation {
+    /// For an explanation that another replica has given.
+    pub fn seen_from_elsewhere(mut self) -> Self {
+        self.keys.iter_mut().for_each(|key| key.leads_here = false);
+        self
+    }
+
+    /// Adds what `replica` knows. Of a key that it leads, its word counts.
+    pub fn merge(&mut self, other: Self, replica: &str) {
+        for mut theirs in other.keys {
+            let Some(own) = self.keys.iter_mut().find(|own| own.name == theirs.name) else {
+                self.keys.push(theirs);
+                continue;
+            };
+            if theirs.leader.as_deref() == Some(replica) {
+                std::mem::swap(own, &mut theirs);
+            }
+            own.reconciles.append(&mut theirs.reconciles);
+            own.reconciles.sort_by(|a, b| a.seconds_ago.total_cmp(&b.seconds_ago));
+        }
+        self.keys.sort_by_key(|key| (key.passed_over.is_some(), key.relation));
+        self.exists = self.exists.or(other.exists);
+        self.dependent_count += other.dependent_count;
+        unite(&mut self.fights, other.fights);
+        unite(&mut self.notes, other.notes);
+        unite(&mut self.dependents, other.dependents);
+        self.dependents.sort();
+        self.dependents.truncate(MAX_DEPENDENTS);
+    }
+}
+
+fn unite<T: PartialEq>(own: &mut Vec<T>, mut more: Vec<T>) {
+    more.retain(|item| !own.contains(item));
+    own.append(&mut more);
 }
 
 impl Reconcile {

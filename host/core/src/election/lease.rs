@@ -89,6 +89,11 @@ impl Election {
         self.next_attempt.max(self.free_at)
     }
 
+    /// Since when nobody has held the Lease, or when its holder's time will be up.
+    pub fn free_at(&self) -> Moment {
+        self.free_at
+    }
+
     /// Call when a write is sent.
     pub fn attempt(&mut self, now: Moment) {
         self.next_attempt = now + self.timings.retry;

@@ -1,6 +1,8 @@
-//! Who leads a unit, and which plugin owns a class.
+//! Who leads a unit or a shard of it, and which plugin owns a class.
 
+pub mod balance;
 pub mod claims;
 mod lease;
+pub mod shards;
 
 pub use lease::*;

@@ -14,7 +14,7 @@ const MAX_HELP: usize = 500;
 /// Prometheus' own, for seconds.
 const USUAL_BUCKETS: [f64; 11] = [0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1.0, 2.5, 5.0, 10.0];
 /// The host adds these.
-const RESERVED_LABELS: [&str; 3] = ["plugin", "class", "le"];
+const RESERVED_LABELS: [&str; 4] = ["plugin", "class", "oarlock_shard", "le"];
 
 /// One metric on the host's `/metrics`, which adds the labels `plugin` and `class`.
 #[derive(Clone, Debug, PartialEq, Deserialize)]

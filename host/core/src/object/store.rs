@@ -45,6 +45,8 @@ pub struct Store {
     objects: BTreeMap<Id, Arc<Object>>,
     /// The list and the watch have delivered every change up to this version.
     position: Version,
+    /// The version of the newest list or change. Unlike `position`, a bookmark does not move it.
+    newest: Version,
     /// Objects known at a version past `position`.
     ahead: HashMap<Id, Ahead>,
     /// Objects that a get did not find, until the watch reports their deletion. A 404 has no version to compare with.
@@ -79,6 +81,13 @@ struct Ahead {
 impl Store {
     pub fn position(&self) -> &Version {
         &self.position
+    }
+
+    /// A store of the same watch has all that this one has once its position is this. None while the version of a
+    /// deletion is unknown.
+    pub fn watermark(&self) -> Option<&Version> {
+        let ahead = self.ahead.values().map(|ahead| &ahead.version);
+        ahead.chain([&self.newest]).max().filter(|_| self.deleted.is_empty())
     }
 
     pub fn count(&self) -> usize {
@@ -125,6 +134,7 @@ impl Store {
     pub fn watched(&mut self, state: ObjectState) -> Option<Change> {
         let known = self.ahead.get(&state.id).map(|ahead| ahead.version.cmp(&state.version));
         let has_tombstone = self.has_tombstone(&state);
+        self.newest.clone_from(&state.version);
         self.position = state.version;
         if has_tombstone || known == Some(Ordering::Greater) {
             return None;
@@ -187,6 +197,7 @@ impl Store {
     /// The list overrules all that was known before it began, even at higher versions: etcd may have been restored.
     pub fn finish_list(&mut self, version: Version, objects: Vec<Arc<Object>>) -> Vec<Change> {
         self.ahead.retain(|_, ahead| ahead.after_list && ahead.version > version);
+        self.newest.clone_from(&version);
         self.position = version;
         let mut states: BTreeMap<Id, Option<Arc<Object>>> = self.objects.keys().map(|id| (id.clone(), None)).collect();
         states.extend(objects.into_iter().map(|object| (object.id.clone(), Some(object))));

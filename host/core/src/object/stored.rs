@@ -55,7 +55,7 @@ impl fmt::Display for Id {
 }
 
 /// A resourceVersion. Versions are ordered only within one resource.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, serde::Serialize, Deserialize)]
 pub struct Version(Box<str>);
 
 impl Version {

@@ -34,6 +34,11 @@ impl BoundController {
         Key { controller: self.controller.name.clone(), id }
     }
 
+    /// Whether `other` is this controller in another version. A primary is the same object at any API version.
+    pub fn is_same(&self, other: &Self) -> bool {
+        self.names == other.names && self.unversioned_kind() == other.unversioned_kind()
+    }
+
     /// Also takes the objects that name no class.
     pub fn take_classless(&mut self) {
         self.primary_filter.classes.push(String::new());

@@ -10,6 +10,7 @@ use serde_json::{Map, Value};
 use crate::base::defaults::{is_default, or_default, stated};
 use crate::base::fingerprint::Fingerprint;
 use crate::base::size::Size;
+use crate::election::shards::MAX_SHARDS;
 use crate::object::names::{Class, Digest, Namespace, ObjectName, PluginName};
 use crate::plugin::grants::Rule;
 use crate::plugin::module_source::ModuleSource;
@@ -63,6 +64,9 @@ pub struct Spec {
     /// For a module that runs per class. Each has its own Lease, queue and metrics.
     #[serde(default, deserialize_with = "or_default", skip_serializing_if = "Vec::is_empty")]
     pub classes: Vec<ClassSpec>,
+    /// Splits each unit's keys over this many Leases, so that several replicas can share them. Left out: 1.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub shards: Option<u16>,
     /// Where primaries live, and each grant's default. Left out: all but the host's own.
     #[serde(default, deserialize_with = "stated", skip_serializing_if = "is_default")]
     pub namespaces: Option<BTreeSet<Namespace>>,
@@ -103,6 +107,9 @@ pub struct ClassSpec {
     /// Also takes the objects that name no class.
     #[serde(default, skip_serializing_if = "is_default")]
     pub default: bool,
+    /// In place of the plugin's.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub shards: Option<u16>,
 }
 
 /// What the plugin's reconciles may use.
@@ -117,7 +124,7 @@ pub struct Limits {
     #[serde(with = "crate::base::duration")]
     #[cfg_attr(test, schemars(with = "String"))]
     pub timeout: Duration,
-    /// Reconciles at once, per unit. Left out: 16.
+    /// Reconciles at once, per unit or shard. Left out: 16.
     pub workers: usize,
 }
 
@@ -152,6 +159,10 @@ impl Spec {
         if let Some((place, _)) = self.classes.iter().enumerate().filter(|(_, class)| class.default).nth(1) {
             return Err(format!("spec.classes[{place}].default: only one class can be the default; remove one"));
         }
+        check_shards(self.shards).map_err(|problem| format!("spec.{problem}"))?;
+        for (place, class) in self.classes.iter().enumerate() {
+            check_shards(class.shards).map_err(|problem| format!("spec.classes[{place}].{problem}"))?;
+        }
         if self.namespaces.as_ref().is_some_and(BTreeSet::is_empty) {
             return Err("spec.namespaces: the list is empty; name a namespace, or leave the field out for all".into());
         }
@@ -171,8 +182,15 @@ impl Spec {
 
     /// Like [`Spec::version`], with the limits, which can make a reconcile fail. Leases store it.
     pub fn rollout_id(&self, module: &Digest) -> String {
-        let spec = Self { module: ModuleSource::default(), rollout: RolloutSpec::default(), ..self.clone() };
+        let (module_source, rollout) = Default::default();
+        let mut spec = Self { module: module_source, rollout, shards: None, ..self.clone() };
+        spec.classes.iter_mut().for_each(|class| class.shards = None);
         hex::encode(&Fingerprint::of([module.as_str(), &serde_json::json!(spec).to_string()]).bytes()[..8])
+    }
+
+    pub fn shards_of(&self, class: Option<&Class>) -> u16 {
+        let own = self.classes.iter().find(|listed| Some(&listed.name) == class).and_then(|class| class.shards);
+        own.or(self.shards).unwrap_or(1)
     }
 
     /// The plugin's config with a class's own merged over it: maps merge by key, and `null` removes a key.
@@ -182,6 +200,13 @@ impl Spec {
             json_patch::merge(&mut config, &Value::Object(class.config.clone()));
         }
         config
+    }
+}
+
+fn check_shards(shards: Option<u16>) -> Result<(), String> {
+    match shards.filter(|count| !(1..=MAX_SHARDS).contains(count)) {
+        Some(count) => Err(format!("shards: {count} is out of range; choose 1 to {MAX_SHARDS}")),
+        None => Ok(()),
     }
 }
 

@@ -32,7 +32,7 @@ pub struct Status {
     /// Of the module that is running.
     #[serde(skip_serializing_if = "is_default")]
     pub digest: Option<Digest>,
-    /// Each class that is running, and "" for the controllers that have none.
+    /// Each class that is running, and "" for the controllers that have none. Each shard has an entry of its own.
     #[serde(skip_serializing_if = "is_default")]
     pub units: Vec<UnitLeader>,
     pub columns: Columns,
@@ -68,6 +68,9 @@ impl Condition {
 #[cfg_attr(test, derive(schemars::JsonSchema))]
 pub struct UnitLeader {
     pub class: String,
+    /// From 0. Left out if the unit is not split.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub shard: Option<u16>,
     /// The holder of its Lease.
     #[serde(skip_serializing_if = "is_default")]
     pub leader: Option<String>,
@@ -78,7 +81,7 @@ pub struct UnitLeader {
 #[cfg_attr(test, derive(schemars::JsonSchema))]
 #[serde(default)]
 pub struct Columns {
-    /// How many of the units have a leader.
+    /// How many of the Leases have a leader.
     pub led: String,
     /// The start of the digest.
     pub module: String,

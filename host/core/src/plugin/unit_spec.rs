@@ -148,6 +148,11 @@ impl UnitSpec {
         self.controllers.iter().filter_map(limit).collect()
     }
 
+    /// Whether it can have more keys than its singletons, so that there is something to split over shards.
+    pub fn has_many_keys(&self) -> bool {
+        self.controllers.iter().any(|bound| bound.controller.primary.is_some() || bound.controller.maps_events())
+    }
+
     pub fn maps_events_for(&self, controller: &ControllerName) -> bool {
         self.controllers.iter().any(|bound| bound.controller.name == *controller && bound.controller.maps_events())
     }

@@ -257,7 +257,7 @@ pub trait Backend: ReadBackend + OutsideBackend {
     /// Runs the key again as soon as this reconcile has ended.
     fn requeue(&self) {}
 
-    /// Whether another key of the unit is running, or waits only for a worker.
+    /// Whether another key of the unit is running, or waits only for a worker. For one of another shard, whether it may.
     fn is_due(&self, _: &Key) -> bool {
         false
     }

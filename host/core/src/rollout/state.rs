@@ -17,7 +17,7 @@ pub enum RolloutState {
 }
 
 impl RolloutState {
-    /// `records` has an entry for each unit that takes part, whatever its Lease holds.
+    /// `records` has an entry for each shard that takes part, whatever its Lease holds.
     pub fn of(plugin: &str, plan: &Plan, request: &RolloutRequest, records: &[Option<&RolloutRecord>]) -> Self {
         let own: Vec<&RolloutRecord> = records.iter().flatten().copied().filter(|it| it.answers(request)).collect();
         let are_all = |phase| own.len() == records.len() && own.iter().all(|record| record.phase == phase);

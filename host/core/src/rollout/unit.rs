@@ -32,7 +32,7 @@ pub struct Inputs<'a> {
     pub request: &'a RolloutRequest,
     /// The unit's own record, as other replicas see it.
     pub stored: Option<&'a RolloutRecord>,
-    /// Those of the other units that take part.
+    /// Those of the units and shards that take part.
     pub peers: &'a [Option<&'a RolloutRecord>],
     /// A newer manifest has come, so no further key may move.
     pub is_superseded: bool,

@@ -4,6 +4,7 @@ pub mod budget;
 pub mod delayed;
 pub mod demand;
 pub mod event_limit;
+pub mod foreign;
 pub mod queue;
 pub mod reads;
 pub mod receipts;

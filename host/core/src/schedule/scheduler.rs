@@ -10,6 +10,7 @@ use serde::{Deserialize, Serialize};
 use crate::Moment;
 use crate::base::fingerprint::Fingerprint;
 use crate::base::shared::shared;
+use crate::election::shards::Shard;
 use crate::object::kind::Kind;
 use crate::object::names::{ControllerName, Key};
 use crate::object::owner_record::OwnerRecord;
@@ -105,6 +106,8 @@ type ObjectVersion = (Arc<str>, Id, Version);
 
 #[derive(Debug, Default)]
 pub struct Scheduler {
+    /// Keys of any other shard are never queued.
+    shard: Shard,
     queues: Queues,
     /// The keys whose last reconciles failed.
     failing: BTreeSet<Key>,
@@ -124,7 +127,14 @@ pub struct Scheduler {
 }
 
 impl Scheduler {
+    pub fn new(shard: Shard) -> Self {
+        Self { shard, ..Self::default() }
+    }
+
     pub fn push(&mut self, key: &Key, lane: Lane, now: Moment) {
+        if !self.shard.has(&key.id) {
+            return;
+        }
         self.causes.entry(key.clone()).or_insert(Cause::After(Requeue::Done));
         self.queues.of_mut(key).push(key, lane, now);
     }
@@ -150,7 +160,8 @@ impl Scheduler {
 
     /// Like [`Scheduler::rerun`], for `keys` alone.
     pub fn rerun_only(&mut self, keys: impl IntoIterator<Item = Key>, now: Moment) {
-        for key in keys {
+        let shard = self.shard;
+        for key in keys.into_iter().filter(|key| shard.has(&key.id)) {
             self.queues.of_mut(&key).push(&key, Lane::Bulk, now);
             if !self.causes.get(&key).is_some_and(Cause::is_change) {
                 self.causes.remove(&key);
@@ -186,7 +197,7 @@ impl Scheduler {
 
     /// Notes an orphaning delete, which the primary itself shows for only a moment. Call it before the key is woken.
     pub fn orphaning(&mut self, key: &Key, uid: Arc<str>) {
-        self.orphaned.insert(key.clone(), uid);
+        self.orphaned.extend(self.shard.has(&key.id).then(|| (key.clone(), uid)));
     }
 
     pub fn orphaned(&self, key: &Key) -> Option<Arc<str>> {
@@ -211,7 +222,7 @@ impl Scheduler {
     /// Wakes the readers of a changed object, and `others`, except the keys in `ignoring`. Returns whether it woke any.
     pub fn changed(&mut self, kind: &Kind, change: &Change, others: Vec<Key>, ignoring: &[Key], now: Moment) -> bool {
         let mut woken = self.reads.woken_by(kind, change);
-        woken.extend(others);
+        woken.extend(others.into_iter().filter(|key| self.shard.has(&key.id)));
         woken.retain(|key| !ignoring.contains(key));
         if woken.is_empty() {
             return false;
@@ -230,7 +241,9 @@ impl Scheduler {
 
     /// Queues a key for a change, even if its own write made that.
     pub fn wake(&mut self, key: &Key, kind: &Kind, change: &Change, now: Moment) {
-        self.queue_for_change(key, shared(&kind.unversioned()), change, now);
+        if self.shard.has(&key.id) {
+            self.queue_for_change(key, shared(&kind.unversioned()), change, now);
+        }
     }
 
     fn queue_for_change(&mut self, key: &Key, unversioned: Arc<str>, change: &Change, now: Moment) {
@@ -324,9 +337,9 @@ impl Scheduler {
         self.queues.running(controller)
     }
 
-    /// None if no key is failing.
+    /// None if no key is failing, unless the unit has other shards, with which this one's keys are to be counted.
     pub fn failing(&self) -> Option<Failing> {
-        (!self.failing.is_empty()).then(|| Failing {
+        (!self.failing.is_empty() || self.shard.count > 1).then(|| Failing {
             count: self.failing.len(),
             of: self.states.len(),
             is_total: self.retrying == self.states.len() && self.running.keys().all(|key| self.failing.contains(key)),
@@ -362,4 +375,18 @@ pub struct Failing {
 
 impl Failing {
     pub const MAX_KEYS: usize = 5;
+
+    /// That of a unit, from an entry for each of its shards. None if no key is failing.
+    pub fn sum<'a>(shards: impl Iterator<Item = Option<&'a Self>>) -> Option<Self> {
+        let mut sum = Self { is_total: true, ..Self::default() };
+        for shard in shards {
+            sum.is_total &= shard.is_some_and(|shard| shard.is_total);
+            let Some(shard) = shard else { continue };
+            (sum.count, sum.of) = (sum.count + shard.count, sum.of + shard.of);
+            sum.keys.extend(shard.keys.iter().cloned());
+        }
+        sum.keys.sort();
+        sum.keys.truncate(Self::MAX_KEYS);
+        (sum.count > 0).then_some(sum)
+    }
 }

@@ -50,7 +50,7 @@ proptest! {
     fn a_pruning_is_held_whole_or_let_through_whole_in_any_order(drops in vec(prop::bool::weighted(0.3), 0..60)) {
         let (mut review, mut pruned) = (review("v", drops.len(), None), 0);
         for (number, drops) in drops.iter().enumerate() {
-            pruned += usize::from(finish(&mut review, number, *drops)) + review.judge(&[], false, ms(0)).0.len();
+            pruned += usize::from(finish(&mut review, number, *drops)) + review.judge(&[], &[], false, ms(0)).0.len();
         }
         let unwanted = drops.iter().filter(|drops| **drops).count();
         let is_large = unwanted >= 10 && unwanted * 10 >= drops.len() * 3;
@@ -62,12 +62,12 @@ proptest! {
 fn after_a_restart_only_what_was_held_is_held_however_few_remain() {
     let mut first = review("v", 1000, None);
     (0..1000).for_each(|number| _ = finish(&mut first, number, number < 400));
-    first.judge(&[], false, ms(0));
+    first.judge(&[], &[], false, ms(0));
     let mut second = review("v", 1000, Some(&stored(&mut first)));
     let pruned = (0..1000).filter(|number| finish(&mut second, *number, *number >= 397)).count();
-    second.judge(&[], false, ms(0));
+    second.judge(&[], &[], false, ms(0));
     assert_eq!((pruned, stored(&mut second).held()), (600, 3));
-    assert_eq!(second.judge(&[], true, ms(0)).0.len(), 3);
+    assert_eq!(second.judge(&[], &[], true, ms(0)).0.len(), 3);
 }
 
 #[test]
@@ -76,10 +76,10 @@ fn a_small_pruning_waits_a_minute_for_keys_that_fail_and_still_counts_afterwards
     (0..5).for_each(|number| _ = finish(&mut review, number, true));
     (5..20).for_each(|number| review.note_run(&key(number), true, false, ms(0)));
     let minute = Duration::from_mins(1);
-    assert_eq!(review.judge(&[], false, ms(1)), (vec![], Some(minute)));
-    assert_eq!(review.judge(&[], false, minute).0.len(), 5);
+    assert_eq!(review.judge(&[], &[], false, ms(1)), (vec![], Some(minute)));
+    assert_eq!(review.judge(&[], &[], false, minute).0.len(), 5);
     (5..10).for_each(|number| _ = finish(&mut review, number, true));
-    review.judge(&[], false, minute);
+    review.judge(&[], &[], false, minute);
     assert_eq!(stored(&mut review).held(), 5);
 }
 
@@ -90,9 +90,27 @@ fn a_unit_waits_for_its_peers_and_holds_if_one_does() {
         (0..count).for_each(|number| _ = finish(&mut review, number, true));
         review
     });
-    let pending = [Peer::Pending { children: tally(10), has_leader: true }];
-    assert_eq!(small.judge(&pending, false, Duration::from_mins(5)).0, []);
-    large.judge(&[], false, ms(0));
-    small.judge(&[Peer::Reviewed(Arc::new(stored(&mut large)))], false, ms(0));
+    let pending = [vec![Peer::Pending { children: tally(10), has_leader: true }]];
+    assert_eq!(small.judge(&[], &pending, false, Duration::from_mins(5)).0, []);
+    large.judge(&[], &[], false, ms(0));
+    small.judge(&[], &[vec![Peer::Reviewed(Arc::new(stored(&mut large)))]], false, ms(0));
     assert_eq!(stored(&mut small).verdict, PruneVerdict::Held);
+}
+
+#[test]
+fn the_shards_of_a_unit_are_judged_as_one() {
+    let verdict = |dropped: usize, kept_by_sibling: usize| {
+        let [mut own, mut sibling] = [(dropped, 0), (5, kept_by_sibling)].map(|(drops, keeps)| {
+            let mut review = review("v", drops + keeps, None);
+            (0..drops + keeps).for_each(|number| _ = finish(&mut review, number, number < drops));
+            review
+        });
+        let mut large = review("v", 1000, None);
+        (0..1000).for_each(|number| _ = finish(&mut large, number, false));
+        let [sibling, large] = [&mut sibling, &mut large].map(|review| Peer::Reviewed(Arc::new(stored(review))));
+        own.judge(&[sibling], &[vec![large]], false, ms(0));
+        stored(&mut own).verdict
+    };
+    // Too few in either shard, but all of the unit's. Then all of one shard's, but few of the unit's.
+    assert_eq!([verdict(5, 0), verdict(10, 100)], [PruneVerdict::Held, PruneVerdict::Passed]);
 }

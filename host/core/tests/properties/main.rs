@@ -1,6 +1,7 @@
 //! Seeded property tests of the host's decisions. The no-op check is tested against a real server, in `host/tests`.
 
 mod addresses;
+mod balance;
 mod claims;
 mod debugging;
 mod election;

@@ -3,7 +3,10 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
-use oarlock_core::debug::explanation::{Explanation, Fight, Reconcile, RelatedKey, Relation, repeated_takeovers};
+use oarlock_core::debug::explanation::{
+    Explanation, Fight, MAX_DEPENDENTS, Reconcile, RelatedKey, Relation, repeated_takeovers,
+};
+use oarlock_core::election::shards::Shard;
 use oarlock_core::lifecycle::child::parent_of;
 use oarlock_core::object::filter::Filter;
 use oarlock_core::object::kind::{Kind, Resource};
@@ -11,7 +14,7 @@ use oarlock_core::object::names::{Key, UnitId};
 use oarlock_core::object::primary_filter::SkipReason;
 use oarlock_core::object::{Id, Object};
 use oarlock_core::plugin::bound_controller::BoundController;
-use serde::Deserialize;
+use serde::{Deserialize, Serialize};
 
 use crate::base::clock;
 use crate::leader::LeaseView;
@@ -19,10 +22,9 @@ use crate::reconcile::{Program, Services};
 use crate::supervisor::Status;
 use crate::unit::UnitState;
 
-const MAX_DEPENDENTS: usize = 100;
 const MAX_WRITERS: usize = 20;
 
-#[derive(Deserialize)]
+#[derive(Clone, Serialize, Deserialize)]
 pub struct ObjectRef {
     /// A kind, plural or short name, as kubectl accepts it.
     kind: String,
@@ -33,7 +35,8 @@ pub struct ObjectRef {
 struct Explainer<'a> {
     services: &'a Services,
     lease_view: &'a LeaseView,
-    units: BTreeMap<UnitId, (Arc<UnitState>, Arc<Program>)>,
+    /// Each with its shards, in order.
+    units: BTreeMap<UnitId, (Vec<Arc<UnitState>>, Arc<Program>)>,
 }
 
 impl ObjectRef {
@@ -44,8 +47,10 @@ impl ObjectRef {
         services: &Services,
         lease_view: &LeaseView,
     ) -> Result<Explanation, String> {
-        let states = status.plugins.iter().flat_map(|plugin| &plugin.units).map(|unit| &unit.handle);
-        let units = states.map(|state| (state.id().clone(), (state.clone(), state.program()))).collect();
+        let mut units = BTreeMap::new();
+        for state in status.plugins.iter().flat_map(|plugin| &plugin.units).map(|unit| &unit.handle) {
+            units.entry(state.id().clone()).or_insert_with(|| (Vec::new(), state.program())).0.push(state.clone());
+        }
         let explainer = Explainer { services, lease_view, units };
         let errors = status
             .plugins
@@ -132,7 +137,8 @@ impl Explainer<'_> {
         }
         let mut fights = BTreeSet::new();
         for ((unit, key), relation) in self.related(&name, id, object.as_deref()) {
-            let Some((state, program)) = self.units.get(&unit) else { continue };
+            let Some((shards, program)) = self.units.get(&unit) else { continue };
+            let Some(state) = shards.get(usize::from(Shard::of(&key.id, program.shards).index)) else { continue };
             let Some(bound) =
                 program.unit_spec.controllers.iter().find(|bound| bound.controller.name == key.controller)
             else {
@@ -153,16 +159,11 @@ impl Explainer<'_> {
         }
         explanation.fights = fights.into_iter().collect();
         explanation.keys.sort_by_key(|key| (key.passed_over.is_some(), key.relation));
-        let readers = self.units.values().flat_map(|(state, _)| {
-            state.readers(&name, id, object.as_ref()).into_iter().map(|key| state.key_name(&key))
-        });
+        let readers =
+            self.units.values().flat_map(|(shards, _)| shards).flat_map(|state| {
+                state.readers(&name, id, object.as_ref()).into_iter().map(|key| state.key_name(&key))
+            });
         let readers: BTreeSet<_> = readers.collect();
-        let users =
-            self.units.values().filter(|(_, program)| program.kinds().any(|it| it.usage.kind().unversioned() == name));
-        let elsewhere = users.filter(|(state, _)| !state.report().leader).filter_map(|(state, _)| self.leader(state));
-        explanation.notes.extend(elsewhere.collect::<BTreeSet<_>>().iter().map(|leader| {
-            format!("{leader} leads units that use this kind; only it knows what they have read and written")
-        }));
         explanation.dependent_count = readers.len();
         explanation.dependents = readers.into_iter().take(MAX_DEPENDENTS).collect();
         explanation
@@ -195,16 +196,18 @@ impl Explainer<'_> {
         object: Option<&Object>,
     ) -> RelatedKey {
         let (report, runs) = (state.report(), self.services.history.lock().of(state.id(), key).to_vec());
-        let leader = report.leader.then(|| self.services.identity.clone()).or_else(|| self.leader(state));
+        let leader =
+            report.leader.then(|| self.services.identity.clone()).or_else(|| self.lease_view.leader(&state.shard_id));
         let blocked_by =
             report.blocker.as_ref().map(|blocker| blocker.reason().unwrap_or("its caches are filling".into()));
         let leaderless = (leader.is_none() || (report.leader && blocked_by.is_some())).then(|| {
             let why = blocked_by.as_deref().or(report.problem.as_deref()).unwrap_or("no host has taken it yet");
-            SkipReason::Lease.because(format!("no host works under the Lease {}: {why}", state.id().name()))
+            SkipReason::Lease.because(format!("no host works under the Lease {}: {why}", state.shard_id))
         });
         let passed_over = if relation == Relation::Primary { state.passes_over(bound, &key.id, object) } else { None };
         RelatedKey {
             name: state.key_name(key),
+            shard: state.shard().number(),
             relation,
             // A cache that is still filling shows everything as absent.
             passed_over: passed_over
@@ -215,10 +218,6 @@ impl Explainer<'_> {
             waits_for: state.waits(key, runs.first()),
             reconciles: runs.iter().map(|run| Reconcile::of(run, clock::now())).collect(),
         }
-    }
-
-    fn leader(&self, state: &UnitState) -> Option<String> {
-        self.lease_view.leaders(state.id().plugin.as_str())?.remove(state.id())
     }
 
     fn manager_name(&self, manager: &str) -> String {

@@ -3,17 +3,14 @@
 mod explain;
 
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
-use std::sync::Arc;
 
 use axum::extract::{ConnectInfo, Path};
 use axum::http::StatusCode;
 use axum::routing::get;
 use axum::{Json, Router};
 
-use self::explain::ObjectRef;
-use crate::leader::LeaseView;
-use crate::reconcile::Services;
-use crate::supervisor::Overview;
+pub(super) use self::explain::ObjectRef;
+use super::Installation;
 
 /// Not all of 127.0.0.0/8: a service mesh's proxy passes the whole pod network on from such an address.
 const LOCAL: [IpAddr; 2] = [IpAddr::V4(Ipv4Addr::LOCALHOST), IpAddr::V6(Ipv6Addr::LOCALHOST)];
@@ -23,11 +20,11 @@ pub(super) fn check_local(peer: SocketAddr) -> Result<(), (StatusCode, String)> 
     if LOCAL.contains(&peer.ip().to_canonical()) { Ok(()) } else { Err((StatusCode::FORBIDDEN, ONLY_LOCAL.to_owned())) }
 }
 
-pub fn router(overview: &Arc<Overview>, services: &Arc<Services>, lease_view: &Arc<LeaseView>) -> Router {
-    let (overview, services, lease_view) = (overview.clone(), services.clone(), lease_view.clone());
+pub(super) fn router(installation: &Installation) -> Router {
+    let installation = installation.clone();
     let why = async move |ConnectInfo(peer): ConnectInfo<SocketAddr>, Path(object): Path<ObjectRef>| {
         check_local(peer)?;
-        let answer = object.explain(overview.status(), &services, &lease_view).await;
+        let answer = installation.explain(object).await;
         answer.map(Json).map_err(|problem| (StatusCode::UNPROCESSABLE_ENTITY, problem))
     };
     Router::new().route("/why/{kind}/{namespace}/{name}", get(why))

@@ -130,7 +130,12 @@ impl Add {
     fn configure(&self, spec: &mut Spec) -> anyhow::Result<()> {
         for name in &self.class {
             if !spec.classes.iter().any(|class| class.name == *name) {
-                spec.classes.push(ClassSpec { name: name.clone(), config: Config::new(), default: false });
+                spec.classes.push(ClassSpec {
+                    name: name.clone(),
+                    config: Config::new(),
+                    default: false,
+                    shards: None,
+                });
             }
         }
         for setting in &self.config {

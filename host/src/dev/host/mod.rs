@@ -24,7 +24,7 @@ use self::removal::Leftovers;
 pub use self::removal::RetainedObject;
 use super::control_plane::{ControlPlane, Folder, Process, Programs, say};
 use crate::cluster::{Cluster, Settings};
-use crate::leader::{Lease, leases_in};
+use crate::leader::{Lease, leases_in, replica_leases_in};
 pub use crate::wasm::Compiler;
 
 const POLL: Duration = Duration::from_millis(50);
@@ -222,7 +222,7 @@ impl DevHost {
                 let lease = Lease::read(object);
                 !self.uids_before.contains(&object.uid)
                     && lease.record.holder.is_empty()
-                    && lease.unit.map(|unit| unit.plugin).as_ref() == plugin
+                    && lease.unit.is_none_or(|unit| Some(&unit.plugin) == plugin)
             };
             let (all, resource) = (leases(&self.cluster, &self.namespace).await?, leases_in(&self.namespace).resource);
             let mut created = std::mem::take(&mut self.created_namespace);
@@ -248,5 +248,9 @@ impl DevHost {
 }
 
 async fn leases(cluster: &Cluster, namespace: &Namespace) -> anyhow::Result<Vec<Arc<Object>>> {
-    Ok(cluster.list(&leases_in(namespace), |lease| Ok(Some(lease))).await?.1)
+    let mut leases = Vec::new();
+    for query in [leases_in(namespace), replica_leases_in(namespace)] {
+        leases.extend(cluster.list(&query, |lease| Ok(Some(lease))).await?.1);
+    }
+    Ok(leases)
 }

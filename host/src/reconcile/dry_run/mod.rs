@@ -7,6 +7,7 @@ use std::sync::Arc;
 
 use oarlock_core::debug::mask::{Mask, comparable};
 use oarlock_core::debug::overlay::Layer;
+use oarlock_core::election::shards::Shard;
 use oarlock_core::lifecycle::events::MappedKey;
 use oarlock_core::object::Id;
 use oarlock_core::object::kind::Kind;
@@ -84,7 +85,7 @@ impl DryRun {
 
     pub async fn keys(&self) -> Result<BTreeSet<Key>, String> {
         let mapper = Mapper { services: self.services.clone(), unit: self.unit.clone(), program: self.program.clone() };
-        let mut keys = self.program.keys();
+        let mut keys = self.program.keys(Shard::default());
         for events in mapper.initial_batches(false) {
             keys.extend(mapper.map(&events, false).await?.keys.iter().map(MappedKey::key));
         }

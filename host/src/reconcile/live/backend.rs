@@ -2,7 +2,7 @@
 
 use std::collections::HashSet;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU32, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicU32, Ordering};
 use std::time::{Duration, SystemTime};
 
 use oarlock_core::Moment;
@@ -11,6 +11,7 @@ use oarlock_core::base::text::printable;
 use oarlock_core::call::exchange::Level;
 use oarlock_core::call::stash::Stash;
 use oarlock_core::election::claims::Claim;
+use oarlock_core::election::shards::{Shard, ShardId};
 use oarlock_core::lifecycle::hold::{ChildId, Pruning};
 use oarlock_core::lifecycle::terms::TermIndex;
 use oarlock_core::metrics::series::SeriesStore;
@@ -46,6 +47,8 @@ pub struct LiveBackend {
     pub scheduler: Arc<SharedScheduler>,
     pub review: Arc<SharedReview>,
     pub writes: AtomicU32,
+    /// Whether its newest write counts among the term's unrecorded ones.
+    pub has_unrecorded_write: AtomicBool,
     pub replies: Replies,
     pub connections: Connections,
 }
@@ -56,11 +59,23 @@ impl LiveBackend {
         unit.throttle.pace(self.writes.fetch_add(1, Ordering::Relaxed) + 1).await;
         let _permit = unit.throttle.acquire().await;
         unit.stats.writes_sent.inc_by(self.gate.term.is_open().into());
+        self.gate.term.unrecorded_writes.fetch_add(1, Ordering::SeqCst);
+        self.has_unrecorded_write.store(true, Ordering::Relaxed);
         let reply = self.replies.note(self.gate.send(request)).await;
+        if reply.as_ref().is_err_and(|error| (400..500).contains(&error.code)) {
+            self.note_recorded();
+        }
         if reply.as_ref().is_err_and(|error| error.code == 403) {
             unit.may_lack_rights.notify_one();
         }
         reply
+    }
+
+    /// Call when the caches show all that the newest write has done.
+    fn note_recorded(&self) {
+        if self.has_unrecorded_write.swap(false, Ordering::Relaxed) {
+            self.gate.term.unrecorded_writes.fetch_sub(1, Ordering::SeqCst);
+        }
     }
 
     /// `left_over` is the uid of the child that the Event is about. If sending fails, that child is reported again
@@ -103,7 +118,8 @@ impl ReadBackend for LiveBackend {
     fn resource(&self, usage: &KindUse) -> Result<Arc<Resource>, CallError> {
         let resource = self.job.program.resource(usage)?;
         // The unit does not wait for an optional kind whose API is down, so its cache may be from before this term.
-        if usage.optional && !self.job.program.view(usage).is_some_and(|view| view.catch_up_to(self.gate.term.began)) {
+        let view = self.job.program.view(usage).zip(self.gate.term.barrier());
+        if usage.optional && !view.is_some_and(|(view, barrier)| view.catch_up_to(barrier)) {
             return Err(Reason::Unavailable.error(format!("the cache of {} has not caught up", usage.kind())));
         }
         Ok(resource)
@@ -118,7 +134,7 @@ impl ReadBackend for LiveBackend {
     }
 
     fn term_index(&self) -> Option<Arc<TermIndex>> {
-        self.job.program.term_index.lock().upgrade()
+        self.job.program.term_index()
     }
 
     async fn get(&self, resource: &Resource, id: &Id) -> Result<Option<Arc<Object>>, CallError> {
@@ -197,10 +213,11 @@ impl Backend for LiveBackend {
 
     async fn publish(&self, resource: &Resource, stored: &Arc<Object>) {
         self.job.services.caches.record_write(resource, stored).await;
+        self.note_recorded();
     }
 
     async fn get_after_write(&self, resource: &Resource, id: &Id) -> Result<Option<Arc<Object>>, CallError> {
-        self.job.services.caches.refresh_after_write(resource, id).await
+        self.job.services.caches.refresh_after_write(resource, id).await.inspect(|_| self.note_recorded())
     }
 
     async fn try_out(&self, request: Request) -> Result<String, CallError> {
@@ -273,7 +290,12 @@ impl Backend for LiveBackend {
     }
 
     fn is_due(&self, key: &Key) -> bool {
-        matches!(self.scheduler.lock().pending(key), Some(Pending::Ready | Pending::Running))
+        let shard = Shard::of(&key.id, self.scheduler.shard.count);
+        if shard == self.scheduler.shard {
+            return matches!(self.scheduler.lock().pending(key), Some(Pending::Ready | Pending::Running));
+        }
+        let leader = self.review.lease_view.leader(&ShardId { unit: self.job.unit.id.clone(), index: shard.index });
+        self.scheduler.foreign_keys.lock().may_be_due(key, leader.is_some(), clock::now())
     }
 
     fn orphaned(&self) -> Option<Arc<str>> {

@@ -1,15 +1,16 @@
 //! Feeds a unit's pruning review from the caches and the plugin's Leases. The review itself is in `oarlock_core`.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeSet, HashMap};
 use std::sync::Arc;
 
 use oarlock_core::Moment;
 use oarlock_core::base::shared::shared;
+use oarlock_core::election::shards::Shard;
 use oarlock_core::lifecycle::child::stamp_of;
 use oarlock_core::lifecycle::hold::{ChildId, KindCounts, Peer, PruneRecord, PruneReview, PruneVerdict, advice};
 use oarlock_core::object::Object;
 use oarlock_core::object::filter::Filter;
-use oarlock_core::object::names::Key;
+use oarlock_core::object::names::{Key, UnitId};
 use oarlock_core::schedule::queue::Lane;
 use parking_lot::{Mutex, MutexGuard};
 
@@ -21,8 +22,21 @@ use crate::reconcile::{Program, UnitContext};
 pub struct SharedReview {
     review: Mutex<PruneReview>,
     pub lease_view: Arc<LeaseView>,
-    /// The plugin's other units that have children, each with its name and their count.
-    peers: Vec<(String, KindCounts)>,
+    shard: Shard,
+    /// The children of the unit's other shards.
+    siblings: KindCounts,
+    /// The plugin's other units that have children, with their counts.
+    peers: Vec<(UnitId, KindCounts)>,
+}
+
+/// The children that the caches show.
+#[derive(Default)]
+struct Children {
+    own: KindCounts,
+    /// Those that each key could prune.
+    candidates: Vec<(Key, ChildId)>,
+    siblings: KindCounts,
+    peers: Vec<(UnitId, KindCounts)>,
 }
 
 impl SharedReview {
@@ -30,16 +44,21 @@ impl SharedReview {
     /// Lease.
     pub fn begin(
         program: &Program,
+        shard: Shard,
         keys: &BTreeSet<Key>,
         term: &Term,
         lease_view: Arc<LeaseView>,
         starts_over: bool,
     ) -> Self {
-        let mut peers: Vec<_> = program.peers.iter().map(|unit| (unit.clone(), KindCounts::default())).collect();
+        let (mut siblings, mut peers) = Default::default();
         let controllers = &program.unit_spec.controllers;
         let primary_filters =
             controllers.iter().map(|bound| (bound.controller.name.clone(), bound.primary_filter.clone())).collect();
-        let children = || count_children(program, keys, &mut peers);
+        let children = || {
+            let children = count_children(program, shard, keys);
+            (siblings, peers) = (children.siblings, children.peers);
+            (children.own, children.candidates)
+        };
         let (stored, unseen) = (term.pruning(), program.unseen());
         let mut review = PruneReview::new(
             &program.version,
@@ -51,8 +70,7 @@ impl SharedReview {
             clock::now(),
         );
         review.note_primaries(|key| primary(program, key));
-        peers.retain(|(_, children)| children.total() > 0);
-        Self { review: Mutex::new(review), lease_view, peers }
+        Self { review: Mutex::new(review), lease_view, shard, siblings, peers }
     }
 
     pub fn lock(&self) -> MutexGuard<'_, PruneReview> {
@@ -61,8 +79,8 @@ impl SharedReview {
 
     /// Notes the children that `keys` have as a rollout moves them to `program`.
     pub fn admit(&self, program: &Program, keys: &BTreeSet<Key>) {
-        let children = count_children(program, keys, &mut []);
-        self.lock().admit(keys, children, |key| primary(program, key), clock::now());
+        let Children { own, candidates, .. } = count_children(program, self.shard, keys);
+        self.lock().admit(keys, (own, candidates), |key| primary(program, key), clock::now());
     }
 
     /// Requeues the keys that may now prune, and stores the verdict on the Lease. Returns the latest time to call it
@@ -75,13 +93,17 @@ impl SharedReview {
         {
             return None;
         }
-        let peer = |(unit, children): &(String, KindCounts)| match self.lease_view.pruning(unit) {
-            (Some(record), _) if record.version == review.version() => Peer::Reviewed(record),
-            (_, has_leader) => Peer::Pending { children: children.clone(), has_leader },
-        };
-        let peers: Vec<Peer> = self.peers.iter().map(peer).collect();
+        let mut own_unit = self.lease_view.pruning(&unit.id);
+        if own_unit.len() == usize::from(self.shard.count) {
+            own_unit.remove(self.shard.index.into());
+        } else {
+            own_unit = vec![(None, false)];
+        }
+        let siblings = peers(own_unit, &self.siblings, review.version());
+        let other = |(unit, children): &_| peers(self.lease_view.pruning(unit), children, review.version());
+        let others: Vec<_> = self.peers.iter().map(other).collect();
         let is_approved = self.lease_view.is_approved(&unit.id.plugin, review.version());
-        let (released, due) = review.judge(&peers, is_approved, clock::now());
+        let (released, due) = review.judge(&siblings, &others, is_approved, clock::now());
         if let Some(record) = review.record().filter(|record| Some(*record) != stored) {
             if record.held() > 0 && unit.held_deletions() == 0 {
                 tracing::warn!("{}", advice(unit.id.plugin.as_str(), &record.unwanted, &record.children));
@@ -102,28 +124,41 @@ fn primary(program: &Program, key: &Key) -> Option<Arc<Object>> {
     program.primary_kind(bound)?.view.get(&key.id)
 }
 
-/// Returns the number of this unit's children, and the children that each key could prune. Counts the peers' into
-/// `peers`.
-fn count_children(
-    program: &Program,
-    keys: &BTreeSet<Key>,
-    peers: &mut [(String, KindCounts)],
-) -> (KindCounts, Vec<(Key, ChildId)>) {
-    let own_unit = program.unit_spec.id.name();
-    let (mut own, mut candidates) = (KindCounts::default(), Vec::new());
+/// `shards` has the record of each, and whether it has a leader. They have `children` between them.
+fn peers(shards: Vec<(Option<Arc<PruneRecord>>, bool)>, children: &KindCounts, version: &str) -> Vec<Peer> {
+    let (mut peers, mut unreviewed, mut has_leader) = (Vec::new(), children.clone(), None);
+    for (record, is_led) in shards {
+        match record.filter(|record| record.version == version) {
+            Some(record) => {
+                unreviewed = unreviewed.minus(&record.children);
+                peers.push(Peer::Reviewed(record));
+            }
+            None => has_leader = has_leader.max(Some(is_led)),
+        }
+    }
+    let has_leader = has_leader.filter(|_| children.total() > 0);
+    peers.extend(has_leader.map(|has_leader| Peer::Pending { children: unreviewed, has_leader }));
+    peers
+}
+
+fn count_children(program: &Program, shard: Shard, keys: &BTreeSet<Key>) -> Children {
+    let (own_unit, mut children) = (program.unit_spec.id.name(), Children::default());
+    let mut peers: HashMap<_, _> =
+        program.peers.iter().map(|unit| (unit.name(), (unit, KindCounts::default()))).collect();
     for declared in program.child_kinds() {
         let kind = shared(&declared.usage.kind().unversioned());
         for child in declared.view.list(&Filter::default()) {
             let Some(stamp) = child.stamp.as_ref().filter(|_| !declared.usage.protects(&child)) else { continue };
             if stamp.unit() == own_unit {
-                own.add(&kind);
-            } else if let Some((_, counts)) = peers.iter_mut().find(|(unit, _)| stamp.unit() == unit) {
+                if shard.has(&stamp.key_id()) { &mut children.own } else { &mut children.siblings }.add(&kind);
+            } else if let Some((_, counts)) = peers.get_mut(stamp.unit()) {
                 counts.add(&kind);
             }
             let parents = program.unit_spec.controllers.iter().filter(|bound| stamp_of(bound, &child).is_some());
             let parents = parents.map(|bound| bound.key(stamp.key_id())).filter(|key| keys.contains(key));
-            candidates.extend(parents.map(|key| (key, (kind.clone(), child.id.clone()))));
+            children.candidates.extend(parents.map(|key| (key, (kind.clone(), child.id.clone()))));
         }
     }
-    (own, candidates)
+    let peers = peers.into_values().filter(|(_, counts)| counts.total() > 0);
+    Children { peers: peers.map(|(unit, counts)| (unit.clone(), counts)).collect(), ..children }
 }

@@ -6,7 +6,8 @@ use std::sync::atomic::Ordering;
 use std::time::SystemTime;
 
 use oarlock_core::Moment;
-use oarlock_core::object::names::Key;
+use oarlock_core::election::shards::ShardId;
+use oarlock_core::object::names::{Key, UnitId};
 use oarlock_core::plugin::bound_controller::BoundController;
 use oarlock_core::rollout::{Inputs, MappingError, NewVersion, Plan, RolloutRecord, RolloutRequest, Side, UnitRollout};
 use oarlock_core::schedule::queue::Lane;
@@ -33,8 +34,8 @@ pub struct RolloutContext<'a> {
     /// The new version's.
     pub review: &'a SharedReview,
     pub plan: &'a Plan,
-    /// The names of the units that take part, this one first.
-    pub units: &'a [String],
+    /// Those that take part.
+    pub units: &'a [UnitId],
     pub term: &'a Term,
     pub scheduler: &'a SharedScheduler,
     pub is_superseded: bool,
@@ -43,11 +44,7 @@ pub struct RolloutContext<'a> {
 
 impl SharedRollout {
     pub fn begin(old: &Program, new: &Program, request: &RolloutRequest, term: &Term) -> Self {
-        let is_shared = |new: &&BoundController| {
-            let is_same =
-                |old: &BoundController| old.names == new.names && old.unversioned_kind() == new.unversioned_kind();
-            old.unit_spec.controllers.iter().any(is_same)
-        };
+        let is_shared = |new: &&BoundController| old.unit_spec.controllers.iter().any(|old| old.is_same(new));
         let shared = new.unit_spec.controllers.iter().filter(is_shared);
         let shared_controllers = shared.map(|bound| bound.controller.name.clone()).collect();
         let version = NewVersion { request, from: &old.rollout_id, shared_controllers };
@@ -79,15 +76,24 @@ impl SharedRollout {
     pub fn advance(&self, context: &RolloutContext) -> Option<Moment> {
         let RolloutContext { new, review, plan, units, term, scheduler, is_superseded, mapping_error, .. } = *context;
         let (records, request) = review.lease_view.rollout(units, &new.rollout_id);
-        let records: Vec<Option<&RolloutRecord>> = records.iter().map(Option::as_deref).collect();
-        let (stored, peers) = records.split_first()?;
+        let peers: &[Option<&RolloutRecord>] = &records.iter().map(Option::as_deref).collect::<Vec<_>>();
+        let stored =
+            review.lease_view.rollout_record(&ShardId { unit: new.unit_spec.id.clone(), index: scheduler.shard.index });
         let (mut rollout, now) = (self.lock(), clock::now());
         if !rollout.record().answers(&request) {
             return None;
         }
         let time_of_day = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default();
-        let inputs =
-            Inputs { plan, request: &request, stored: *stored, peers, is_superseded, mapping_error, now, time_of_day };
+        let inputs = Inputs {
+            plan,
+            request: &request,
+            stored: stored.as_deref(),
+            peers,
+            is_superseded,
+            mapping_error,
+            now,
+            time_of_day,
+        };
         let advance = rollout.advance(inputs, || self.keys(context));
         rollout.note(new.has_worked.load(Ordering::Relaxed), review.lock().unwanted());
         term.set_rollout(rollout.record());
@@ -105,20 +111,23 @@ impl SharedRollout {
 
     /// The keys that `old` gets back if the rollout ends now. None if that may be any.
     pub fn reached(&self, old: &Program, scheduler: &SharedScheduler) -> Option<BTreeSet<Key>> {
-        let mut keys = old.keys();
-        keys.extend(self.mapped.lock().iter().cloned());
-        keys.extend(scheduler.lock().keys().cloned());
+        let mut keys = self.known_keys([old], scheduler);
         let rollout = self.lock();
         keys.retain(|key| rollout.has_reached(key));
         (!rollout.has_reached_all()).then_some(keys)
     }
 
+    fn known_keys<const N: usize>(&self, programs: [&Program; N], scheduler: &SharedScheduler) -> BTreeSet<Key> {
+        let mut keys: BTreeSet<Key> = programs.iter().flat_map(|program| program.keys(scheduler.shard)).collect();
+        keys.extend(self.mapped.lock().iter().cloned());
+        keys.extend(scheduler.lock().keys().cloned());
+        keys
+    }
+
     /// The keys of both versions, each with its health.
     fn keys(&self, RolloutContext { old, new, scheduler, .. }: &RolloutContext) -> BTreeMap<Key, Health> {
-        let mut keys = old.keys();
-        keys.extend(new.keys().into_iter().chain(self.mapped.lock().iter().cloned()));
+        let keys = self.known_keys([old, new], scheduler);
         let (scheduler, now) = (scheduler.lock(), clock::now());
-        keys.extend(scheduler.keys().cloned());
         keys.into_iter().map(|key| (key.clone(), scheduler.health(&key, now))).collect()
     }
 }

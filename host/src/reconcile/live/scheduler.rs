@@ -1,5 +1,7 @@
 //! One term's scheduler, shared by the driver, the reconciles and the caches' listener.
 
+use oarlock_core::election::shards::Shard;
+use oarlock_core::schedule::foreign::ForeignKeys;
 use oarlock_core::schedule::scheduler;
 use parking_lot::{Mutex, MutexGuard};
 use tokio::sync::Notify;
@@ -8,14 +10,20 @@ use crate::base::clock;
 
 const MAX_UNSETTLED_SHOWN: usize = 20;
 
-#[derive(Default)]
 pub struct SharedScheduler {
+    pub shard: Shard,
+    pub foreign_keys: Mutex<ForeignKeys>,
     state: Mutex<scheduler::Scheduler>,
     /// Notified when a key may have become ready.
     pub key_ready: Notify,
 }
 
 impl SharedScheduler {
+    pub fn new(shard: Shard) -> Self {
+        let state = Mutex::new(scheduler::Scheduler::new(shard));
+        Self { shard, foreign_keys: Mutex::default(), state, key_ready: Notify::new() }
+    }
+
     /// Never read a cache while holding this: caches lock it to report their changes.
     pub fn lock(&self) -> MutexGuard<'_, scheduler::Scheduler> {
         self.state.lock()

@@ -6,10 +6,12 @@
 use std::collections::HashMap;
 
 use jiff::Timestamp;
+use oarlock_core::election::shards::Shard;
+use oarlock_core::object::Id;
 
-use super::UNITS;
 use super::model::CLASSES;
 use super::replica::RENEW_DEADLINE;
+use super::{MAX_SHARDS, UNITS};
 use crate::harness::*;
 
 pub async fn start_pulses(world: &World) {
@@ -50,20 +52,26 @@ pub fn check(world: &World, workers: usize) -> String {
     let received = |entry: &Value| text(&entry["requestReceivedTimestamp"]).parse::<Timestamp>().unwrap();
     let mut entries = world.audit();
     entries.sort_by_cached_key(received);
-    // When each replica's right to write for each unit ends, and who wrote its Lease last.
-    let (mut deadlines, mut holders) =
-        (HashMap::<(String, String), Timestamp>::new(), HashMap::<String, String>::new());
+    // When each replica's right to write under each Lease ends, by the shard that the Lease then stood for.
+    let mut deadlines = HashMap::<(String, String, (u16, u16)), Timestamp>::new();
+    let (mut holders, mut shards) = (HashMap::<String, String>::new(), HashMap::<String, (u16, u16)>::new());
     let mut late = HashMap::<_, usize>::new();
     let (mut writes, mut pulses, mut handovers) = (0, 0, 0);
     for entry in &entries {
         let (user, at) = (text(&entry["impersonatedUser"]["username"]).to_owned(), received(entry));
+        let name = text(&entry["objectRef"]["name"]);
         match text(&entry["objectRef"]["resource"]) {
-            "leases" if entry["responseStatus"]["code"].as_u64() < Some(300) => {
-                let unit = unit(text(&entry["objectRef"]["name"]));
-                handovers +=
-                    usize::from(holders.insert(unit.clone(), user.clone()).is_some_and(|before| before != user));
-                let is_release = entry["requestObject"]["spec"].get("holderIdentity") == Some(&Value::Null);
-                deadlines.insert((user, unit), if is_release { at } else { at + RENEW_DEADLINE });
+            "leases" if entry["responseStatus"]["code"].as_u64() < Some(300) && !name.starts_with("oarlock-") => {
+                let (body, shard) = (&entry["requestObject"], shards.entry(name.into()).or_insert((0, 1)));
+                let stated = |part| serde_json::from_str::<Value>(text(&body["metadata"]["annotations"][part])).ok();
+                if let Some((index, sharding)) = stated("oarlock.dev/shard").zip(stated("oarlock.dev/sharding")) {
+                    *shard = serde_json::from_value(json!([index, sharding["count"]])).unwrap();
+                }
+                let is_release = body["spec"].get("holderIdentity") == Some(&Value::Null);
+                if !is_release {
+                    handovers += usize::from(holders.insert(name.into(), user.clone()).is_some_and(|it| it != user));
+                }
+                deadlines.insert((user, name.into(), *shard), if is_release { at } else { at + RENEW_DEADLINE });
                 continue;
             }
             "leases" | "namespaces" => continue,
@@ -71,9 +79,14 @@ pub fn check(world: &World, workers: usize) -> String {
         }
         let manager = text(&entry["requestURI"]).split_once("fieldManager=oarlock.dev%2F").map(|(_, manager)| manager);
         // Deletes and Events name no manager, so any of the replica's Leases may have allowed them.
+        let key = Id::new(&world.namespace, name.trim_end_matches("-routes"));
+        let allows = |lease: &str, (index, count): (u16, u16), manager: &str| {
+            let is_named_as_key = manager.starts_with("routes") || manager.starts_with("puppet");
+            unit(lease) == unit(manager) && (!is_named_as_key || Shard { index, count }.has(&key))
+        };
         let own: Vec<_> = deadlines
             .iter()
-            .filter(|((by, of), _)| *by == user && manager.is_none_or(|manager| *of == unit(manager)))
+            .filter(|((by, lease, shard), _)| *by == user && manager.is_none_or(|it| allows(lease, *shard, it)))
             .collect();
         let newest = own
             .iter()
@@ -85,10 +98,12 @@ pub fn check(world: &World, workers: usize) -> String {
             assert!(asked <= newest, "a write passed the gate {:#} after its deadline: {entry}", asked - newest);
             pulses += 1;
         }
-        if !own.iter().any(|((_, unit), deadline)| holders[unit] == user && at <= **deadline) {
+        if !own.iter().any(|((_, lease, shard), deadline)| {
+            holders.get(lease) == Some(&user) && shards[lease] == *shard && at <= **deadline
+        }) {
             let count = late.entry((user, manager.map(unit), newest)).or_default();
             *count += 1;
-            let most = if manager.is_some() { workers } else { UNITS * workers };
+            let most = usize::from(MAX_SHARDS) * if manager.is_some() { workers } else { UNITS * workers };
             assert!(*count <= most, "more late writes than had workers to pass the gate: {entry}");
         }
     }

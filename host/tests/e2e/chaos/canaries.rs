@@ -44,7 +44,9 @@ impl Canaries {
         let config =
             json!({"primary": WIDGET, "uses": [uses(CONFIG_MAP, "children")], "apply": steps.collect::<Value>()});
         let (classes, limits) = (CLASSES.map(|name| json!({"name": name})), json!({"workers": WORKERS}));
-        let spec = json!({"config": config, "classes": classes, "namespaces": [self.api.namespace], "limits": limits});
+        let (namespaces, shards) = ([&self.api.namespace], 1 + self.shipped / 4 % 2);
+        let spec =
+            json!({"config": config, "classes": classes, "namespaces": namespaces, "limits": limits, "shards": shards});
         world.configure("canaries", spec);
     }
 

@@ -1,4 +1,4 @@
-//! Three replicas under random edits, rollouts, rollbacks, buggy versions, renames, restores, kills, freezes and network faults.
+//! Three replicas under random edits, rollouts, rollbacks, changes of shards, buggy versions, renames, restores, kills, freezes and network faults.
 //!
 //! `OARLOCK_CHAOS_SEED` and `OARLOCK_CHAOS_SECONDS` choose the run. The seed fixes what is done, not how the processes
 //! interleave, so a failure may need its seed run more than once. To narrow a failure down,
@@ -24,6 +24,7 @@ const STEP: Duration = Duration::from_millis(100);
 const ROUND_SECONDS: u64 = 20;
 const STEPS_PER_ROUND: u64 = ROUND_SECONDS * 10;
 const WORKERS: usize = 4;
+const MAX_SHARDS: u16 = 3;
 const UNITS: usize = 2 * CLASSES.len() + databases::PLUGINS.len() + canaries::CLASSES.len();
 
 struct SeedOnFailure(u64);
@@ -40,26 +41,26 @@ fn setting(name: &str, default: u64) -> u64 {
     std::env::var(format!("OARLOCK_CHAOS_{name}")).map_or(default, |text| text.parse().unwrap())
 }
 
-fn install_plugins(world: &World, far: &Api) {
+/// The first class of each has this many shards.
+fn configure_plugins(world: &World, far: &Api, shards: u16) {
     let classes = |config: fn(&str) -> Value| -> Vec<Value> {
-        CLASSES
-            .iter()
-            .map(|class| json!({"name": class, "default": *class == CLASSES[0], "config": config(class)}))
-            .collect()
+        let class = |class: &&str| {
+            let is_first = *class == CLASSES[0];
+            json!({"name": class, "default": is_first, "shards": is_first.then_some(shards), "config": config(class)})
+        };
+        CLASSES.iter().map(class).collect()
     };
     let limits = json!({"workers": WORKERS});
-    world.plugin(
+    world.configure(
         "routes",
-        "ingress-routes",
         json!({"classes": classes(|class| json!({"address": model::address(class)})), "limits": limits}),
     );
     // No collector helps with a child in another namespace, and no deletion ends without the finalizer.
     let child = step("child", CONFIG_MAP, "$name", json!({"namespace": far.namespace, "body": data("$class")}));
     let config = json!({"finalizer": true, "uses": [uses(CONFIG_MAP, "children")], "apply": [child]});
     let namespaces = [&world.namespace, &far.namespace];
-    world.plugin(
+    world.configure(
         "puppet",
-        "puppet-classes",
         json!({"config": config, "classes": classes(|_| json!({})), "namespaces": namespaces, "limits": limits}),
     );
 }
@@ -70,7 +71,9 @@ async fn after_chaos_the_cluster_matches_the_model_no_data_is_lost_and_only_lead
     let mut random = Rng::with_seed(seed.0);
     let world = World::alone().await;
     let far = world.another("far").await;
-    install_plugins(&world, &far);
+    world.write("routes.wasm", module("ingress-routes"));
+    world.write("puppet.wasm", module("puppet-classes"));
+    configure_plugins(&world, &far, 2);
     let mut databases = Databases::install(&world).await;
     let mut canaries = Canaries::install(&world).await;
     let mut replicas = Vec::new();
@@ -88,6 +91,9 @@ async fn after_chaos_the_cluster_matches_the_model_no_data_is_lost_and_only_lead
             model.edit(&world, &far, &mut random).await;
             if random.u8(..70) == 0 {
                 model.swap_module(&world, &mut random);
+            }
+            if random.u8(..80) == 0 {
+                configure_plugins(&world, &far, random.u16(1..=MAX_SHARDS));
             }
             canaries.operate(&world, step, &mut random).await;
             databases.edit(&mut random).await;
@@ -131,18 +137,19 @@ async fn after_chaos_the_cluster_matches_the_model_no_data_is_lost_and_only_lead
     eprintln!("seed {}: {}", seed.0, audit::check(&world, WORKERS));
 }
 
-/// Null once every replica runs the newest module, and each unit has one leader.
+/// Null once every replica runs the newest module, and each shard has one leader.
 async fn unrest(replicas: &[Replica], model: &Model) -> Value {
-    let mut leading = 0;
+    let (mut leading, mut shards) = (0, UNITS);
     for host in replicas.iter().map(Replica::host) {
         let routes = host.plugin("routes").await;
         if routes["digest"] != digest(&model.module()) {
             return json!([host.user, routes]);
         }
-        leading +=
-            host.units().await.iter().filter(|unit| unit["state"] == "leading" && unit["problem"].is_null()).count();
+        let units = host.units().await;
+        shards = shards.max(units.len());
+        leading += units.iter().filter(|unit| unit["state"] == "leading" && unit["problem"].is_null()).count();
     }
-    if leading == UNITS { Value::Null } else { json!(format!("{leading} units lead")) }
+    if leading == shards { Value::Null } else { json!(format!("{leading} of {shards} shards have a leader")) }
 }
 
 /// The plugins that any replica is still rolling out, or has refused.

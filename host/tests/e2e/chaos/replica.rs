@@ -8,7 +8,8 @@ use rustix::process::Signal;
 use crate::harness::*;
 
 pub const RENEW_DEADLINE: Duration = Duration::from_secs(2);
-const TIMINGS: &str = "--lease-duration 3s --renew-deadline 2s --retry-period 500ms --watch-timeout 6s";
+const TIMINGS: &str =
+    "--lease-duration 3s --renew-deadline 2s --retry-period 500ms --watch-timeout 6s --balance-delay 3s";
 const WATCHED: [&str; 6] = ["ingresses", "configmaps", "services", "scripts", "widgets", "persistentvolumeclaims"];
 
 pub struct Replica {

@@ -134,6 +134,10 @@ impl<'a> Launch<'a> {
         command.args(["-c", &format!("{}\nexec \"$@\"", self.prelude), "sh", env!("CARGO_BIN_EXE_oarlock")]);
         command.args(["run", "--log-json", "--admin-address", "127.0.0.1:0", "--namespace", &self.namespace]);
         command.args(self.plugins.iter().flat_map(|folder| ["--plugins".as_ref(), folder.as_os_str()]));
+        // Most tests tell a leader from a standby, so the Leases stay where they are unless a test says otherwise.
+        if !self.arguments.iter().any(|argument| argument == "--balance-delay") {
+            command.args(["--balance-delay", "1d"]);
+        }
         command.args(&self.arguments).env("KUBECONFIG", self.kubeconfig()).env(CACHE_DIR, &self.cache);
         let host = Host::start(&mut command, &self.file("log"), self.user.clone()).await;
         self.world.add_host(&host);
@@ -181,6 +185,11 @@ impl Host {
         let admin = |line: &Value| line["fields"]["admin"].as_str().map(str::to_owned);
         eventually!(host.lines().iter().find_map(admin).map(|admin| host.admin = admin).is_some());
         host
+    }
+
+    /// The name under which it holds Leases.
+    pub fn identity(&self) -> String {
+        self.lines().iter().find_map(|line| line["fields"]["identity"].as_str().map(Into::into)).unwrap()
     }
 
     /// Where it listens for webhooks.

@@ -11,7 +11,7 @@ use serde_json::{Value, json};
 use super::json_log::JsonLog;
 use super::planes::{self, SHARED, connect};
 use super::proxy::Pauses;
-use super::{Api, Host, LEASE, Launch, NAMESPACE, Proxy, in_checkout, items, module, text};
+use super::{Api, Host, LEASE, Launch, NAMESPACE, Proxy, becomes, in_checkout, module, text};
 
 /// Dereferences to the API within the test's namespace.
 pub struct World {
@@ -252,6 +252,19 @@ impl World {
         metrics.lines().filter(is_ours).map(|line| line.rsplit(' ').next().unwrap().parse::<u32>().unwrap()).sum()
     }
 
+    /// Without the replicas' own.
+    pub async fn unit_leases(&self) -> Vec<Value> {
+        let mut leases = self.system().list(LEASE).await;
+        leases.retain(|lease| lease["metadata"]["labels"]["oarlock.dev/plugin"].is_string());
+        leases
+    }
+
+    /// Waits until this many replicas have told the others that they can lead.
+    pub async fn until_candidates(&self, count: usize) {
+        let can_lead = |lease: &&Value| text(&lease["metadata"]["annotations"]["oarlock.dev/replica"]).contains("[\"");
+        becomes!(self.system().list(LEASE).await.iter().filter(can_lead).count(), count);
+    }
+
     /// Each Lease's class, holder and time of acquisition.
     pub async fn holds(&self) -> Vec<[Value; 3]> {
         let hold = |lease: &Value| {
@@ -262,7 +275,7 @@ impl World {
             ]
             .map(Clone::clone)
         };
-        items(&self.system().get(LEASE, "").await["items"]).iter().map(hold).collect()
+        self.unit_leases().await.iter().map(hold).collect()
     }
 }
 

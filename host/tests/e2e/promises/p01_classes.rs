@@ -15,7 +15,7 @@ async fn classes_are_isolated() {
     world.plugin("puppet", "puppet-classes", json!({"config": config, "classes": all, "limits": {"workers": 2}}));
     let host = world.host().await;
     assert_eq!(host.leads().await.len(), 5);
-    let leases = world.system().list(LEASE).await;
+    let leases = world.unit_leases().await;
     assert_eq!(leases.len(), 5);
     assert!(leases.iter().all(|lease| lease["metadata"]["labels"]["oarlock.dev/plugin"] == "puppet"));
     assert!(world.holds().await.iter().any(|[class, holder, _]| class == "a.b/C" && holder.is_string()));

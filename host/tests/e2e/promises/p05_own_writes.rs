@@ -51,6 +51,7 @@ async fn a_new_leader_catches_up_before_its_first_reconcile() {
     let standby = world.launch().through(&proxy).ready().await;
     let _late_events = proxy.pause_events("configmaps");
     world.set("a", "new").await;
+    becomes!(leader.last("s")[0]["v"].take(), "new");
     leader.stop().await;
     assert_eq!(standby.first("s").await[0]["v"], "new");
 }

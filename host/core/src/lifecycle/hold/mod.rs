@@ -4,8 +4,8 @@
 //! the child is either wanted, and no longer a candidate, or *unwanted*, and waits for the verdict. A child that
 //! becomes unwanted later is due to a user's edit, and is pruned at once.
 //!
-//! Different replicas may lead a plugin's units, so each unit keeps a [`PruneRecord`] on its Lease, and reads the
-//! others'.
+//! Different replicas may lead a plugin's units and their shards, so each keeps a [`PruneRecord`] on its Lease, and
+//! reads the others'. The shards of a unit are judged together, so their number does not change a verdict.
 
 mod record;
 
@@ -36,7 +36,7 @@ pub struct Pruning<'a> {
     pub has_left: bool,
 }
 
-/// Another unit of the plugin.
+/// Another shard of the plugin, or several that have no record.
 pub enum Peer {
     Reviewed(Arc<PruneRecord>),
     /// It has no record of this version yet, so any of these children may turn out unwanted.
@@ -44,6 +44,17 @@ pub enum Peer {
         children: KindCounts,
         has_leader: bool,
     },
+}
+
+impl Peer {
+    fn record(&self) -> Arc<PruneRecord> {
+        match self {
+            Self::Reviewed(record) => record.clone(),
+            Self::Pending { children, .. } => {
+                Arc::new(PruneRecord { undecided: children.clone(), children: children.clone(), ..Default::default() })
+            }
+        }
+    }
 }
 
 #[derive(Debug, Default)]
@@ -237,27 +248,29 @@ impl PruneReview {
         Some(candidates)
     }
 
-    /// Reaches a verdict if it can. Returns the keys that may now prune, and when to try again if nothing happens.
-    pub fn judge(&mut self, peers: &[Peer], is_approved: bool, now: Moment) -> (Vec<Key>, Option<Moment>) {
-        let pending = |children: &KindCounts| PruneRecord {
-            undecided: children.clone(),
-            children: children.clone(),
-            ..PruneRecord::default()
-        };
-        let records: Vec<Arc<PruneRecord>> = (peers.iter())
-            .map(|peer| match peer {
-                Peer::Reviewed(record) => record.clone(),
-                Peer::Pending { children, .. } => Arc::new(pending(children)),
-            })
-            .collect();
-        let all = || records.iter().map(|record| &**record).chain([&self.record]);
+    /// Reaches a verdict if it can. `siblings` are the other shards of this unit, and `others` those of each other unit.
+    /// Returns the keys that may now prune, and when to try again if nothing happens.
+    pub fn judge(
+        &mut self,
+        siblings: &[Peer],
+        others: &[Vec<Peer>],
+        is_approved: bool,
+        now: Moment,
+    ) -> (Vec<Key>, Option<Moment>) {
+        let records = |peers: &[Peer]| peers.iter().map(Peer::record).collect::<Vec<_>>();
+        let records: Vec<_> = [siblings].into_iter().chain(others.iter().map(Vec::as_slice)).map(records).collect();
+        let mut units: Vec<Vec<&PruneRecord>> =
+            records.iter().map(|unit| unit.iter().map(|it| &**it).collect()).collect();
+        units[0].push(&self.record);
+        let all = units.concat();
         let is_too_much = |part: fn(&PruneRecord) -> KindCounts| {
-            let children = all().fold(KindCounts::default(), |sum, record| sum.plus(&record.children));
-            all().any(|record| part(record).is_too_much_of(&record.children))
-                || all().fold(KindCounts::default(), |sum, record| sum.plus(&part(record))).is_too_much_of(&children)
+            units.iter().chain([&all]).any(|records| {
+                let children = records.iter().fold(KindCounts::default(), |sum, record| sum.plus(&record.children));
+                records.iter().fold(KindCounts::default(), |sum, it| sum.plus(&part(it))).is_too_much_of(&children)
+            })
         };
         let is_held = self.record.verdict == PruneVerdict::Held
-            || all().any(|it| it.held() > 0)
+            || all.iter().any(|it| it.held() > 0)
             || is_too_much(PruneRecord::known);
 
         if is_approved || self.keys.is_empty() || (!is_held && !is_too_much(PruneRecord::worst)) {
@@ -273,7 +286,8 @@ impl PruneReview {
         if is_held || self.waiting > 0 || self.record.unwanted.total() == 0 {
             return (Vec::new(), None);
         }
-        let has_leader = peers.iter().any(|peer| matches!(peer, Peer::Pending { has_leader: true, .. }));
+        let mut peers = siblings.iter().chain(others.iter().flatten());
+        let has_leader = peers.any(|peer| matches!(peer, Peer::Pending { has_leader: true, .. }));
         let due = self.progressed_at + if has_leader { MAX_WAIT_FOR_LEADER } else { MAX_WAIT };
         if now < due { (Vec::new(), Some(due)) } else { (self.release(), None) }
     }
@@ -318,7 +332,7 @@ mod tests {
         let mut review =
             PruneReview::new("v", PrimaryFilters::new(), None, &BTreeSet::new(), false, Default::default, now);
         review.note_unseen(["Widget".into(), "dark".into()].into());
-        review.judge(&[], false, now);
+        review.judge(&[], &[], false, now);
         assert!(review.has_passed());
         let child = |kind: &str, namespace| (kind.into(), Id::new(namespace, "child"));
         let unwanted = [child("Widget", "lit"), child("ConfigMap", "dark"), child("ConfigMap", "lit")];

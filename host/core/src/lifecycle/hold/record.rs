@@ -42,6 +42,13 @@ impl KindCounts {
         self
     }
 
+    pub fn minus(mut self, other: &Self) -> Self {
+        for (kind, count) in &mut self.0 {
+            *count = count.saturating_sub(other.0.get(kind).copied().unwrap_or_default());
+        }
+        self
+    }
+
     pub fn total(&self) -> usize {
         self.0.values().sum()
     }

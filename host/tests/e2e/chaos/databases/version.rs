@@ -3,7 +3,7 @@
 use fastrand::Rng;
 
 use super::children::{APPLIED_FOR, CLAIM, Child, Namespaces};
-use crate::chaos::WORKERS;
+use crate::chaos::{MAX_SHARDS, WORKERS};
 use crate::harness::*;
 
 /// Each has one unit. The first has Widgets as its primaries, and the second is a singleton.
@@ -61,8 +61,11 @@ impl Version {
                     json!(if let Some(Bug::Selects(narrower)) = self.bug { narrower } else { "shard" });
             }
             let namespaces = [&namespaces.near.namespace, &namespaces.far.namespace];
-            let limits = json!({"workers": WORKERS});
-            world.configure(plugin, json!({"config": config, "namespaces": namespaces, "limits": limits}));
+            let (limits, shards) = (json!({"workers": WORKERS}), 1 + self.number / 2 % u32::from(MAX_SHARDS));
+            world.configure(
+                plugin,
+                json!({"config": config, "namespaces": namespaces, "limits": limits, "shards": shards}),
+            );
         }
     }
 

@@ -1,0 +1,190 @@
+//! One unit's keys over several Leases.
+
+use std::collections::BTreeSet;
+
+use super::*;
+use crate::shipping::{store, world_with_plugins};
+
+/// Each Script has a child for each of these suffixes.
+fn with_children(suffixes: &[&str], shards: u16) -> Value {
+    let steps: Vec<Value> = suffixes.iter().map(|suffix| put("child", &format!("$name-{suffix}"), "x")).collect();
+    json!({"config": {"uses": [uses(CONFIG_MAP, "children")], "apply": steps, "finalizer": true}, "shards": shards})
+}
+
+async fn command(world: &World, line: &str) -> String {
+    world.oarlock_in(world.plugins(), &format!("{line} --namespace {}", world.system().namespace)).await
+}
+
+#[tokio::test]
+async fn one_replica_runs_every_key_of_any_number_of_shards_and_a_change_of_it_writes_nothing() {
+    let world = World::new().await;
+    world.plugin("puppet", "puppet", with_children(&["a"], 5));
+    create_scripts(&world, 30).await;
+    let host = [world.host().await];
+    settles!(world, world.names(CONFIG_MAP).await.len(), 30);
+    let writes = world.writes();
+    for (round, shards) in [2, 1, 7].into_iter().enumerate() {
+        world.configure("puppet", with_children(&["a"], shards));
+        settles!(world, loads(&host).await, [usize::from(shards)]);
+        assert_eq!(runs(&host).values().map(Vec::len).collect::<Vec<_>>(), [round + 2; 30]);
+        let held = world.holds().await.into_iter().filter(|[_, holder, _]| !holder.is_null());
+        assert_eq!(held.count(), usize::from(shards));
+    }
+    assert_eq!(world.writes(), writes);
+    assert_eq!(host[0].complaints(), [Value::Null; 0]);
+    world.delete(SCRIPT, "s3").await;
+    eventually!(!world.has(SCRIPT, "s3").await);
+}
+
+#[tokio::test]
+async fn a_class_has_its_own_number_and_a_singleton_runs_once() {
+    let world = World::new().await;
+    let classes = json!([{"name": "a"}, {"name": "b", "shards": 1}]);
+    world.plugin("puppet", "puppet-classes", json!({"classes": classes, "shards": 3}));
+    world.plugin("single", "puppet", json!({"config": {"singleton": true, "second": WIDGET}, "shards": 4}));
+    world.plugin("wrong", "puppet", json!({"shards": 0}));
+    let host = world.host().await;
+    settles!(world, host.leads().await, ["a", "a", "a", "b", "", "", "", ""]);
+    assert_eq!(host.runs("").len(), 1);
+    assert!(host.error("wrong").await.contains("spec.shards: 0 is out of range; choose 1 to 64"));
+    assert_eq!(host.metric("leader", "class=\"a\",shard=\"2\"").await, 1);
+}
+
+#[tokio::test]
+async fn a_key_finds_an_object_of_another_shard_and_is_woken_by_it() {
+    let world = World::new().await;
+    let config = json!({"uses": [uses(SCRIPT, "read")], "apply": [step("get", SCRIPT, "s0", json!({}))]});
+    world.plugin("puppet", "puppet", json!({"config": config, "shards": 6}));
+    create_scripts(&world, 30).await;
+    let hosts = [eager(&world).leading().await, eager(&world).ready().await, eager(&world).ready().await];
+    settles!(world, loads(&hosts).await, [2, 2, 2]);
+    world.patch(SCRIPT, "s0", json!({"spec": {"v": "new"}})).await;
+    let woken = |host| runs([host]).values().filter(|runs| runs.last().unwrap()["results"][0]["v"] == "new").count();
+    settles!(world, hosts.iter().map(woken).sum::<usize>(), 30);
+    assert!(hosts.iter().all(|host| woken(host) > 0));
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn no_key_runs_on_two_replicas_at_once_while_the_number_changes_and_the_replicas_disagree_on_it() {
+    let world = World::new().await;
+    let mark = |text: &str| json!({"do": "log", "text": format!("mark $name $now {text}")});
+    let steps = json!([mark("1"), {"do": "sleep", "ms": 200}, mark("0"), {"do": "again"}]);
+    let folders = ["one", "two"].map(|name| world.folder.path().join(name));
+    let configure = |replica: usize, shards: u16| {
+        let (folder, spec) = (&folders[replica], json!({"config": {"apply": steps}, "shards": shards}));
+        std::fs::write(folder.join(".new"), world.manifest("puppet", &spec)).unwrap();
+        std::fs::rename(folder.join(".new"), folder.join("puppet.yaml")).unwrap();
+    };
+    create_scripts(&world, 8).await;
+    let mut hosts = Vec::new();
+    for (replica, folder) in folders.iter().enumerate() {
+        std::fs::create_dir(folder).unwrap();
+        std::fs::write(folder.join("puppet.wasm"), module("puppet")).unwrap();
+        configure(replica, 4);
+        hosts.push(eager(&world).on(folder.clone()).ready().await);
+    }
+    let all_run_again = async || {
+        let before = runs(&hosts);
+        let has_run = |(name, runs): (&String, &Vec<Value>)| runs.len() > before.get(name).map_or(0, Vec::len) + 2;
+        becomes!(runs(&hosts).iter().filter(|run| has_run(*run)).count(), 8);
+    };
+    becomes!(loads(&hosts).await, [2, 2]);
+    for (first, shards) in [(0, 2), (1, 6), (0, 1), (1, 4)] {
+        for replica in [first, 1 - first] {
+            configure(replica, shards);
+            becomes!(hosts[replica].units().await.len(), usize::from(shards));
+            all_run_again().await;
+        }
+        becomes!(loads(&hosts).await.into_iter().max(), Some(usize::from(shards).div_ceil(2)));
+    }
+
+    let mut marks = BTreeSet::new();
+    for (replica, host) in hosts.iter().enumerate() {
+        for line in host.said("mark s") {
+            let words: Vec<&str> = line.split(' ').collect();
+            marks.insert((words[1].to_owned(), words[2].parse::<u128>().unwrap(), words[3] == "1", replica));
+        }
+    }
+    let marks = Vec::from_iter(marks);
+    // The end of a run always comes straight after its own start.
+    assert_eq!(marks.windows(2).find(|pair| !pair[1].2 && (!pair[0].2 || pair[0].3 != pair[1].3)), None);
+    assert!(marks.windows(2).any(|pair| pair[0].0 == pair[1].0 && pair[0].3 != pair[1].3), "no key has moved");
+}
+
+#[tokio::test]
+async fn deletions_are_held_for_the_unit_as_a_whole_and_stay_held_when_the_number_changes() {
+    let world = World::new().await;
+    world.plugin("puppet", "puppet", with_children(&["a", "b"], 6));
+    create_scripts(&world, 14).await;
+    let hosts = [eager(&world).leading().await, eager(&world).ready().await];
+    settles!(world, (world.names(CONFIG_MAP).await.len(), loads(&hosts).await), (28, vec![3, 3]));
+
+    for shards in [6, 2, 1, 6] {
+        world.configure("puppet", with_children(&["a"], shards));
+        settles!(world, loads(&hosts).await.iter().sum::<usize>(), usize::from(shards));
+        eventually!(command(&world, "approve puppet --dry-run").await.starts_with("puppet: 14 of 28 ConfigMap\n"));
+        assert_eq!(world.names(CONFIG_MAP).await.len(), 28);
+    }
+    assert!(command(&world, "approve puppet").await.starts_with("puppet: "));
+    becomes!(world.names(CONFIG_MAP).await.len(), 14);
+}
+
+#[tokio::test]
+async fn a_version_that_also_changes_the_number_is_rolled_out_over_the_old_shards_or_rolled_back_in_all() {
+    let world = World::new().await;
+    let version =
+        |tag: &str, steps: Value, shards: u16| json!({"config": {"tag": tag, "apply": steps}, "shards": shards});
+    world.plugin("puppet", "puppet", version("old", json!([]), 4));
+    create_scripts(&world, 200).await;
+    let hosts = [eager(&world).leading().await, eager(&world).ready().await];
+    settles!(world, loads(&hosts).await, [2, 2]);
+    let tagged = |tag: &str| runs(&hosts).values().filter(|runs| runs.iter().any(|run| run["tag"] == tag)).count();
+
+    world.configure("puppet", version("bad", json!([{"do": "fail", "text": "a bug"}]), 2));
+    for host in &hosts {
+        eventually!(host.error("puppet").await.contains("was rolled back"));
+    }
+    settles!(world, (loads(&hosts).await, (1..20).contains(&tagged("bad"))), (vec![2, 2], true));
+
+    let mut good = version("new", json!([]), 2);
+    good["rollout"] = json!({"steps": [{"percent": 50, "pause": "manual"}]});
+    world.configure("puppet", good);
+    settles!(world, hosts[0].plugin("puppet").await["rollout"]["paused"] == true, true);
+    assert_eq!((loads(&hosts).await, (100..105).contains(&tagged("new"))), (vec![2, 2], true));
+    command(&world, "rollout promote puppet").await;
+    settles!(world, (loads(&hosts).await, tagged("new")), (vec![1, 1], 200));
+    for host in &hosts {
+        becomes!(host.plugin("puppet").await["rollout"].clone(), Value::Null);
+    }
+}
+
+#[tokio::test]
+async fn ready_is_false_while_a_shard_has_no_leader_but_not_because_all_keys_of_one_shard_fail() {
+    let world = world_with_plugins().await;
+    let mut spec: Value = serde_json::from_str(&world.manifest("puppet", &json!({"shards": 3}))).unwrap();
+    spec["spec"]["module"] = store(&world, "puppet", &module("puppet")).await;
+    world.create(PLUGIN, "puppet", json!({"spec": spec["spec"]})).await;
+    let status = async || world.get(PLUGIN, "puppet").await["status"].take();
+    let id = oarlock_core::object::names::UnitId { plugin: "puppet".parse().unwrap(), class: None };
+    let proxy = world.proxy().await;
+    let _host = world.launch().through(&proxy).on_resources().brisk().leading().await;
+    becomes!(status().await["conditions"][0]["reason"].take(), "Running");
+
+    let refused = proxy.rule(Requests::Writes(format!("{}-2", id.name()).leak()), Fault::Status(422));
+    becomes!(status().await["conditions"][0]["reason"].take(), "NoLeader");
+    let shown = status().await;
+    assert_eq!((&shown["conditions"][0]["status"], &shown["columns"]["led"]), (&json!("False"), &json!("2/3")));
+    assert_eq!(shown["units"][2], json!({"class": "", "shard": 2}));
+    drop(refused);
+
+    let shard = |name: &str| {
+        oarlock_core::election::shards::Shard::of(&oarlock_core::object::Id::new(&world.namespace, name), 3)
+    };
+    let other = (0..).map(|number| format!("s{number}")).find(|name| shard(name) != shard("bad")).unwrap();
+    world.script(&other, json!([])).await;
+    world.script("bad", json!([{"do": "fail", "text": "a bug"}])).await;
+    eventually!(status().await.to_string().contains("1 of 2 keys are failing"));
+    assert_eq!(status().await["conditions"][0]["reason"], "Running");
+    world.delete(SCRIPT, &other).await;
+    becomes!(status().await["conditions"][0]["reason"].take(), "AllKeysFailing");
+}
