@@ -56,11 +56,12 @@ chaos: plugins test-modules
 	for seed in $(SEEDS); do OARLOCK_CHAOS_SEED=$$seed OARLOCK_CHAOS_SECONDS=$(SECONDS) \
 		$(CARGO) test --locked --release --test e2e -- --nocapture chaos:: || exit 1; done
 
-## The host beside native operators, in RUNS rounds; then failover, a rollout, a misbehaving neighbour, plugins/, and
-## webhooks and Go modules beside controller-runtime, which need Go.
-BENCH := peers scale fleet failover rollout neighbours plugins ingresses webhooks go
+## The host beside native operators, in RUNS rounds; then failover, a rollout, a misbehaving neighbour, plugins/, webhooks
+## and Go modules. Those with controller-runtime as a peer need Go.
+BENCH := peers scale fleet busy shards failover rollout neighbours plugins ingresses webhooks go
 bench: plugins test-modules $(if $(filter go,$(BENCH)),target/go-operators/generated)
 	$(if $(filter webhooks,$(BENCH)),go build -C $(GO_PEER) -o $(CURDIR)/target/peers/controller-runtime-webhook .)
+	$(if $(filter peers,$(BENCH)),go build -C $(GO_PEER) -o $(CURDIR)/target/peers/controller-runtime-routes ./routes)
 	$(CARGO) build --locked --release -p kube-peers
 	$(CARGO) bench --locked --bench measure -- $(BENCH)
 
@@ -86,7 +87,7 @@ lint: wasm-target $(PYTHON)/ready
 STATICCHECK := v0.7.0
 lint-go:
 	test -z "$$(gofmt -l $(GO_PEER) $(KUBELET) sdk/go)"
-	go vet -C $(GO_PEER) .
+	go vet -C $(GO_PEER) ./...
 	go vet -C $(KUBELET) .
 	go vet -C sdk/go ./...
 	GOOS=wasip1 GOARCH=wasm go vet -C sdk/go ./oarlock

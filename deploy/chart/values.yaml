@@ -9,7 +9,7 @@ image:
 # As in a pod: [{name: SECRET}].
 imagePullSecrets: []
 
-# More than one gives warm standbys, and a disruption budget.
+# Several share the Leases, stand by for each other, and get a disruption budget.
 replicas: 1
 
 # The name of a ConfigMap of manifests. If it is set, the host runs that folder in place of Plugin resources, and the

@@ -9,7 +9,7 @@ groups:
         annotations:
           summary: No oarlock host is being scraped, so most likely no plugin runs.
       - alert: OarlockUnitHasNoLeader
-        expr: max by (plugin, class) (oarlock_leader) == 0
+        expr: max by (plugin, class, shard) (oarlock_leader) == 0
         for: 2m
         labels: {severity: critical}
         annotations:
@@ -47,7 +47,7 @@ groups:
         annotations:
           summary: "{{ $labels.plugin }} {{ $labels.class }} keeps writing the same objects. Is another controller undoing its writes?"
       - alert: OarlockLeadershipFlaps
-        expr: sum by (plugin, class) (increase(oarlock_terms_total[30m])) > 5
+        expr: sum by (plugin, class, shard) (increase(oarlock_terms_total[30m])) > 5
         labels: {severity: warning}
         annotations:
           summary: "{{ $labels.plugin }} {{ $labels.class }} keeps changing its leader. Can the host renew its Leases?"

@@ -19,7 +19,7 @@ mod webhooks;
 
 use std::time::Duration;
 
-/// Every start that is measured compiles its modules.
+/// A host finds compiled code only where a measurement gives it some.
 const HOSTS_SHARE_A_CACHE: bool = false;
 const SERVERS_SAVE_CPU: bool = false;
 
@@ -34,6 +34,8 @@ async fn main() {
         match name.as_str() {
             "peers" => operators::peers(&mut figures).await,
             "scale" => operators::scale(&mut figures).await,
+            "busy" => operators::busy(&mut figures).await,
+            "shards" => operators::shards(&mut figures).await,
             "fleet" => operators::fleet(&mut figures).await,
             "failover" => failover::run().await,
             "rollout" => rollout::run().await,

@@ -86,6 +86,9 @@ pub struct Run {
     /// For `oarlock dev`
     #[arg(long, value_enum, default_value_t, hide = true)]
     compiler: Compiler,
+    /// For `oarlock dev`: other replicas hand it no Leases
+    #[arg(long, hide = true)]
+    no_handovers: bool,
     /// The most that --cache-dir keeps
     #[arg(long, value_name = "SIZE", default_value_t = CacheOptions::default().size, help_heading = "Limits")]
     cache_size: Size,
@@ -189,7 +192,8 @@ impl Run {
         let admin = admin::service(&installation, self.plugins.zip(folder.clone()));
         let _admin = tasks.spawn("admin", async { _ = axum::serve(listener, admin).await });
         let _answering = tasks.spawn("answers", installation.answer());
-        let _readiness = tasks.spawn("readiness", overview.clone().announce_readiness(elections.clone()));
+        let _readiness = (!self.no_handovers)
+            .then(|| tasks.spawn("readiness", overview.clone().announce_readiness(elections.clone())));
         let membership = elections.join(self.balance_delay, shutdown.clone());
         let _trimming = tasks.spawn("allocator", crate::base::allocator::keep_trimmed());
         let supervisor = match folder {

@@ -90,6 +90,8 @@ impl Installation {
     fn rows(&self) -> Vec<[String; 8]> {
         let mut rows = BTreeMap::new();
         for (identity, host) in self.hosts() {
+            let identity =
+                &*if identity == self.identity { format!("{identity} (this host)") } else { identity.into() };
             for Plugin { name, digest, units, .. } in &host.plugins {
                 let module = digest.as_ref().map_or("-", Digest::short);
                 for Unit { class, shard, leader, state, queued, running, .. } in units {

@@ -53,7 +53,8 @@ impl<'a> Survey<'a> {
 
 /// Whether another replica should take this free Lease. With `expects_all`, also one that may still be loading it.
 pub(super) fn is_for_another(elections: &Elections, id: &ShardId, expects_all: bool) -> bool {
-    let Some(survey) = Survey::of(elections) else { return false };
+    let Some(mut survey) = Survey::of(elections) else { return false };
+    survey.own.insert(id.clone());
     successor(&survey.placements(expects_all), id).is_some_and(|replica| replica != elections.identity)
 }
 

@@ -29,6 +29,7 @@ struct Elector {
     elections: Arc<Elections>,
     shard: ShardId,
     sharding: Sharding,
+    has_other_version: bool,
     id: Id,
     /// Since when it has campaigned without a break.
     campaigns_since: Option<Moment>,
@@ -63,6 +64,7 @@ pub(super) async fn run(
         elections,
         shard,
         sharding: Sharding::default(),
+        has_other_version: false,
         campaigns_since: None,
         inherited: Barrier::default(),
         native: None,
@@ -86,6 +88,7 @@ pub(super) async fn run(
             Candidacy::Leave(reason) => break reason,
             Candidacy::Campaign(campaign) => {
                 elector.follow(&campaign, &claims).await;
+                elector.has_other_version = campaign.has_other_version;
                 if std::mem::replace(&mut claims, campaign.claims) != claims {
                     elector.election.hurry();
                 }
@@ -144,7 +147,8 @@ impl Elector {
         let (now, is_refused) = (clock::now(), matches!(verdict, ClaimVerdict::Refused { .. }));
         let next_check = now + self.elections.timings.retry;
         self.campaigns_since.get_or_insert(now);
-        self.elections.replicas.note_candidacy(&self.shard, !is_refused && self.state.problem.is_none());
+        let is_candidate = !is_refused && !self.has_other_version && self.state.problem.is_none();
+        self.elections.replicas.note_candidacy(&self.shard, is_candidate);
         if is_refused {
             self.resign(claims, StopReason::ForNow).await;
         } else if self.elections.lease_view.condition() == Condition::Starting || self.has_missed_a_split() {
@@ -213,7 +217,8 @@ impl Elector {
             tracing::warn!(lease = %self.id, "stopped leading");
             self.end_term();
         }
-        if let (None, Some(deadline)) = (&self.state.term, deadline) {
+        // The process may have been frozen since the deadline was worked out.
+        if let (None, Some(deadline)) = (&self.state.term, deadline.filter(|deadline| clock::now() < *deadline)) {
             tracing::info!(lease = %self.id, "leading");
             let status = self.lease.as_ref().map(|lease| lease.status.clone()).unwrap_or_default();
             self.state.term = Some(Arc::new(Term::new(deadline, self.sharding, status)));

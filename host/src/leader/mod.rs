@@ -55,6 +55,8 @@ pub struct Campaign {
     pub claims: Claims,
     pub native_lease: Option<NativeLease>,
     pub sharding: Sharding,
+    /// The keys run on a version that this replica lacks, so it takes the Lease only if that is free.
+    pub has_other_version: bool,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]

@@ -41,7 +41,8 @@ impl<B: Backend + Send + Sync> Imports for Pass<B> {
 pub async fn reconcile(backend: LiveBackend, charged_to: UnitId, state: KeyState, cause: Cause, trial: Option<Trial>) {
     let (Job { services, unit, program, key }, scheduler, review) =
         (backend.job.clone(), backend.scheduler.clone(), backend.review.clone());
-    unit.throttle.starts(&cause);
+    let has_backlog = scheduler.lock().queued() > program.unit_spec.limits.workers;
+    unit.throttle.starts(&cause, has_backlog);
     let reservation = {
         let _waiting = unit.waiting_for_memory.token();
         services.engine.reserve(&charged_to, program.unit_spec.limits.memory).await

@@ -37,8 +37,8 @@ impl Throttle {
     }
 
     /// Call when a reconcile starts. It may mark this unit as busy, which slows the others down.
-    pub fn starts(&self, cause: &Cause) {
-        self.demand.lock().note(&self.unit, cause, clock::now());
+    pub fn starts(&self, cause: &Cause, has_backlog: bool) {
+        self.demand.lock().note(&self.unit, cause, has_backlog, clock::now());
     }
 
     /// Whether another unit is busy.

@@ -107,7 +107,10 @@ pub async fn run(
         let has_left = handover.is_due(leaving.is_some(), leading.as_ref(), elections.timings.retry * 2);
         let native_lease = assignment.native_lease().cloned();
         let sharding = leaving.or(wanted).filter(|_| campaigns && !has_left);
-        candidate.campaign(sharding.map(|sharding| Campaign { claims: claims.clone(), native_lease, sharding }));
+        let has_other_version =
+            elections.lease_view.rollout_record(id).is_some_and(|it| assignment.lacks_version_of(&it));
+        let campaign = |sharding| Campaign { claims: claims.clone(), native_lease, sharding, has_other_version };
+        candidate.campaign(sharding.map(campaign));
         if leading.as_ref().map(|leading| &leading.gate.term) != election.term.as_ref() {
             state.context.stats.terms.inc_by(election.term.is_some().into());
             state.context.set_held_deletions(0);

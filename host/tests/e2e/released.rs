@@ -98,6 +98,7 @@ async fn all_objects(api: &Api) -> BTreeMap<String, Value> {
                 let lasting = match plural {
                     "leases" if metadata["namespace"] == "kube-system" => continue,
                     "leases" if text(&metadata["name"]).starts_with("owners-") => continue,
+                    "leases" if metadata["labels"]["oarlock.dev/replica"].is_string() => continue,
                     "leases" => metadata["uid"].clone(),
                     "plugins" => json!([metadata["uid"], metadata["labels"], metadata["annotations"], object["spec"]]),
                     _ => object.clone(),

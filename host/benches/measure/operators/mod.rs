@@ -1,10 +1,12 @@
 //! `examples/ingress-routes` in the host, beside native operators that do the same job.
 
+mod busy;
 mod figures;
 mod fleet;
 mod lists;
 mod native;
 mod report;
+mod shards;
 mod single;
 mod stage;
 
@@ -14,7 +16,7 @@ use stage::Contender;
 
 const SMALL: usize = 2_000;
 const USUAL: usize = 10_000;
-const LARGE: usize = 20_000;
+const LARGE: usize = 100_000;
 
 /// Contenders take turns, so that a machine that slows down slows them all.
 fn rounds() -> std::ops::Range<u32> {
@@ -23,18 +25,34 @@ fn rounds() -> std::ops::Range<u32> {
 
 pub async fn peers(figures: &mut Figures) {
     for _ in rounds() {
-        for contender in [Contender::Host, Contender::Plain, Contender::Tuned] {
+        for contender in Contender::ALL {
             single::run(contender, USUAL, figures).await;
         }
     }
 }
 
+/// The figures for the usual size are those of [`peers`], if that has run.
 pub async fn scale(figures: &mut Figures) {
+    let has_usual = !figures.measures(&Contender::Host.at(USUAL)).is_empty();
     for _ in rounds() {
-        for size in [SMALL, LARGE] {
-            single::run(Contender::Host, size, figures).await;
+        for size in [USUAL, LARGE] {
+            if size == LARGE || !has_usual {
+                single::run(Contender::Host, size, figures).await;
+            }
             lists::run(size, figures);
         }
+    }
+}
+
+pub async fn busy(figures: &mut Figures) {
+    for _ in rounds() {
+        busy::run(figures).await;
+    }
+}
+
+pub async fn shards(figures: &mut Figures) {
+    for _ in rounds() {
+        shards::run(figures).await;
     }
 }
 

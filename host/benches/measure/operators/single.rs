@@ -1,6 +1,8 @@
-//! One operator on one class: converging, edits, swaps, and a restart.
+//! One operator on one class: converging, edits, swaps, a restart and a failover.
 
 use std::time::{Duration, Instant};
+
+use rustix::process::Signal;
 
 use super::Figures;
 use super::stage::{Contender, Operator, Stage};
@@ -9,6 +11,8 @@ use crate::harness::*;
 use crate::usage::Usage;
 use crate::{median, millis};
 
+pub const FLOOR: &str = "the servers' CPU for that, per core, s";
+pub const FAILOVER: &str = "SIGTERM until the standby reconciles, s";
 const EDITS: usize = 400;
 const EDITS_IN_RERUNS: usize = 40;
 const UNREAD_CHANGES: u32 = 200;
@@ -16,18 +20,19 @@ const UNREAD_CHANGES: u32 = 200;
 pub async fn run(contender: Contender, ingresses: usize, figures: &mut Figures) {
     let mut stage = Stage::new(ingresses, 1).await;
     let note = &mut |what, value| figures.add(&contender.at(ingresses), what, value);
-    stage.install(0);
-    let (watches, began) = (stage.world.watches("cluster").await, Instant::now());
+    let (watches, servers, began) = (stage.world.watches("cluster").await, stage.servers_cpu(), Instant::now());
     let operator = stage.start(contender, 0).await;
-    let compiler = if contender == Contender::Host { Some(operator.usage().child_peak_mib().await) } else { None };
     stage.converged().await;
     note("all objects right, s", began.elapsed().as_secs_f64());
+    let cores = std::thread::available_parallelism().unwrap().get() as f64;
+    note(FLOOR, stage.servers_cpu().saturating_sub(servers).as_secs_f64() / cores);
     let usage = operator.usage();
     note("last write, s", (stage.last_write().await - began).as_secs_f64());
     note("CPU for that, s", usage.whole_cpu().as_secs_f64());
     note("peak memory, MiB", usage.peak_mib());
-    if let Some(peak) = compiler {
-        note("the compiler's peak memory, MiB", peak);
+    if contender == Contender::Host {
+        note("CPU for a first start, with compiling, s", stage.first_start.cpu.as_secs_f64());
+        note("the compiler's peak memory, MiB", stage.first_start.compiler_mib);
     }
     note("writes", stage.writes() as f64);
     note("watches", (stage.world.watches("cluster").await - watches).into());
@@ -43,28 +48,46 @@ pub async fn run(contender: Contender, ingresses: usize, figures: &mut Figures) 
     if let Operator::Host(host) = &operator {
         changes(&stage, host, note).await;
     }
-    let Operator::Host(mut host) = operator else {
-        drop(operator);
-        let before = stage.writes();
-        let operator = stage.start(contender, 0).await;
-        operator.usage().until_idle().await;
-        stage.last_write().await;
-        return note("writes after a restart", (stage.writes() - before) as f64);
-    };
-    if ingresses == super::USUAL {
-        note("the same natively, µs", millis(super::native::time_reconcile(&stage).await) * 1000.0);
-        swaps(&mut stage, &host, note).await;
-        let before = stage.writes();
-        host.stop().await;
-        let mut host = stage.world.host().await;
-        until_run(&host, ingresses).await;
-        note("writes after a restart", (stage.writes() - before) as f64);
-        note("peak memory after a restart, MiB", Usage(host.process.id()).peak_mib());
-        let (standby, before) = (stage.world.launch().ready().await, stage.writes());
-        host.stop().await;
-        until_run(&standby, ingresses).await;
-        note("writes after a failover", (stage.writes() - before) as f64);
+    if ingresses != super::USUAL {
+        return;
     }
+    if let Operator::Host(host) = &operator {
+        note("the same natively, µs", millis(super::native::time_reconcile(&stage).await) * 1000.0);
+        swaps(&mut stage, host, note).await;
+    }
+    operator.stop().await;
+    let before = stage.writes();
+    let operator = stage.start(contender, 0).await;
+    operator.usage().until_idle().await;
+    stage.last_write().await;
+    note("writes after a restart", (stage.writes() - before) as f64);
+    note("peak memory after a restart, MiB", operator.usage().peak_mib());
+    if [Contender::Host, Contender::ControllerRuntime].contains(&contender) {
+        assert!(operator.reconciles().await >= ingresses as u64);
+        fail_over(&mut stage, contender, operator, note).await;
+    }
+}
+
+/// The leader has just written, so the standby has something to catch up with.
+async fn fail_over(
+    stage: &mut Stage,
+    contender: Contender,
+    mut leader: Operator,
+    note: &mut impl FnMut(&'static str, f64),
+) {
+    let standby = stage.start(contender, 0).await;
+    // Spreads the signal over the period in which a standby looks at the Lease.
+    tokio::time::sleep(Duration::from_millis(fastrand::u64(3000..6000))).await;
+    standby.usage().until_idle().await;
+    time_edits(&stage.world, 1, async |made| made < 1).await;
+    let (before, began) = (stage.writes(), Instant::now());
+    leader.process().signal(Signal::TERM);
+    while standby.reconciles().await == 0 {
+        tokio::time::sleep(Duration::from_millis(10)).await;
+    }
+    note(FAILOVER, began.elapsed().as_secs_f64());
+    standby.usage().until_idle().await;
+    note("writes after a failover", (stage.writes() - before) as f64);
 }
 
 /// Waits until the host has run that many reconciles, and rests.

@@ -1,5 +1,6 @@
 //! Tracks whether other units are busy, in which case a unit must leave them room.
 
+use std::collections::BTreeMap;
 use std::time::Duration;
 
 use crate::Moment;
@@ -10,24 +11,29 @@ use crate::schedule::scheduler::Cause;
 const AFTER_CHANGE: Duration = Duration::from_mins(1);
 const AFTER_OTHER_WORK: Duration = Duration::from_secs(2);
 
-/// The two units that will be busy longest, and until when. Two are enough, because at most one of them is the unit
-/// that asks.
+/// Until when each unit is busy.
 #[derive(Debug, Default)]
-pub struct Demand(Vec<(UnitId, Moment)>);
+pub struct Demand(BTreeMap<UnitId, Moment>);
 
 impl Demand {
-    /// Says that one of the unit's keys starts.
-    pub fn note(&mut self, unit: &UnitId, cause: &Cause, now: Moment) {
+    /// Says that one of the unit's keys starts. A unit that `has_backlog` waits mostly for itself, so it would gain
+    /// nothing if others left it room.
+    pub fn note(&mut self, unit: &UnitId, cause: &Cause, has_backlog: bool, now: Moment) {
         let until = now + if cause.is_change() { AFTER_CHANGE } else { AFTER_OTHER_WORK };
-        match self.0.iter_mut().find(|(own, _)| own == unit) {
-            Some((_, known)) => *known = until.max(*known),
-            None => self.0.push((unit.clone(), until)),
+        match self.0.get_mut(unit) {
+            _ if has_backlog => _ = self.0.remove(unit),
+            Some(known) => *known = until.max(*known),
+            None => _ = self.0.insert(unit.clone(), until),
         }
-        self.0.sort_by_key(|(_, until)| std::cmp::Reverse(*until));
-        self.0.truncate(2);
     }
 
-    pub fn has_busy_neighbour(&self, unit: &UnitId, now: Moment) -> bool {
-        self.0.iter().any(|(other, until)| other != unit && now < *until)
+    pub fn has_busy_neighbour(&mut self, unit: &UnitId, now: Moment) -> bool {
+        while let Some((other, until)) = self.0.iter().find(|(other, _)| *other != unit) {
+            if now < *until {
+                return true;
+            }
+            self.0.remove(&other.clone());
+        }
+        false
     }
 }

@@ -81,9 +81,11 @@ proptest! {
         let unit = |number: u8| UnitId { plugin: format!("p{number}").parse().unwrap(), class: None };
         let (mut demand, mut now, mut past) = (Demand::default(), 0, Vec::new());
         for (woken, is_change, gap) in wakes {
+            let has_backlog = gap % 5 == 0;
             let cause = if is_change { Cause::Changed("Pod".into(), Id::default()) } else { Cause::Rerun };
-            demand.note(&unit(woken), &cause, ms(now));
+            demand.note(&unit(woken), &cause, has_backlog, ms(now));
             past.push((woken, now + if is_change { 60_000 } else { 2000 }));
+            past.retain(|(other, _)| !has_backlog || *other != woken);
             now += gap;
             for asker in 0..3 {
                 let expected = past.iter().any(|(other, until)| *other != asker && now < *until);

@@ -56,7 +56,8 @@ fn full_spec() -> serde_json::Value {
     json!({
            "module": {"oci": {"ref": "example.com/a:1", "pullSecret": "login", "plainHttp": true}, "digest": Digest::of(b"")},
            "config": {"a": [1, null]},
-           "classes": [{"name": "a", "config": {"a": null}, "default": true}],
+           "classes": [{"name": "a", "config": {"a": null}, "default": true, "shards": 2}],
+           "shards": 3,
            "namespaces": ["shop"],
            "grants": [{"apiGroups": [""], "resources": ["secrets"], "verbs": ["*"], "resourceNames": ["a"], "namespaces": ["*"]}],
            "network": [{"origin": "https://example.com:443", "caFrom": {"secret": {"namespace": "a", "name": "a", "key": "a"}}},

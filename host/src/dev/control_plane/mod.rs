@@ -96,6 +96,10 @@ impl ControlPlane {
         self.file("etcd")
     }
 
+    pub fn processes(&self) -> impl Iterator<Item = &Process> {
+        [&self.etcd, &self.api_server, &self.collector].into_iter().flatten()
+    }
+
     pub fn stop_api_server(&mut self) {
         self.api_server = None;
     }

@@ -120,7 +120,7 @@ async fn dev_elects_with_the_deployed_host_in_whatever_namespace_that_is() {
     let holds = world.holds().await;
 
     let mut dev = project.dev("").await;
-    stays_a_while!(ask(&world, &project.folder, "status").await.1.contains("standby"), true);
+    stays_a_while!(ask(&world, &project.folder, "status").await.1.contains(&format!("{}\n", host.identity())), true);
     assert_eq!(world.holds().await, holds);
     assert!(!world.has(NAMESPACE, "oarlock-system").await);
     host.stop().await;
@@ -139,7 +139,7 @@ async fn dev_elects_with_the_deployed_host_in_whatever_namespace_that_is() {
     let refusal = project.refusal("").await;
     assert!(refusal.contains(&format!("{}, {home}", other.namespace)) && refusal.contains("--namespace"), "{refusal}");
     let _dev = project.dev(&format!("--namespace {}", other.namespace)).await;
-    becomes!(other.list(LEASE).await.len(), 1);
+    becomes!(other.names(LEASE).await.iter().filter(|name| name.starts_with("puppet")).count(), 1);
 }
 
 #[tokio::test]
@@ -220,7 +220,7 @@ async fn why_and_status_find_the_dev_that_is_meant_while_the_default_port_is_tak
     if !World::can(listener.is_ok() && cfg!(target_os = "linux"), "port 9780, and XDG_CACHE_HOME") {
         return;
     }
-    let other_host = axum::Router::new().fallback(async || r#"{"plugins": []}"#);
+    let other_host = axum::Router::new().fallback(async || r#"{"plugins": [], "identity": "other", "replicas": {}}"#);
     tokio::spawn(axum::serve(listener.unwrap(), other_host).into_future());
     let (first, second, elsewhere) =
         (Project::new(&world, "first"), Project::new(&world, "second"), world.folder.path());

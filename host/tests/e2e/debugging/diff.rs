@@ -34,14 +34,9 @@ async fn diff_of_an_unchanged_plugin_is_empty_and_another_address_lists_just_tha
     let mut host = world.host().await;
     becomes!(host.reconciles().await, 3);
     host.stop().await;
-    eventually!(
-        world
-            .audit()
-            .iter()
-            .filter(|it| it["requestObject"]["spec"].get("holderIdentity") == Some(&Value::Null))
-            .count()
-            == 2
-    );
+    // Those of both units, and the replica's own.
+    let is_release = |it: &&Value| it["requestObject"]["spec"].get("holderIdentity") == Some(&Value::Null);
+    becomes!(world.audit().iter().filter(is_release).count(), 3);
     let (first, before) = (world.audit().len(), world.list(INGRESS).await);
     let unchanged = command(&world, "diff plugins/ingress-routes.yaml").await;
     assert_eq!(unchanged, (0, "3 keys: 0 to create, 0 to change, 0 to delete\n".into()));

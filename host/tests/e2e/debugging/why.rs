@@ -117,7 +117,7 @@ async fn why_shows_backoffs_timers_selectors_and_the_other_replica_and_no_secret
     let standby = world.launch().ready().await;
     let leader = answer(&world, &host, "script/timed").await["keys"][0]["leader"].clone();
     eventually!(
-        why(&world, &standby, "script/timed").await.contains(&format!("led by {}; ask that host", text(&leader)))
+        why(&world, &standby, "script/timed").await.contains(&format!("led by {}\n  waits for", text(&leader)))
     );
 }
 

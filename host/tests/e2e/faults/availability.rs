@@ -52,10 +52,10 @@ async fn a_warm_standby_takes_over_from_a_leader_that_was_killed() {
     let mut leader = world.launch().brisk().leading().await;
     let proxy = world.proxy().await;
     let standby = world.launch().through(&proxy).brisk().ready().await;
-    for kind in ["ingresses", "services", "configmaps", "leases"] {
+    for kind in ["ingresses", "services", "configmaps", "%2Fplugin"] {
         eventually!(proxy.seen(Requests::Watches(kind)).len() == 1);
     }
-    stays_a_while!(proxy.seen(Requests::Writes("")).len(), 0);
+    stays_a_while!(proxy.seen(Requests::Work).len() + proxy.seen(Requests::Writes("leases/ingress-routes")).len(), 0);
     leader.signal(Signal::KILL);
     world.ingress("a", None).await;
     becomes!((world.address("a").await, standby.leads().await.len()), (json!("192.0.2.10"), 2));
@@ -154,7 +154,7 @@ async fn a_new_leader_that_cant_catch_up_gives_the_lease_back() {
     let proxy = world.proxy().await;
     let unlucky = world.launch().through(&proxy).brisk().ready().await;
     let _overloaded = proxy.rule(Requests::Reads("scripts"), Fault::Status(503));
-    first.stop().await;
+    first.signal(Signal::KILL);
     becomes!(unlucky.said("released the Lease").len(), 1);
     world.script("s", json!([])).await;
     world.host().await.first("s").await;

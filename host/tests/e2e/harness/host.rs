@@ -296,7 +296,7 @@ impl Host {
     }
 }
 
-pub(super) async fn ask(admin: &str, path: &str) -> (u16, String) {
+pub async fn ask(admin: &str, path: &str) -> (u16, String) {
     let url = format!("http://{admin}{path}");
     let ask = move || {
         let agent = ureq::Agent::config_builder().http_status_as_error(false).proxy(None).build().new_agent();

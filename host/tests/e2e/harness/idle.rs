@@ -7,8 +7,7 @@ use oarlock::admin::activity::{Activity, CacheProgress};
 use oarlock_core::object::Version;
 use serde::Deserialize;
 
-use super::host::ask;
-use super::{A_WHILE, Kind, Patience, World, eventually, json, kind};
+use super::{A_WHILE, Kind, Patience, World, ask, eventually, json, kind};
 
 /// No plugin watches this kind.
 const MARKER: Kind = kind("apps/v1", "ControllerRevision", "controllerrevisions");

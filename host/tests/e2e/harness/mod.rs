@@ -22,7 +22,7 @@ use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
 pub use api::*;
-pub use host::{CACHE_DIR, Host, Launch, shared_cache};
+pub use host::{CACHE_DIR, Host, Launch, ask, shared_cache};
 pub use kube_proxy::KubeProxy;
 pub use proxy::{Fault, Proxy, Requests, Rule};
 pub use registry::Registry;

@@ -75,6 +75,23 @@ async fn a_replica_is_given_no_lease_while_it_is_not_ready() {
 }
 
 #[tokio::test]
+async fn no_lease_is_handed_to_a_replica_that_runs_another_version() {
+    let world = World::new().await;
+    let spec = |tag: &str| json!({"classes": classes(2), "config": {"tag": tag}, "rollout": {"enabled": false}});
+    world.plugin("puppet", "puppet-classes", spec("deployed"));
+    let (first, laptop) = (eager(&world).leading().await, world.folder.path().join("laptop"));
+    eventually!(world.unit_leases().await.iter().all(|lease| lease.to_string().contains("hasWorked")));
+    std::fs::create_dir(&laptop).unwrap();
+    std::fs::write(laptop.join("puppet.wasm"), module("puppet-classes")).unwrap();
+    std::fs::write(laptop.join("puppet.yaml"), world.manifest("puppet", &spec("draft"))).unwrap();
+    let hosts = [first, eager(&world).on(laptop).ready().await];
+    tokio::time::sleep(A_WHILE * 3).await;
+    assert_eq!(loads(&hosts).await, [2, 0]);
+    world.configure("puppet", spec("draft"));
+    becomes!(loads(&hosts).await, [1, 1]);
+}
+
+#[tokio::test]
 async fn a_handover_lets_the_running_reconciles_finish() {
     let world = World::new().await;
     let steps = json!([put("merge", "$name", "begun $now"), {"do": "sleep", "ms": 500}, put("merge", "$name", "done"), {"do": "again"}]);

@@ -180,7 +180,7 @@ async fn ready_is_false_while_a_shard_has_no_leader_but_not_because_all_keys_of_
     let shard = |name: &str| {
         oarlock_core::election::shards::Shard::of(&oarlock_core::object::Id::new(&world.namespace, name), 3)
     };
-    let other = (0..).map(|number| format!("s{number}")).find(|name| shard(name) != shard("bad")).unwrap();
+    let other = (0..100).map(|number| format!("s{number}")).find(|name| shard(name) != shard("bad")).unwrap();
     world.script(&other, json!([])).await;
     world.script("bad", json!([{"do": "fail", "text": "a bug"}])).await;
     eventually!(status().await.to_string().contains("1 of 2 keys are failing"));

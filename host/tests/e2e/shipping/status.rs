@@ -149,6 +149,7 @@ async fn a_handover_changes_only_the_leaders_and_leaves_no_event() {
     add_routes(&world, store(&world, "first", &module("ingress-routes")).await).await;
     let mut old = world.launch().on_resources().leading().await;
     reason_becomes(&world, "Running").await;
+    eventually!(status(&world).await["lastGood"].is_object());
     let mut before = status(&world).await;
     let new = world.launch().on_resources().ready().await;
     old.stop().await;
