@@ -25,14 +25,14 @@ export PATH := $(PATH):$(CURDIR)/target/tools/bin
 build: plugins
 	$(CARGO) build --locked --release
 
-## The host with its manual, in one archive.
+## The host with its manual, in one archive. The profile `dist` takes over twice as long to build, and runs faster.
 DIST = oarlock-$(shell sed -n 's/^version = "\(.*\)"/\1/p' Cargo.toml)-$(shell rustc --print host-tuple)
 dist:
-	$(CARGO) build --locked --release
-	rm -rf target/dist && mkdir -p target/dist/$(DIST)
-	cp -R target/release/oarlock CHANGELOG.md LICENSE README.md deploy docs examples plugins sdk wit target/dist/$(DIST)
-	tar -C target/dist -czf target/dist/$(DIST).tar.gz $(DIST)
-	@echo target/dist/$(DIST).tar.gz
+	$(CARGO) build --locked --profile dist
+	rm -rf target/archive && mkdir -p target/archive/$(DIST)
+	cp -R target/dist/oarlock CHANGELOG.md LICENSE README.md deploy docs examples plugins sdk wit target/archive/$(DIST)
+	tar -C target/archive -czf target/archive/$(DIST).tar.gz $(DIST)
+	@echo target/archive/$(DIST).tar.gz
 
 ## Every test. TEST=word runs only those whose name has that word. Most of them mostly wait, so many run at once.
 THREADS := 8
@@ -62,15 +62,15 @@ BENCH := peers scale fleet busy shards failover rollout neighbours plugins ingre
 bench: plugins test-modules $(if $(filter go,$(BENCH)),target/go-operators/generated)
 	$(if $(filter webhooks,$(BENCH)),go build -C $(GO_PEER) -o $(CURDIR)/target/peers/controller-runtime-webhook .)
 	$(if $(filter peers,$(BENCH)),go build -C $(GO_PEER) -o $(CURDIR)/target/peers/controller-runtime-routes ./routes)
-	$(CARGO) build --locked --release -p kube-peers
-	$(CARGO) bench --locked --bench measure -- $(BENCH)
+	$(CARGO) build --locked --profile dist -p kube-peers
+	$(CARGO) bench --locked --profile dist --bench measure -- $(BENCH)
 
 target/go-operators/generated: host/benches/peers/go-operators
 	$< $(CURDIR)/$(@D) && touch $@
 
 ## 500 swaps in 20 minutes. Fails if memory, threads or file descriptors grow.
 soak: plugins test-modules
-	$(CARGO) bench --locked --bench measure -- soak
+	$(CARGO) bench --locked --profile dist --bench measure -- soak
 
 lint: wasm-target $(PYTHON)/ready
 	$(CARGO) fmt --all --check

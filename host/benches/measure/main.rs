@@ -1,4 +1,4 @@
-//! Measurements of the release host on a real control plane: `make bench` and `make soak`. Linux only.
+//! Measurements of the host, as `make dist` builds it, on a real control plane: `make bench` and `make soak`. Linux only.
 
 #![allow(clippy::wildcard_imports, clippy::cast_precision_loss)]
 

@@ -161,7 +161,7 @@ impl Stage {
                 return Operator::Host(launch.with("--balance-delay 15s").caching_in(&self.cache()).started().await);
             }
             Contender::Plain | Contender::Tuned => {
-                let mut command = Command::new(in_checkout("target/release/kube-peers"));
+                let mut command = Command::new(in_checkout("target/dist/kube-peers"));
                 command.args([contender.name(), &class, ADDRESS]);
                 command
             }
