@@ -81,7 +81,10 @@ pub struct Rule {
 }
 
 pub(crate) fn names_or_star(list: &[String], name: &str) -> bool {
-    list.iter().any(|item| item == "*" || item == name)
+    // The core group's name is empty, and on some processors `memcmp` is very slow for an empty `String`.
+    list.iter().any(|item| {
+        item == "*" || if item.is_empty() || name.is_empty() { item.len() == name.len() } else { item == name }
+    })
 }
 
 impl Rule {

@@ -186,10 +186,10 @@ impl<B: Backend> Children<'_, B> {
 
     /// Gives restored children their owner reference back, so that the module finds them as it left them.
     pub(super) async fn relink_restored(&self) -> Result<(), CallError> {
-        let mut restored = Stamped::all(&self.auth);
+        let mut restored = Stamped::matching(&self.auth, |stamp, child| stamp.link(child) == Link::Restored);
         let is_ownable =
             |child: &Object| self.cx.bound().controller.primary.is_some() && may_own(&self.cx.key.id, &child.id);
-        restored.retain(|it| it.link == Link::Restored && it.owner != StampOwner::Former && is_ownable(&it.child));
+        restored.retain(|it| it.owner != StampOwner::Former && is_ownable(&it.child));
         if !restored.is_empty() {
             confirm_primary(self.cx).await?;
         }

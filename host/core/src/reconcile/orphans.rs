@@ -100,7 +100,10 @@ impl<B: Backend> Orphans<'_, B> {
         if self.cx.key.id.namespace.is_empty() {
             return Vec::new();
         }
-        let intact = Stamped::all(self.auth).into_iter().filter(|it| it.link == Link::Intact);
-        intact.filter_map(|it| OwnerRecord::of(it.child.stamp.as_ref()?).map(|record| (it, record))).collect()
+        let intact = Stamped::matching(self.auth, |stamp, child| !stamp.owned && stamp.link(child) == Link::Intact);
+        intact
+            .into_iter()
+            .filter_map(|it| OwnerRecord::of(it.child.stamp.as_ref()?).map(|record| (it, record)))
+            .collect()
     }
 }

@@ -11,7 +11,7 @@ use crate::lifecycle::hold::ChildId;
 use crate::object::Object;
 use crate::object::error::Reason;
 use crate::object::filter::{Filter, Index};
-use crate::object::stamp::Link;
+use crate::object::stamp::{Link, Stamp};
 use crate::plugin::descriptor::KindUse;
 use crate::plugin::grants::Verb;
 
@@ -31,9 +31,15 @@ impl<'a> Stamped<'a> {
 
     /// The objects that are stamped for this key. Those outside its grants are left in place.
     pub fn all<B: Backend>(auth: &Authorizer<'a, B>) -> Vec<Self> {
+        Self::matching(auth, |_, _| true)
+    }
+
+    /// Cheaper than filtering [`Self::all`], because only what matches is checked against the grants.
+    pub fn matching<B: Backend>(auth: &Authorizer<'a, B>, matches: impl Fn(&Stamp, &Object) -> bool) -> Vec<Self> {
         let (filter, mut found) = (stamp_filter(auth.cx), Vec::new());
         for usage in child_kinds(auth.cx) {
-            for child in auth.cx.backend.cached_list(usage, &filter) {
+            let children = auth.cx.backend.cached_list(usage, &filter).into_iter();
+            for child in children.filter(|child| child.stamp.as_ref().is_some_and(|stamp| matches(stamp, child))) {
                 let Some((stamp, owner)) = stamp_of(auth.cx.bound(), &child) else { continue };
                 if auth.granted_to_module(|access| access.allows(usage.need(Verb::Delete, ""), &child.id)) {
                     let (link, is_local) = (stamp.link(&child), stamp.is_local(&child));
