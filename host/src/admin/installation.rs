@@ -37,8 +37,9 @@ pub struct Installation {
 }
 
 impl Installation {
-    pub(super) async fn status(&self) -> AllStatus {
-        let replicas = self.elections.replicas.ask(json!(Question::Status)).await;
+    pub(super) async fn status(&self, asks_others: bool) -> AllStatus {
+        let replicas =
+            if asks_others { self.elections.replicas.ask(json!(Question::Status)).await } else { BTreeMap::new() };
         AllStatus { own: self.overview.status(), identity: self.elections.identity.clone(), replicas }
     }
 

@@ -10,6 +10,7 @@ use std::net::SocketAddr;
 use std::path::PathBuf;
 use std::sync::Arc;
 
+use axum::extract::ConnectInfo;
 use axum::extract::connect_info::IntoMakeServiceWithConnectInfo;
 use axum::http::{StatusCode, header};
 use axum::routing::get;
@@ -28,8 +29,10 @@ pub fn service(
     folder: Option<(PathBuf, watch::Receiver<Plugins>)>,
 ) -> IntoMakeServiceWithConnectInfo<Router, SocketAddr> {
     let (Installation { overview, services, elections }, shown) = (installation, installation.clone());
+    // Asking the other replicas makes them write.
+    let all_status = async move |ConnectInfo(peer)| Json(shown.status(why::check_local(peer).is_ok()).await);
     router(overview, &services.tasks)
-        .route("/status/all", get(async move || Json(shown.status().await)))
+        .route("/status/all", get(all_status))
         .merge(readiness(overview, elections))
         .merge(activity::router(overview, &services.caches, &elections.lease_view, folder))
         .merge(why::router(installation))

@@ -5,21 +5,23 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use oarlock_core::Moment;
-use oarlock_core::election::balance::{Placement, Placements, next_handover, successor};
+use oarlock_core::election::balance::{Placement, Placements, next_handover, successors};
 use oarlock_core::election::shards::ShardId;
+use parking_lot::Mutex;
 
-use super::Elections;
-use super::lease_view::Holding;
+use super::lease_view::{Holding, LeaseChanges};
 use super::replica_lease::short_name;
-use super::replicas::Seen;
+use super::replicas::Replica;
+use super::{Elections, LeaseView, Replicas};
 use crate::base::clock;
 
 /// The Leases and the replicas at one moment.
 struct Survey<'a> {
     identity: &'a str,
-    own: BTreeSet<ShardId>,
+    /// With their short names.
+    own: BTreeMap<ShardId, String>,
     taken: BTreeSet<ShardId>,
-    others: BTreeMap<String, Seen>,
+    others: BTreeMap<String, Replica>,
     holdings: BTreeMap<ShardId, Holding>,
 }
 
@@ -31,31 +33,58 @@ impl<'a> Survey<'a> {
         // A replica's own Lease can outlast those of its units by a moment.
         others.retain(|identity, _| !expired.contains(identity));
         let state = elections.replicas.state();
-        let (own, taken) = (state.candidacies.keys().cloned().collect(), state.taken.clone());
+        let (own, taken) = (state.candidacies.clone(), state.taken.clone());
         Some(Self { identity: &elections.identity, own, taken, others, holdings })
     }
 
     /// With `expects_all`, every replica counts as a candidate for every free Lease.
     fn placements(&self, expects_all: bool) -> Placements<'_> {
         let placement = |id| {
-            let (name, holding) = (short_name(id), self.holdings.get(id));
-            let is_candidate = |seen: &Seen| expects_all || seen.lease.announcement.candidacies.contains(&name);
+            let (name, holding) = (self.own.get(id).cloned().unwrap_or_else(|| short_name(id)), self.holdings.get(id));
+            let is_candidate = |seen: &Replica| expects_all || seen.lease.announcement.candidacies.contains(&name);
             let others = self.others.iter().filter(|(_, seen)| is_candidate(seen)).map(|(identity, _)| &**identity);
-            let candidates = others.chain(self.own.contains(id).then_some(self.identity)).collect();
+            let candidates = others.chain(self.own.contains_key(id).then_some(self.identity)).collect();
             // Otherwise it would take more than its part while its first writes are under way.
             let holder = holding.map(|it| &*it.holder).or(self.taken.contains(id).then_some(self.identity));
             let is_movable = holding.is_some_and(|it| it.is_movable);
             (id, Placement { holder, candidates, is_movable })
         };
-        self.own.iter().chain(self.holdings.keys()).map(placement).collect()
+        self.own.keys().chain(self.holdings.keys()).map(placement).collect()
     }
 }
 
-/// Whether another replica should take this free Lease. With `expects_all`, also one that may still be loading it.
-pub(super) fn is_for_another(elections: &Elections, id: &ShardId, expects_all: bool) -> bool {
-    let Some(mut survey) = Survey::of(elections) else { return false };
-    survey.own.insert(id.clone());
-    successor(&survey.placements(expects_all), id).is_some_and(|replica| replica != elections.identity)
+/// Works out who is to take the free Leases, once for all elections that ask until something changes.
+pub(super) struct Successors(Mutex<KnownSuccessors>);
+
+struct KnownSuccessors {
+    changes: [LeaseChanges; 2],
+    /// No event tells when a Lease expires.
+    valid_until: Moment,
+    /// The Leases that this replica is to take, for each value of `expects_all`. None while it is alone.
+    own: BTreeMap<bool, Option<BTreeSet<ShardId>>>,
+}
+
+impl Successors {
+    const LIFETIME: Duration = Duration::from_millis(20);
+
+    pub fn new(lease_view: &LeaseView, replicas: &Replicas) -> Self {
+        let changes = [lease_view.changes(), replicas.changes()];
+        Self(Mutex::new(KnownSuccessors { changes, valid_until: Moment::ZERO, own: BTreeMap::new() }))
+    }
+
+    /// Whether a free Lease is for another replica. With `expects_all`, also for one that may still be loading it.
+    pub fn is_another(&self, elections: &Elections, id: &ShardId, expects_all: bool) -> bool {
+        let (mut known, now) = (self.0.lock(), clock::now());
+        if known.changes.each_mut().map(LeaseChanges::take).contains(&true) || now >= known.valid_until {
+            (known.valid_until, known.own) = (now + Self::LIFETIME, BTreeMap::new());
+        }
+        let own = known.own.entry(expects_all).or_insert_with(|| {
+            let survey = Survey::of(elections)?;
+            let successors = successors(&survey.placements(expects_all)).into_iter();
+            Some(successors.filter(|(_, replica)| *replica == survey.identity).map(|(id, _)| id.clone()).collect())
+        });
+        own.as_ref().is_some_and(|own| !own.contains(id))
+    }
 }
 
 /// Names in `elections.handover` each Lease that this replica is to give up.

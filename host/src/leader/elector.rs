@@ -11,13 +11,13 @@ use oarlock_core::election::claims::{Claim, ClaimVerdict, Claims};
 use oarlock_core::election::shards::{ShardId, Sharding};
 use oarlock_core::object::error::{CallError, Reason};
 use oarlock_core::object::{Id, Version};
-use tokio::sync::watch;
+use tokio::sync::{Mutex, watch};
 use tokio::time::timeout;
 
 use super::lease::{self, LeaderStatus, Lease, LeaseRequest, parse};
-use super::native_lease::{Hold, NativeElection};
+use super::native_lease::{self, Hold, NativeElection};
 use super::unit_leases::UnitLeases;
-use super::{Campaign, Candidacy, ElectionState, Elections, StopReason, Term, balancer};
+use super::{Campaign, Candidacy, ElectionState, Elections, StopReason, Term};
 use crate::base::clock;
 use crate::cache::{Barrier, Condition, Watermarks};
 
@@ -36,7 +36,9 @@ struct Elector {
     /// What the caches must have of the last leader's work, if this host takes the Lease as it last saw it.
     inherited: Barrier,
     election: Election,
-    native: Option<NativeElection>,
+    native: Option<Arc<Mutex<NativeElection>>>,
+    /// Whether another plugin has had one of its classes since its last term began.
+    was_contested: bool,
     /// The Lease as last seen in a reply or in the watch.
     lease: Option<Lease>,
     /// The last version that the lease view showed.
@@ -68,6 +70,7 @@ pub(super) async fn run(
         campaigns_since: None,
         inherited: Barrier::default(),
         native: None,
+        was_contested: false,
         lease: None,
         watched: Version::default(),
         tenures: None,
@@ -121,7 +124,7 @@ pub(super) async fn run(
 impl Elector {
     /// A term may go on only under the split and the native Lease with which it began.
     async fn follow(&mut self, Campaign { native_lease, sharding, .. }: &Campaign, claims: &Claims) {
-        let has_other_lease = self.native.as_ref().map(|native| &native.lease) != native_lease.as_ref();
+        let has_other_lease = self.state.native_lease != *native_lease;
         if self.sharding != *sharding || (has_other_lease && native_lease.is_some()) {
             self.resign(claims, StopReason::ForNow).await;
             self.sharding = *sharding;
@@ -129,8 +132,8 @@ impl Elector {
         }
         if has_other_lease {
             self.state.native_lease.clone_from(native_lease);
-            let start = |lease| NativeElection::new(lease, &self.elections, &self.shard.unit.plugin);
-            self.native = native_lease.clone().map(start);
+            let start = |lease| self.elections.native.join(lease, &self.elections, &self.shard.unit.plugin);
+            self.native = native_lease.as_ref().map(start);
             self.election.hurry();
         }
     }
@@ -154,7 +157,7 @@ impl Elector {
         } else if self.elections.lease_view.condition() == Condition::Starting || self.has_missed_a_split() {
             // Wait for the watch, which shows whether the Lease exists and who else claims the class.
         } else if let Some(due) =
-            Some(self.election.next_write()).filter(|due| now < *due).or_else(|| self.head_start(now))
+            Some(self.election.next_write()).filter(|due| now < *due).or_else(|| self.left_to_another(now))
         {
             return due.min(self.election.leads_until(now).unwrap_or(next_check)).min(next_check);
         } else {
@@ -174,11 +177,12 @@ impl Elector {
     }
 
     /// Until when a free Lease is left to a replica that has fewer.
-    fn head_start(&self, now: Moment) -> Option<Moment> {
+    fn left_to_another(&self, now: Moment) -> Option<Moment> {
         let (campaigns_since, free_since) = (self.campaigns_since?, self.election.free_at().max(self.inherited.since));
         let end = campaigns_since.max(free_since) + self.elections.timings.retry / 2;
         // If the Lease was free before this replica could run the unit, the others may be just about to.
-        let is_for_another = || balancer::is_for_another(&self.elections, &self.shard, free_since < campaigns_since);
+        let is_for_another =
+            || self.elections.successors.is_another(&self.elections, &self.shard, free_since < campaigns_since);
         let is_unknown = self.elections.replicas.condition() == Condition::Starting;
         (now < end && !self.election.is_named() && (is_unknown || is_for_another())).then_some(end)
     }
@@ -207,6 +211,7 @@ impl Elector {
         let (verdict, tenures) = lease_view.verdict_and_tenures(&self.shard.unit, claims, self.lease.as_ref());
         self.tenures = tenures.filter(|_| self.shard.index == 0);
         self.state.refusal = verdict.refusal();
+        self.was_contested |= verdict != ClaimVerdict::Clear && lease_view.is_readable();
         let has_sharding = self.lease.as_ref().is_some_and(|lease| lease.sharding == self.sharding);
         let deadline = self.election.leads_until(clock::now()).filter(|_| self.state.refusal.is_none() && has_sharding);
         self.elections.replicas.note_taking(&self.shard, deadline.is_some());
@@ -228,7 +233,8 @@ impl Elector {
         if deadline.is_some() && verdict == ClaimVerdict::Clear && own.as_ref().is_some_and(|it| it.claims == *claims) {
             self.state.uncontested.clone_from(claims);
         }
-        if let Some(term) = self.state.term.clone().filter(|term| term.barrier().is_none())
+        if let Some(term) =
+            self.state.term.clone().filter(|it| it.barrier().is_none() && verdict == ClaimVerdict::Clear)
             && let Some(barrier) = self.barrier(own.is_some_and(|lease| lease.sharding == self.sharding))
         {
             self.state.is_exclusive = term.barrier.set(barrier).is_ok();
@@ -249,6 +255,9 @@ impl Elector {
         // What happened before the Leases were listed is unknown.
         let since = exclusive_since.max(lease_view.watch().listed_at().unwrap_or(now));
         let inherited = std::mem::replace(&mut self.inherited, Barrier { since: now, ..Barrier::default() });
+        if std::mem::take(&mut self.was_contested) {
+            return Some(self.inherited.clone());
+        }
         Some(Barrier { since: since.max(inherited.since), ..inherited })
     }
 
@@ -278,9 +287,9 @@ impl Elector {
 
     /// It is renewed before each renewal of the unit's own, so it outlasts every term.
     async fn hold_native_lease(&mut self, claims: &Claims, patience: Duration) -> Result<(), String> {
-        let Some(native) = &mut self.native else { return Ok(()) };
-        let id = native.id();
-        match timeout(patience, native.hold()).await {
+        let id = self.state.native_lease.as_ref().map(native_lease::id_of);
+        let Some((native, id)) = self.native.clone().zip(id) else { return Ok(()) };
+        match timeout(patience, async { native.lock().await.hold().await }).await {
             Ok(Ok(Hold::Held)) => Ok(()),
             Ok(Ok(Hold::Taken(holder))) => {
                 self.resign(claims, StopReason::ForNow).await;

@@ -222,6 +222,9 @@ impl Lease {
         if status.installed != self.status.installed {
             annotations[INSTALLED] = status.installed.as_ref().map(|it| json!(it).to_string()).into();
         }
+        if status.installed.is_none() && self.status.installed.is_some() {
+            annotations[APPROVED] = Value::Null;
+        }
         if status.failing != self.status.failing {
             annotations[FAILING] = status.failing.as_ref().map(|it| json!(it).to_string()).into();
         }

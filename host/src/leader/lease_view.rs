@@ -56,6 +56,11 @@ impl LeaseChanges {
         Self(changes, progress)
     }
 
+    /// Whether there has been a change since the last call.
+    pub(super) fn take(&mut self) -> bool {
+        self.0.borrow_and_update().has_changed() | self.1.borrow_and_update().has_changed()
+    }
+
     pub async fn next(&mut self) {
         tokio::select! {
             Ok(()) = self.0.changed() => {}

@@ -21,6 +21,7 @@ use std::time::Duration;
 
 pub use lease::{Installed, Lease, leases_in, leases_of};
 pub use lease_view::LeaseView;
+use native_lease::NativeElections;
 use oarlock_core::election::Timings;
 use oarlock_core::election::claims::Claims;
 use oarlock_core::election::shards::{ShardId, Sharding};
@@ -47,6 +48,8 @@ pub struct Elections {
     pub replicas: Arc<Replicas>,
     /// The Lease that this replica is to give to another.
     pub handover: watch::Sender<Option<ShardId>>,
+    successors: balancer::Successors,
+    native: NativeElections,
 }
 
 /// The terms on which a unit tries to lead.
@@ -55,7 +58,7 @@ pub struct Campaign {
     pub claims: Claims,
     pub native_lease: Option<NativeLease>,
     pub sharding: Sharding,
-    /// The keys run on a version that this replica lacks, so it takes the Lease only if that is free.
+    /// The unit runs another version or split than this replica has, so it takes the Lease only if that is free.
     pub has_other_version: bool,
 }
 
@@ -80,7 +83,7 @@ pub struct ElectionState {
     pub term: Option<Arc<Term>>,
     /// The claims that no other plugin contests in this term.
     pub uncontested: Claims,
-    /// Whether the term has its barrier.
+    /// Whether the term has its barrier. Its change is what tells the unit.
     pub is_exclusive: bool,
     /// Why another plugin keeps this unit from running.
     pub refusal: Option<String>,
@@ -113,7 +116,19 @@ impl Elections {
         let (lease_view, replicas) =
             (LeaseView::start(&caches, &namespace), Replicas::start(&caches, &namespace, &identity));
         let (cluster, handover) = (cluster.clone(), watch::Sender::new(None));
-        Arc::new(Self { cluster, tasks, identity, namespace, timings, lease_view, replicas, handover })
+        let (successors, native) = (balancer::Successors::new(&lease_view, &replicas), NativeElections::default());
+        Arc::new(Self {
+            cluster,
+            tasks,
+            identity,
+            namespace,
+            timings,
+            lease_view,
+            replicas,
+            handover,
+            successors,
+            native,
+        })
     }
 
     /// Joins the other replicas, and shares the Leases with those that have been ready for `balance_delay`. The task ends

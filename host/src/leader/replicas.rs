@@ -29,7 +29,7 @@ pub struct Replicas {
 #[derive(Default)]
 pub(super) struct State {
     /// By name.
-    pub leases: BTreeMap<Arc<str>, Seen>,
+    pub leases: BTreeMap<Arc<str>, Replica>,
     /// Each Lease that this replica could lead, with its short name.
     pub candidacies: BTreeMap<ShardId, String>,
     /// Those that it holds or is taking, which the watch may not show yet.
@@ -40,14 +40,14 @@ pub(super) struct State {
 }
 
 #[derive(Clone)]
-pub(super) struct Seen {
+pub(super) struct Replica {
     pub lease: Arc<ReplicaLease>,
     changed_at: Moment,
     /// Since when its holder has had any candidacy.
     pub ready_since: Option<Moment>,
 }
 
-impl Seen {
+impl Replica {
     pub fn is_held(&self) -> bool {
         !self.lease.record.holder.is_empty() && clock::now() < self.changed_at + self.lease.record.duration
     }
@@ -112,7 +112,7 @@ impl Replicas {
     }
 
     /// The other replicas that are alive, by their identities.
-    pub(super) fn others(&self) -> BTreeMap<String, Seen> {
+    pub(super) fn others(&self) -> BTreeMap<String, Replica> {
         let state = self.state.lock();
         let others = state.leases.values().filter(|seen| seen.is_held() && seen.lease.record.holder != self.identity);
         others.map(|seen| (seen.lease.record.holder.clone(), seen.clone())).collect()
@@ -125,11 +125,11 @@ impl Listener for Replicas {
             return self.edit(|state| state.leases.remove(&change.id.name).is_some());
         };
         self.edit(|state| {
-            let is_same = |old: &Seen| old.is_held() && old.lease.record.holder == lease.record.holder;
+            let is_same = |old: &Replica| old.is_held() && old.lease.record.holder == lease.record.holder;
             let (old, now) = (state.leases.remove(&change.id.name).filter(is_same), clock::now());
             let ready_since = old.as_ref().and_then(|old| old.ready_since).unwrap_or(now);
             let ready_since = (!lease.announcement.candidacies.is_empty()).then_some(ready_since);
-            state.leases.insert(change.id.name.clone(), Seen { lease: lease.clone(), changed_at: now, ready_since });
+            state.leases.insert(change.id.name.clone(), Replica { lease: lease.clone(), changed_at: now, ready_since });
             old.is_none_or(|old| old.lease.announcement != lease.announcement)
         });
     }

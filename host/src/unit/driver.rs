@@ -100,15 +100,16 @@ pub async fn run(
             || holds_back;
         let (campaigns, claims) =
             (grace.should_campaign(is_stuck, election.term.is_some(), clock::now()), assignment.claims());
-        let wanted = elections.lease_view.sharding(&id.unit).for_shard(assignment.shard);
+        let present = elections.lease_view.sharding(&id.unit);
+        let wanted = present.for_shard(assignment.shard);
         let is_for_another = handovers.borrow_and_update().as_ref() == Some(id);
         let leaving =
             election.term.as_ref().map(|term| term.sharding).filter(|it| Some(*it) != wanted || is_for_another);
         let has_left = handover.is_due(leaving.is_some(), leading.as_ref(), elections.timings.retry * 2);
         let native_lease = assignment.native_lease().cloned();
         let sharding = leaving.or(wanted).filter(|_| campaigns && !has_left);
-        let has_other_version =
-            elections.lease_view.rollout_record(id).is_some_and(|it| assignment.lacks_version_of(&it));
+        let has_other_version = present.count != assignment.shard.count
+            || elections.lease_view.rollout_record(id).is_some_and(|it| assignment.lacks_version_of(&it));
         let campaign = |sharding| Campaign { claims: claims.clone(), native_lease, sharding, has_other_version };
         candidate.campaign(sharding.map(campaign));
         if leading.as_ref().map(|leading| &leading.gate.term) != election.term.as_ref() {

@@ -82,8 +82,9 @@ impl Incoming {
                 // So that the keys which had not moved run now.
                 current.deactivate();
             }
-        } else if self.progress.lock().has_begun() {
-            current.take_back(shared, self.progress.reached(program, shared.scheduler));
+        } else if self.progress.lock().has_begun() || shared.scheduler.shard.count > 1 {
+            // The other shards wait for this one's review, also if none of its keys had moved.
+            current.take_back(shared, &record, self.progress.reached(program, shared.scheduler));
         }
     }
 }

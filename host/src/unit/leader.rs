@@ -44,8 +44,8 @@ impl LeaderState {
     pub fn new(gate: Gate, lease_view: Arc<LeaseView>, assignment: &Assignment) -> Self {
         let scheduler = Arc::new(SharedScheduler::new(Shard { count: gate.term.sharding.count, ..assignment.shard }));
         let (reconciles, mut current) = (JoinSet::new(), Slot::default());
-        if gate.term.rollout().is_some_and(|record| assignment.lacks_version_of(&record)) {
-            current.start_over();
+        if let Some(record) = gate.term.rollout().filter(|record| assignment.lacks_version_of(record)) {
+            current.start_over(&record);
         }
         Self { gate, scheduler, lease_view, reconciles, current, incoming: None, settled_on: None }
     }

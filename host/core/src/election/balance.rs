@@ -50,17 +50,16 @@ impl<'a> Loads<'a> {
     }
 }
 
-/// The replica that should take the free Lease `wanted`. None if it has no candidate.
-pub fn successor<'a>(placements: &Placements<'a>, wanted: &ShardId) -> Option<&'a str> {
-    let mut loads = Loads::of(placements);
+/// The replica that should take each free Lease that has a candidate.
+pub fn successors<'a>(placements: &Placements<'a>) -> BTreeMap<&'a ShardId, &'a str> {
+    let (mut loads, mut successors) = (Loads::of(placements), BTreeMap::new());
     for (id, placement) in placements.iter().filter(|(_, placement)| placement.holder.is_none()) {
-        let replica = loads.least_loaded(placement.candidates.iter().copied(), &id.unit);
-        if *id == wanted {
-            return replica;
+        if let Some(replica) = loads.least_loaded(placement.candidates.iter().copied(), &id.unit) {
+            loads.add(replica, &id.unit);
+            successors.insert(*id, replica);
         }
-        replica.inspect(|replica| loads.add(replica, &id.unit));
     }
-    None
+    successors
 }
 
 /// The Lease that its holder should give up next. None while any is about to be taken, and once all are spread evenly.

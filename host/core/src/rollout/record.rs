@@ -92,6 +92,11 @@ impl RolloutRecord {
         if self.phase == RolloutPhase::Done { Some(&self.version) } else { self.history.first().map(String::as_str) }
     }
 
+    /// Names this attempt at this version.
+    pub fn name(&self) -> String {
+        format!("{}/{}", self.version, self.attempt)
+    }
+
     pub fn is_back(&self) -> bool {
         matches!(self.phase, RolloutPhase::RolledBack | RolloutPhase::Aborted)
     }

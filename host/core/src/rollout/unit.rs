@@ -24,6 +24,8 @@ pub struct NewVersion<'a> {
     pub from: &'a str,
     /// The controllers that both versions have. The keys of any other move last.
     pub shared_controllers: BTreeSet<ControllerName>,
+    /// Over how many shards the unit is split. Each looks at the keys of all to count its own.
+    pub shards: u16,
 }
 
 #[derive(Clone, Copy)]
@@ -64,6 +66,7 @@ pub struct Advance {
 pub struct UnitRollout {
     record: RolloutRecord,
     shared_controllers: BTreeSet<ControllerName>,
+    shards: u32,
     /// The share whose keys the analysis has been given.
     admitted: Share,
     /// The share with which this term began.
@@ -77,7 +80,7 @@ pub struct UnitRollout {
 impl UnitRollout {
     /// Resumes `stored` if that is about `new`. `failing` is how many keys the unit's Lease shows as failing.
     pub fn new(new: NewVersion, stored: Option<&RolloutRecord>, failing: usize) -> Self {
-        let NewVersion { request, from, shared_controllers } = new;
+        let NewVersion { request, from, shared_controllers, shards } = new;
         let resumed = stored.filter(|stored| stored.answers(request));
         let mut record = resumed.cloned().unwrap_or_else(|| RolloutRecord {
             attempt: request.attempt,
@@ -88,7 +91,7 @@ impl UnitRollout {
         // The record of a version that was swapped in at once has no share.
         record.share.all |= record.phase == RolloutPhase::Done;
         let (resumed, (admitted, counted_at, analysis)) = (record.share.clone(), Default::default());
-        Self { record, shared_controllers, admitted, resumed, counted_at, plan: None, analysis }
+        Self { record, shared_controllers, shards: shards.into(), admitted, resumed, counted_at, plan: None, analysis }
     }
 
     pub fn record(&self) -> &RolloutRecord {
@@ -182,7 +185,7 @@ impl UnitRollout {
 
     /// Returns when to call it again.
     fn recount(&mut self, keys: impl Fn() -> BTreeMap<Key, Health>, now: Moment) -> Moment {
-        let interval = RECOUNT + RECOUNT_PER_KEY * self.record.keys.try_into().unwrap_or(u32::MAX);
+        let interval = RECOUNT + RECOUNT_PER_KEY * self.shards * self.record.keys.try_into().unwrap_or(u32::MAX);
         if now >= self.counted_at + interval {
             self.count(&keys());
             self.counted_at = now;

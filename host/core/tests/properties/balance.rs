@@ -1,6 +1,6 @@
 use std::collections::{BTreeMap, BTreeSet};
 
-use oarlock_core::election::balance::{Placement, Placements, next_handover, successor};
+use oarlock_core::election::balance::{Placement, Placements, next_handover, successors};
 use oarlock_core::election::shards::{Shard, ShardId};
 use oarlock_core::object::Id;
 use oarlock_core::object::names::{Key, UnitId};
@@ -26,14 +26,13 @@ fn place<'a>(ids: &'a [ShardId], replicas: &[&'a str], holder: impl Fn(usize) ->
 fn settle(placements: &mut Placements) -> usize {
     let mut handovers = 0;
     loop {
-        let free: Vec<_> = placements.iter().filter(|(_, it)| it.holder.is_none()).map(|(id, _)| *id).collect();
-        assert!(free.is_empty() || next_handover(placements).is_none());
-        for (id, holder) in free.iter().map(|id| (*id, successor(placements, id))).collect::<Vec<_>>() {
-            placements.get_mut(id).unwrap().holder = holder;
+        assert!(successors(placements).is_empty() || next_handover(placements).is_none());
+        for (id, holder) in successors(placements) {
+            placements.get_mut(id).unwrap().holder = Some(holder);
         }
         let Some(id) = next_handover(placements) else { return handovers };
         let from = placements.get_mut(id).unwrap().holder.take();
-        assert_ne!(successor(placements, id), from);
+        assert_ne!(Some(successors(placements)[id]), from);
         handovers += 1;
     }
 }

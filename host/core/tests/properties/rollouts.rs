@@ -47,7 +47,11 @@ struct Unit {
 }
 
 fn begin(request: &RolloutRequest, lease: Option<&RolloutRecord>) -> UnitRollout {
-    UnitRollout::new(NewVersion { request, from: "old", shared_controllers: [key(0).controller].into() }, lease, 0)
+    UnitRollout::new(
+        NewVersion { request, from: "old", shared_controllers: [key(0).controller].into(), shards: 1 },
+        lease,
+        0,
+    )
 }
 
 impl Unit {

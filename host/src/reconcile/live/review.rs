@@ -87,7 +87,7 @@ impl SharedReview {
     /// again.
     pub fn judge(&self, unit: &UnitContext, term: &Term, scheduler: &SharedScheduler) -> Option<Moment> {
         let (mut review, stored) = (self.lock(), term.pruning());
-        let stored = stored.as_deref().filter(|stored| stored.version == review.version());
+        let stored = stored.as_deref().filter(|stored| review.is_shared_by(stored));
         if review.has_passed()
             && stored.is_some_and(|it| it.verdict == PruneVerdict::Passed && it.unseen == *review.unseen())
         {
@@ -99,8 +99,9 @@ impl SharedReview {
         } else {
             own_unit = vec![(None, false)];
         }
-        let siblings = peers(own_unit, &self.siblings, review.version());
-        let other = |(unit, children): &_| peers(self.lease_view.pruning(unit), children, review.version());
+        let siblings = peers(own_unit, &self.siblings, |record| review.is_shared_by(record));
+        let other =
+            |(unit, children): &_| peers(self.lease_view.pruning(unit), children, |it| it.version == review.version());
         let others: Vec<_> = self.peers.iter().map(other).collect();
         let is_approved = self.lease_view.is_approved(&unit.id.plugin, review.version());
         let (released, due) = review.judge(&siblings, &others, is_approved, clock::now());
@@ -125,10 +126,14 @@ fn primary(program: &Program, key: &Key) -> Option<Arc<Object>> {
 }
 
 /// `shards` has the record of each, and whether it has a leader. They have `children` between them.
-fn peers(shards: Vec<(Option<Arc<PruneRecord>>, bool)>, children: &KindCounts, version: &str) -> Vec<Peer> {
+fn peers(
+    shards: Vec<(Option<Arc<PruneRecord>>, bool)>,
+    children: &KindCounts,
+    is_current: impl Fn(&PruneRecord) -> bool,
+) -> Vec<Peer> {
     let (mut peers, mut unreviewed, mut has_leader) = (Vec::new(), children.clone(), None);
     for (record, is_led) in shards {
-        match record.filter(|record| record.version == version) {
+        match record.filter(|record| is_current(record)) {
             Some(record) => {
                 unreviewed = unreviewed.minus(&record.children);
                 peers.push(Peer::Reviewed(record));

@@ -47,7 +47,7 @@ impl SharedRollout {
         let is_shared = |new: &&BoundController| old.unit_spec.controllers.iter().any(|old| old.is_same(new));
         let shared = new.unit_spec.controllers.iter().filter(is_shared);
         let shared_controllers = shared.map(|bound| bound.controller.name.clone()).collect();
-        let version = NewVersion { request, from: &old.rollout_id, shared_controllers };
+        let version = NewVersion { request, from: &old.rollout_id, shared_controllers, shards: term.sharding.count };
         let failing = term.failing().map_or(0, |failing| failing.count);
         Self {
             rollout: Mutex::new(UnitRollout::new(version, term.rollout().as_deref(), failing)),

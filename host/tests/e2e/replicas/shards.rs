@@ -98,6 +98,15 @@ async fn no_key_runs_on_two_replicas_at_once_while_the_number_changes_and_the_re
         becomes!(loads(&hosts).await.into_iter().max(), Some(usize::from(shards).div_ceil(2)));
     }
 
+    // Neither is given the Leases of the other while they disagree.
+    configure(0, 3);
+    becomes!(hosts[0].units().await.len(), 3);
+    all_run_again().await;
+    eventually!([[3, 0], [0, 4]].contains(&loads(&hosts).await.try_into().unwrap()));
+    let before = transitions(&world).await;
+    tokio::time::sleep(A_WHILE * 3).await;
+    assert_eq!(transitions(&world).await, before);
+
     let mut marks = BTreeSet::new();
     for (replica, host) in hosts.iter().enumerate() {
         for line in host.said("mark s") {
@@ -127,6 +136,30 @@ async fn deletions_are_held_for_the_unit_as_a_whole_and_stay_held_when_the_numbe
     }
     assert!(command(&world, "approve puppet").await.starts_with("puppet: "));
     becomes!(world.names(CONFIG_MAP).await.len(), 14);
+}
+
+#[tokio::test]
+async fn what_the_old_version_would_prune_after_a_rollback_is_held_for_all_shards() {
+    let world = World::new().await;
+    world.plugin("puppet", "puppet", with_children(&["a"], 6));
+    create_scripts(&world, 60).await;
+    let mut host = world.host().await;
+    settles!(world, world.names(CONFIG_MAP).await.len(), 60);
+    // So that the records count the children that there are now.
+    host.stop().await;
+    let mut old = with_children(&["a"], 6);
+    old["config"]["tag"] = "old".into();
+    world.configure("puppet", old);
+    let host = world.host().await;
+    settles!(world, runs([&host]).values().filter(|runs| runs.last().unwrap()["tag"] == "old").count(), 60);
+
+    let mut new = with_children(&["a", "b"], 6);
+    new["rollout"] = json!({"steps": [{"percent": 99, "pause": "manual"}]});
+    world.configure("puppet", new);
+    settles!(world, world.names(CONFIG_MAP).await.len(), 120);
+    eventually!(host.plugin("puppet").await["rollout"]["paused"] == true);
+    command(&world, "rollout abort puppet").await;
+    settles!(world, (host.metric("deletions_held", "").await, world.names(CONFIG_MAP).await.len()), (60, 120));
 }
 
 #[tokio::test]

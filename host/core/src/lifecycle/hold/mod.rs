@@ -98,6 +98,7 @@ impl PruneReview {
         let earlier = || stored.map(|stored| stored.primary_filters.clone()).unwrap_or_default();
         let record = resumed.cloned().unwrap_or_else(|| PruneRecord {
             version: version.into(),
+            round: stored.filter(|it| it.version == version).map(|it| it.round.clone()).unwrap_or_default(),
             primary_filters: earlier(),
             ..PruneRecord::default()
         });
@@ -164,6 +165,16 @@ impl PruneReview {
         &self.record.version
     }
 
+    pub fn set_round(&mut self, round: String) {
+        self.record.round = round;
+    }
+
+    /// Whether another shard's record is of this very review, and not of an earlier one of the same version.
+    pub fn is_shared_by(&self, sibling: &PruneRecord) -> bool {
+        let own = &self.record;
+        (&own.version, &own.round) == (&sibling.version, &sibling.round) && !sibling.has_missed(&own.unseen)
+    }
+
     pub fn note_unseen(&mut self, unseen: BTreeSet<String>) {
         if !self.has_passed() {
             self.record.unseen.extend(unseen);
@@ -185,7 +196,8 @@ impl PruneReview {
     /// Lets a passed review count for a new version that changes nothing for this unit. Returns whether it had passed.
     pub fn carry_over(&mut self, version: &str) -> bool {
         if self.has_passed() {
-            (self.record.version, self.record.released) = (version.into(), KindCounts::default());
+            self.record.version = version.into();
+            (self.record.round, self.record.released) = Default::default();
         }
         self.has_passed()
     }

@@ -90,6 +90,9 @@ pub enum PruneVerdict {
 #[serde(default, rename_all = "camelCase")]
 pub struct PruneRecord {
     pub version: String,
+    /// The rollout from which the keys have come back, if the review has begun again for that.
+    #[serde(skip_serializing_if = "is_default")]
+    pub round: String,
     pub verdict: PruneVerdict,
     /// The unit's children when the version started.
     #[serde(skip_serializing_if = "is_default")]
