@@ -73,7 +73,25 @@ impl Announcer<'_> {
             tracing::warn!("can't tell other replicas of this one, so it is given no Leases: {}", printable(problem));
         }
         (self.problem, self.last) = (problem, Some((announcement, now + pause)));
+        if self.problem.is_none() {
+            self.release_abandoned().await;
+        }
         now + pause
+    }
+
+    /// Frees the Lease of a replica that has crashed. Otherwise each new replica would take that one for alive until it
+    /// had watched the Lease expire, and would leave Leases to it.
+    async fn release_abandoned(&self) {
+        let Elections { replicas, cluster, namespace, timings, .. } = self.elections;
+        let release = replicas
+            .state()
+            .leases
+            .iter()
+            .find(|(_, seen)| seen.is_abandoned())
+            .map(|(name, seen)| replica_lease::release(&Id::new(namespace.as_str(), name), &seen.lease.record));
+        if let Some(release) = release {
+            _ = timeout(timings.retry / 2, cluster.send(release)).await;
+        }
     }
 
     /// Returns false if it is worth another try soon.

@@ -51,6 +51,10 @@ impl Replica {
     pub fn is_held(&self) -> bool {
         !self.lease.record.holder.is_empty() && clock::now() < self.changed_at + self.lease.record.duration
     }
+
+    pub fn is_abandoned(&self) -> bool {
+        !self.lease.record.holder.is_empty() && !self.is_held()
+    }
 }
 
 impl Replicas {

@@ -57,6 +57,14 @@ async fn a_rolling_update_moves_each_lease_once_and_the_leases_of_a_dead_replica
 
     hosts.remove(0).signal(Signal::KILL);
     becomes!(loads(&hosts).await, [3, 3]);
+    // A new replica can't tell how long ago the dead one renewed its own Lease, so the others free that.
+    world.until_candidates(2).await;
+    let before = transitions(&world).await;
+    hosts.push(launch().ready().await);
+    world.until_candidates(3).await;
+    hosts.remove(0).stop().await;
+    becomes!(loads(&hosts).await, [3, 3]);
+    assert_eq!(transitions(&world).await - before, 3);
 }
 
 #[tokio::test]
