@@ -77,8 +77,8 @@ spec:
                       type: string
                     shards:
                       description: In place of the plugin's.
-                      maximum: 65535
-                      minimum: 0
+                      maximum: 64
+                      minimum: 1
                       type: integer
                   required:
                   - name
@@ -450,9 +450,9 @@ spec:
                 - message: it has an unknown field, or a blank list; the fields are enabled, steps
                   rule: "size(dyn(self)) == (has(self.enabled) ? 1 : 0) + (has(self.steps) ? 1 : 0)"
               shards:
-                description: "Splits each unit's keys over this many Leases, so that several replicas can share them. Left out: 1."
-                maximum: 65535
-                minimum: 0
+                description: "Splits each unit's keys over 1 to 64 Leases, so that several replicas can share them. Left out: 1."
+                maximum: 64
+                minimum: 1
                 type: integer
               webhooks:
                 description: "Which requests to the API server the plugin may see, refuse and change, within its namespaces. Left out: none."

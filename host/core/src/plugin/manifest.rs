@@ -64,8 +64,9 @@ pub struct Spec {
     /// For a module that runs per class. Each has its own Lease, queue and metrics.
     #[serde(default, deserialize_with = "or_default", skip_serializing_if = "Vec::is_empty")]
     pub classes: Vec<ClassSpec>,
-    /// Splits each unit's keys over this many Leases, so that several replicas can share them. Left out: 1.
-    #[serde(default, skip_serializing_if = "is_default")]
+    /// Splits each unit's keys over 1 to 64 Leases, so that several replicas can share them. Left out: 1.
+    #[serde(default, deserialize_with = "shard_count", skip_serializing_if = "is_default")]
+    #[cfg_attr(test, schemars(range(min = 1, max = MAX_SHARDS)))]
     pub shards: Option<u16>,
     /// Where primaries live, and each grant's default. Left out: all but the host's own.
     #[serde(default, deserialize_with = "stated", skip_serializing_if = "is_default")]
@@ -108,7 +109,8 @@ pub struct ClassSpec {
     #[serde(default, skip_serializing_if = "is_default")]
     pub default: bool,
     /// In place of the plugin's.
-    #[serde(default, skip_serializing_if = "is_default")]
+    #[serde(default, deserialize_with = "shard_count", skip_serializing_if = "is_default")]
+    #[cfg_attr(test, schemars(range(min = 1, max = MAX_SHARDS)))]
     pub shards: Option<u16>,
 }
 
@@ -201,6 +203,11 @@ impl Spec {
         }
         config
     }
+}
+
+fn shard_count<'de, D: serde::Deserializer<'de>>(deserializer: D) -> Result<Option<u16>, D::Error> {
+    let message = format!("shards must be a whole number from 1 to {MAX_SHARDS}, without quotes");
+    Option::deserialize(Value::deserialize(deserializer)?).map_err(|_| serde::de::Error::custom(message))
 }
 
 fn check_shards(shards: Option<u16>) -> Result<(), String> {
