@@ -39,6 +39,8 @@ struct Plugin {
     digest: Option<Digest>,
     error: Option<String>,
     units: Vec<Unit>,
+    #[serde(default)]
+    shards: BTreeMap<String, u16>,
     rollout: Option<Rollout>,
     webhooks: Option<Webhooks>,
 }
@@ -152,8 +154,30 @@ impl Installation {
         for (identity, _) in self.replicas.iter().filter(|(_, host)| host.is_none()) {
             _ = write!(
                 text,
-                "\n{identity} has not answered, so the units that it leads are shown as they stand by here"
+                "\n{identity} has not answered, so its units are shown without a leader. If it has crashed, they move when \
+                 its Leases expire, and a change of shards waits for that."
             );
+        }
+        text + &self.differing_shards()
+    }
+
+    /// A line for each unit whose replicas have different numbers of shards in their manifests.
+    fn differing_shards(&self) -> String {
+        let plugins = || self.hosts().flat_map(|(on, host)| host.plugins.iter().map(move |plugin| (on, plugin)));
+        let split = plugins().flat_map(|(_, plugin)| plugin.shards.keys().map(|class| (&plugin.name, class)));
+        let mut text = String::new();
+        for (name, class) in split.collect::<BTreeSet<_>>() {
+            let loaded = plugins().filter(|(_, plugin)| plugin.name == *name && plugin.digest.is_some());
+            let counts: Vec<_> = loaded.map(|(on, plugin)| (on, *plugin.shards.get(class).unwrap_or(&1))).collect();
+            if counts.iter().any(|(_, count)| *count != counts[0].1) {
+                let counts: Vec<_> = counts.iter().map(|(on, count)| format!("{count} on {on}")).collect();
+                let (unit, counts) = (format!("{name} {class}"), counts.join(", "));
+                _ = write!(
+                    text,
+                    "\n{}: the replicas differ in shards ({counts}), so only some can lead it",
+                    unit.trim_end()
+                );
+            }
         }
         text
     }

@@ -133,7 +133,9 @@ impl Entry {
         let unregistered = || webhooks.clone().filter(|webhooks| webhooks.is_blocked)?.problem;
         let error = refused.or_else(blocked).or_else(unregistered).as_deref().map(printable);
         let rollout = rollout.map(|(_, digest, progress)| RolloutStatus { digest, progress });
-        PluginStatus { name: self.name.clone(), digest, error, units, rollout, webhooks }
+        let split = units.iter().filter(|unit| unit.shard.is_some());
+        let shards = split.map(|unit| (unit.class.clone(), unit.handle.shard().count)).collect();
+        PluginStatus { name: self.name.clone(), digest, error, units, shards, rollout, webhooks }
     }
 
     fn webhook_status(&self) -> Option<WebhookStatus> {

@@ -1,5 +1,6 @@
 //! The JSON that `/status` returns.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use oarlock_core::base::text::printable;
@@ -40,6 +41,9 @@ pub struct PluginStatus {
     pub digest: Option<Digest>,
     pub error: Option<String>,
     pub units: Vec<UnitStatus>,
+    /// For each class that is split, into how many.
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub shards: BTreeMap<String, u16>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub rollout: Option<RolloutStatus>,
     #[serde(skip_serializing_if = "Option::is_none")]

@@ -43,10 +43,12 @@ async fn a_class_has_its_own_number_and_a_singleton_runs_once() {
     world.plugin("puppet", "puppet-classes", json!({"classes": classes, "shards": 3}));
     world.plugin("single", "puppet", json!({"config": {"singleton": true, "second": WIDGET}, "shards": 4}));
     world.plugin("wrong", "puppet", json!({"shards": 0}));
+    world.plugin("quoted", "puppet", json!({"shards": "4"}));
     let host = world.host().await;
     settles!(world, host.leads().await, ["a", "a", "a", "b", "", "", "", ""]);
     assert_eq!(host.runs("").len(), 1);
     assert!(host.error("wrong").await.contains("spec.shards: 0 is out of range; choose 1 to 64"));
+    assert!(host.error("quoted").await.contains("shards must be a whole number from 1 to 64, without quotes"));
     assert_eq!(host.metric("leader", "class=\"a\",shard=\"2\"").await, 1);
 }
 
@@ -106,6 +108,8 @@ async fn no_key_runs_on_two_replicas_at_once_while_the_number_changes_and_the_re
     let before = transitions(&world).await;
     tokio::time::sleep(A_WHILE * 3).await;
     assert_eq!(transitions(&world).await, before);
+    let status = oarlock("/".as_ref(), None, &["status", "--admin-address", &hosts[1].admin]).1;
+    assert!(status.contains("puppet: the replicas differ in shards (") && status.contains("3 on "), "{status}");
 
     let mut marks = BTreeSet::new();
     for (replica, host) in hosts.iter().enumerate() {
