@@ -136,10 +136,13 @@ async fn swaps(stage: &mut Stage, host: &Host, note: &mut impl FnMut(&'static st
 
     let mut times: Vec<Duration> = Vec::new();
     while times.len() < EDITS_IN_RERUNS {
-        let swaps = host.metric("swaps_total", "").await;
+        Usage(host.process.id()).until_idle().await;
+        let runs = host.reconciles().await;
         stage.respin(0);
-        eventually!(host.metric("swaps_total", "").await > swaps);
-        let mut during = time_edits(&stage.world, EDITS, async |_| host.metric("queue_depth", "").await > 0).await;
+        eventually!(host.reconciles().await > runs);
+        // The queue is empty for a moment between the steps of the rollout.
+        let is_rerunning = async |_| host.reconciles().await < runs + stage.ingresses as u64;
+        let mut during = time_edits(&stage.world, EDITS, is_rerunning).await;
         // The rerun may have ended early in the last one.
         during.pop();
         times.extend(during);
