@@ -11,6 +11,18 @@ fn with_children(suffixes: &[&str], shards: u16) -> Value {
     json!({"config": {"uses": [uses(CONFIG_MAP, "children")], "apply": steps, "finalizer": true}, "shards": shards})
 }
 
+/// Waits until the Leases are held under the new number. Before that, as many old shards may happen to be working.
+async fn until_split(world: &World, shards: u16) {
+    let count = |lease: &Value| {
+        let sharding = serde_json::from_str::<Value>(text(&lease["metadata"]["annotations"]["oarlock.dev/sharding"]));
+        lease["spec"]["holderIdentity"].is_string().then(|| sharding.unwrap_or_default()["count"].as_u64().unwrap_or(1))
+    };
+    becomes!(
+        world.unit_leases().await.iter().filter_map(count).collect::<Vec<_>>(),
+        vec![u64::from(shards); shards.into()]
+    );
+}
+
 async fn command(world: &World, line: &str) -> String {
     world.oarlock_in(world.plugins(), &format!("{line} --namespace {}", world.system().namespace)).await
 }
@@ -25,6 +37,7 @@ async fn one_replica_runs_every_key_of_any_number_of_shards_and_a_change_of_it_w
     let writes = world.writes();
     for (round, shards) in [2, 1, 7].into_iter().enumerate() {
         world.configure("puppet", with_children(&["a"], shards));
+        until_split(&world, shards).await;
         settles!(world, loads(&host).await, [usize::from(shards)]);
         assert_eq!(runs(&host).values().map(Vec::len).collect::<Vec<_>>(), [round + 2; 30]);
         let held = world.holds().await.into_iter().filter(|[_, holder, _]| !holder.is_null());
@@ -134,7 +147,10 @@ async fn deletions_are_held_for_the_unit_as_a_whole_and_stay_held_when_the_numbe
 
     for shards in [6, 2, 1, 6] {
         world.configure("puppet", with_children(&["a"], shards));
-        settles!(world, loads(&hosts).await.iter().sum::<usize>(), usize::from(shards));
+        until_split(&world, shards).await;
+        // Leases may still be handed over.
+        becomes!(loads(&hosts).await.iter().sum::<usize>(), usize::from(shards));
+        world.idle().await;
         eventually!(command(&world, "approve puppet --dry-run").await.starts_with("puppet: 14 of 28 ConfigMap\n"));
         assert_eq!(world.names(CONFIG_MAP).await.len(), 28);
     }
@@ -189,6 +205,7 @@ async fn a_version_that_also_changes_the_number_is_rolled_out_over_the_old_shard
     settles!(world, hosts[0].plugin("puppet").await["rollout"]["paused"] == true, true);
     assert_eq!((loads(&hosts).await, (100..105).contains(&tagged("new"))), (vec![2, 2], true));
     command(&world, "rollout promote puppet").await;
+    until_split(&world, 2).await;
     settles!(world, (loads(&hosts).await, tagged("new")), (vec![1, 1], 200));
     for host in &hosts {
         becomes!(host.plugin("puppet").await["rollout"].clone(), Value::Null);
