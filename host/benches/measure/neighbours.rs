@@ -36,11 +36,10 @@ pub async fn run() {
     world.ingress_routes();
     let configure = |steps: Value| {
         let config = json!({"uses": [uses(CONFIG_MAP, "read create patch")], "apply": steps});
-        world.plugin(
-            "puppet",
-            "puppet",
-            json!({"config": config, "namespaces": [theirs.namespace], "limits": {"timeout": "5s"}}),
-        );
+        // A rollout would keep the mischief from most keys.
+        let (limits, rollout) = (json!({"timeout": "5s"}), json!({"enabled": false}));
+        let spec = json!({"config": config, "namespaces": [theirs.namespace], "limits": limits, "rollout": rollout});
+        world.plugin("puppet", "puppet", spec);
     };
     configure(json!([]));
     for n in 0..INGRESSES {

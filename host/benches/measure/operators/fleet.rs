@@ -33,7 +33,8 @@ async fn run(who: &str, contender: Contender, processes: usize, figures: &mut Fi
     figures.add(who, "CPU for that, s", usages().map(|usage| usage.whole_cpu().as_secs_f64()).sum());
     futures::future::join_all(usages().map(Usage::until_idle)).await;
     stage.check().await;
-    let cpu = || usages().map(|usage| usage.cpu().as_secs_f64()).sum::<f64>();
+    // The threads that loaded the modules end meanwhile.
+    let cpu = || usages().map(|usage| usage.whole_cpu().as_secs_f64()).sum::<f64>();
     let before = cpu();
     tokio::time::sleep(IDLE).await;
     figures.add(who, "idle, % of a core", (cpu() - before) / IDLE.as_secs_f64() * 100.0);
