@@ -74,6 +74,8 @@ async fn a_large_pruning_is_held_through_restarts_and_approved_for_one_version_o
 
     world.configure("puppet", json!({"config": config(&["a", "b"])}));
     becomes!(children(&world).await, 26);
+    // The approval ends when the next version's review is stored, a moment after its last write.
+    eventually!(world.unit_leases().await[0]["metadata"]["annotations"]["oarlock.dev/approved"].is_null());
     world.configure("puppet", json!({"config": config(&["a"])}));
     stored_as_held(&world, 12).await;
     settles!(world, children(&world).await, 26);
