@@ -10,6 +10,8 @@ async fn the_host_outlasts_restarts_of_the_api_server_and_of_etcd() {
     world.ingress_routes();
     let host = world.launch().brisk().leading().await;
     for server in ["api-server", "etcd"] {
+        // A write whose reply is lost with the server would rightly be sent again.
+        world.idle().await;
         let plane = world.own_plane.as_mut().unwrap();
         if server == "etcd" {
             plane.stop_etcd();
@@ -23,7 +25,10 @@ async fn the_host_outlasts_restarts_of_the_api_server_and_of_etcd() {
         becomes!(world.address(server).await, "192.0.2.10");
     }
     becomes!(host.leads().await.len(), 2);
-    settles!(world, world.writes().len(), 4);
+    // A server that has just started may refuse a write.
+    let stored = || world.writes().into_iter().filter(|it| it.contains(" 20")).collect::<Vec<_>>();
+    let writes = |name| [format!("patch configmaps/{name}-routes 201"), format!("patch ingresses/{name}/status 200")];
+    settles!(world, stored(), ["api-server", "etcd"].map(writes).concat());
 }
 
 #[tokio::test]

@@ -313,9 +313,10 @@ impl Drop for Host {
             let log = self.process.log();
             let lines: Vec<&str> = log.lines().collect();
             eprintln!(
-                "--- the end of the log of {}\n{}",
+                "--- the end of the log of {}\n{}\n--- {}",
                 self.user,
-                lines[lines.len().saturating_sub(40)..].join("\n")
+                lines[lines.len().saturating_sub(40)..].join("\n"),
+                super::failure::message()
             );
         }
     }

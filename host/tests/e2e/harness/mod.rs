@@ -5,6 +5,7 @@
 
 mod api;
 mod backup;
+mod failure;
 mod host;
 pub mod hosted_registry;
 mod idle;

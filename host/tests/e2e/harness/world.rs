@@ -54,6 +54,7 @@ impl World {
 
     async fn on(own_plane: Option<ControlPlane>) -> Self {
         static WORLDS: AtomicU32 = AtomicU32::new(0);
+        super::failure::record_panics();
         // A test that runs a module natively turns on tracing for the whole process, and so for every TLS handshake.
         log::set_max_level(log::LevelFilter::Info);
         let name = format!("t{}", WORLDS.fetch_add(1, Ordering::Relaxed));
