@@ -128,7 +128,7 @@ pub struct Lease {
     /// This time is from the holder's clock, so it never decides when the Lease expires.
     pub renewed: Option<jiff::Timestamp>,
     pub status: LeaderStatus,
-    /// The version whose pruning someone has approved.
+    /// The id of the review whose pruning someone has approved.
     pub approved: Option<String>,
     pub rollout_request: Option<RolloutRequest>,
     pub id: Id,
@@ -186,8 +186,7 @@ impl Lease {
 
     /// The unit's pruning record, if it has deletions that wait for an approval.
     pub fn held(&self) -> Option<&hold::PruneRecord> {
-        let is_waiting =
-            |record: &&hold::PruneRecord| record.held() > 0 && self.approved.as_ref() != Some(&record.version);
+        let is_waiting = |record: &&hold::PruneRecord| record.held() > 0 && self.approved.as_ref() != Some(&record.id);
         self.status.pruning.as_deref().filter(|_| self.status.installed.is_some()).filter(is_waiting)
     }
 
@@ -204,14 +203,16 @@ impl Lease {
         Some((held, records.fold(KindCounts::default(), |sum, record| sum.plus(&record.children))))
     }
 
-    /// Approves the pruning of `version`. It needs no precondition, because it counts only while the unit runs that
-    /// version.
-    pub fn approval(&self, version: &str) -> Request {
+    /// Approves the review on this Lease, if that is of `version` and has not passed. It needs no precondition, because
+    /// it counts for no other review.
+    pub fn approval(&self, version: &str) -> Option<Request> {
+        let is_open = |it: &&hold::PruneRecord| it.version == version && it.verdict != hold::PruneVerdict::Passed;
+        let record = self.status.pruning.as_deref().filter(|_| self.status.installed.is_some()).filter(is_open)?;
         let path = format!("{}?fieldManager=oarlock-approve", resource().object_path(&self.id, ""));
-        Request::merge_patch(path, &json!({"metadata": {"annotations": {APPROVED: version}}}))
+        Some(Request::merge_patch(path, &json!({"metadata": {"annotations": {APPROVED: record.id}}})))
     }
 
-    /// Like an approval, it counts only for the version that it names.
+    /// It counts only for the version that it names.
     pub fn ask(&self, request: &RolloutRequest) -> Request {
         let path = format!("{}?fieldManager=oarlock-rollout", resource().object_path(&self.id, ""));
         Request::merge_patch(path, &json!({"metadata": {"annotations": {ROLLOUT_REQUEST: json!(request).to_string()}}}))
@@ -241,7 +242,7 @@ impl Lease {
         }
         if status.pruning != self.status.pruning {
             annotations[PRUNING] = status.pruning.as_ref().map(|it| json!(it).to_string()).into();
-            if self.approved.as_ref().zip(status.pruning.as_ref()).is_some_and(|(version, it)| *version != it.version) {
+            if self.approved.as_ref().is_some_and(|id| status.pruning.as_ref().is_none_or(|it| it.id != *id)) {
                 annotations[APPROVED] = Value::Null;
             }
         }

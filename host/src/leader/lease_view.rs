@@ -204,10 +204,9 @@ impl LeaseView {
         self.of_unit(unit, |leases| leases.current().map(|seen| seen.map(shard).unwrap_or_default()).collect())
     }
 
-    pub fn is_approved(&self, plugin: &PluginName, version: &str) -> bool {
-        let state = self.state.lock();
-        let mut leases = state.of_plugin(plugin.as_str()).flat_map(|(_, leases)| leases.all());
-        leases.any(|seen| seen.lease.approved.as_deref() == Some(version))
+    pub fn is_approved(&self, id: &ShardId, review: &str) -> bool {
+        let names_it = |seen: &Seen| seen.lease.approved.as_deref() == Some(review);
+        self.of_unit(&id.unit, |leases| leases.get(id.index).is_some_and(names_it))
     }
 
     /// Counts the deletions that these units hold back on any replica, and all children of the units that hold some

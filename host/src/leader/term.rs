@@ -73,7 +73,8 @@ impl Term {
 
     /// The Lease is written at once, unless only the record's counts have changed.
     pub fn set_pruning(&self, record: PruneRecord) {
-        let summary = |record: &PruneRecord| (record.version.clone(), record.verdict, record.held() > 0);
+        let summary =
+            |record: &PruneRecord| (record.version.clone(), record.id.clone(), record.verdict, record.held() > 0);
         let new = summary(&record);
         if self.status.lock().pruning.replace(Arc::new(record)).is_none_or(|old| summary(&old) != new) {
             self.renew_now.notify_one();

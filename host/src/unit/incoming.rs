@@ -35,6 +35,11 @@ impl<'a> Wanted<'a> {
         let is_back = shared.term.rollout().is_some_and(|record| record.answers(&request) && record.is_back());
         (!is_back).then_some(Self { assignment, rollout, program, request })
     }
+
+    /// Then the review on the Lease may be the new version's already.
+    pub fn has_all_keys(&self, term: &Term) -> bool {
+        term.rollout().is_some_and(|record| record.answers(&self.request) && record.phase == RolloutPhase::Done)
+    }
 }
 
 impl Incoming {

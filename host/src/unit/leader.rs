@@ -44,7 +44,11 @@ impl LeaderState {
     pub fn new(gate: Gate, lease_view: Arc<LeaseView>, assignment: &Assignment) -> Self {
         let scheduler = Arc::new(SharedScheduler::new(Shard { count: gate.term.sharding.count, ..assignment.shard }));
         let (reconciles, mut current) = (JoinSet::new(), Slot::default());
-        if let Some(record) = gate.term.rollout().filter(|record| assignment.lacks_version_of(record)) {
+        // The last leader may have stopped between a rollback and the review that follows it.
+        let is_unreviewed = |it: &RolloutRecord| {
+            it.has_given_back() && gate.term.pruning().is_none_or(|review| review.round != it.name())
+        };
+        if let Some(record) = gate.term.rollout().filter(|it| assignment.lacks_version_of(it) || is_unreviewed(it)) {
             current.start_over(&record);
         }
         Self { gate, scheduler, lease_view, reconciles, current, incoming: None, settled_on: None }
@@ -75,6 +79,9 @@ impl LeaderState {
             ended.end(program, &mut self.current, &shared);
         }
         let mut must_rerun = self.current.activate(&shared, program, None);
+        if !wanted.as_ref().is_some_and(|wanted| wanted.has_all_keys(term)) {
+            self.current.active().inspect(|(_, review)| review.open(term));
+        }
         if let Some(wanted) = wanted {
             let incoming = self.incoming.get_or_insert_with(|| Incoming::begin(&wanted, &self.current, term));
             must_rerun |= incoming.activate(&wanted, &shared);

@@ -101,6 +101,11 @@ impl RolloutRecord {
         matches!(self.phase, RolloutPhase::RolledBack | RolloutPhase::Aborted)
     }
 
+    /// Whether keys have run on its version, and gone back.
+    pub fn has_given_back(&self) -> bool {
+        self.is_back() && self.share != Share::default()
+    }
+
     /// Whether any key may be running on its version.
     pub fn is_in_use(&self) -> bool {
         self.phase == RolloutPhase::Done || (!self.is_back() && self.share != Share::default())

@@ -2,7 +2,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use oarlock_core::lifecycle::hold::{
-    ChildId, KindCounts, Peer, PrimaryFilters, PruneRecord, PruneReview, PruneVerdict, Pruning,
+    ChildId, KindCounts, Opening, Peer, PruneRecord, PruneReview, PruneVerdict, Pruning,
 };
 use oarlock_core::object::Id;
 use oarlock_core::object::names::Key;
@@ -28,7 +28,7 @@ fn tally(count: usize) -> KindCounts {
 /// Each key has one child.
 fn review(version: &str, count: usize, stored: Option<&PruneRecord>) -> PruneReview {
     let children = || (tally(count), (0..count).map(|number| (key(number), child(number))).collect());
-    PruneReview::new(version, PrimaryFilters::new(), stored, &[].into(), false, children, ms(0))
+    PruneReview::new(Opening { version, stored, ..Opening::default() }, children, ms(0))
 }
 
 /// Returns whether the key may prune at once.

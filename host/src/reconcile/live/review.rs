@@ -5,9 +5,11 @@ use std::sync::Arc;
 
 use oarlock_core::Moment;
 use oarlock_core::base::shared::shared;
-use oarlock_core::election::shards::Shard;
+use oarlock_core::election::shards::{Shard, ShardId};
 use oarlock_core::lifecycle::child::stamp_of;
-use oarlock_core::lifecycle::hold::{ChildId, KindCounts, Peer, PruneRecord, PruneReview, PruneVerdict, advice};
+use oarlock_core::lifecycle::hold::{
+    ChildId, KindCounts, Opening, Peer, PruneRecord, PruneReview, PruneVerdict, advice,
+};
 use oarlock_core::object::Object;
 use oarlock_core::object::filter::Filter;
 use oarlock_core::object::names::{Key, UnitId};
@@ -59,16 +61,10 @@ impl SharedReview {
             (siblings, peers) = (children.siblings, children.peers);
             (children.own, children.candidates)
         };
-        let (stored, unseen) = (term.pruning(), program.unseen());
-        let mut review = PruneReview::new(
-            &program.version,
-            primary_filters,
-            stored.as_deref(),
-            &unseen,
-            starts_over,
-            children,
-            clock::now(),
-        );
+        let (stored, id) = (term.pruning(), format!("{:016x}", fastrand::u64(..)));
+        let (version, stored, unseen) = (&*program.version, stored.as_deref(), program.unseen());
+        let opening = Opening { version, id, primary_filters, stored, unseen, starts_over };
+        let mut review = PruneReview::new(opening, children, clock::now());
         review.note_primaries(|key| primary(program, key));
         Self { review: Mutex::new(review), lease_view, shard, siblings, peers }
     }
@@ -83,11 +79,19 @@ impl SharedReview {
         self.lock().admit(keys, (own, candidates), |key| primary(program, key), clock::now());
     }
 
+    /// Makes it the review that the Lease has, so that no leader resumes an earlier one.
+    pub fn open(&self, term: &Term) {
+        let review = self.lock();
+        if term.pruning().is_none_or(|stored| stored.id != review.id()) {
+            term.set_pruning(review.first_record());
+        }
+    }
+
     /// Requeues the keys that may now prune, and stores the verdict on the Lease. Returns the latest time to call it
     /// again.
     pub fn judge(&self, unit: &UnitContext, term: &Term, scheduler: &SharedScheduler) -> Option<Moment> {
         let (mut review, stored) = (self.lock(), term.pruning());
-        let stored = stored.as_deref().filter(|stored| review.is_shared_by(stored));
+        let stored = stored.as_deref().filter(|stored| stored.id == review.id() && review.is_shared_by(stored));
         if review.has_passed()
             && stored.is_some_and(|it| it.verdict == PruneVerdict::Passed && it.unseen == *review.unseen())
         {
@@ -103,7 +107,8 @@ impl SharedReview {
         let other =
             |(unit, children): &_| peers(self.lease_view.pruning(unit), children, |it| it.version == review.version());
         let others: Vec<_> = self.peers.iter().map(other).collect();
-        let is_approved = self.lease_view.is_approved(&unit.id.plugin, review.version());
+        let shard = ShardId { unit: unit.id.clone(), index: self.shard.index };
+        let is_approved = self.lease_view.is_approved(&shard, review.id());
         let (released, due) = review.judge(&siblings, &others, is_approved, clock::now());
         if let Some(record) = review.record().filter(|record| Some(*record) != stored) {
             if record.held() > 0 && unit.held_deletions() == 0 {
@@ -133,7 +138,7 @@ fn peers(
 ) -> Vec<Peer> {
     let (mut peers, mut unreviewed, mut has_leader) = (Vec::new(), children.clone(), None);
     for (record, is_led) in shards {
-        match record.filter(|record| is_current(record)) {
+        match record.filter(|record| record.verdict != PruneVerdict::Begun && is_current(record)) {
             Some(record) => {
                 unreviewed = unreviewed.minus(&record.children);
                 peers.push(Peer::Reviewed(record));

@@ -74,11 +74,44 @@ async fn a_large_pruning_is_held_through_restarts_and_approved_for_one_version_o
 
     world.configure("puppet", json!({"config": config(&["a", "b"])}));
     becomes!(children(&world).await, 26);
-    // The approval ends when the next version's review is stored, a moment after its last write.
-    eventually!(world.unit_leases().await[0]["metadata"]["annotations"]["oarlock.dev/approved"].is_null());
     world.configure("puppet", json!({"config": config(&["a"])}));
     stored_as_held(&world, 12).await;
     settles!(world, children(&world).await, 26);
+}
+
+#[tokio::test]
+async fn an_approval_ends_as_soon_as_another_version_has_keys() {
+    let world = World::new().await;
+    let proxy = world.proxy().await;
+    let ship = |suffixes| world.configure("puppet", json!({"config": config(suffixes), "rollout": {"enabled": false}}));
+    world.puppet(config(&["a", "b"]));
+    scripts(&world, 14, |_| json!({})).await;
+    let mut host = world.launch().through(&proxy).brisk().leading().await;
+    becomes!(children(&world).await, 28);
+    ship(&["a"]);
+    stored_as_held(&world, 14).await;
+
+    for crashes in [false, true] {
+        approve(&world, "puppet").await;
+        becomes!(children(&world).await, 14);
+        // One key never ends, so the review of this version stays unfinished.
+        let stuck = proxy.rule(Requests::Writes("/s0-b"), Fault::Hold);
+        ship(&["a", "b"]);
+        becomes!(children(&world).await, 27);
+        if crashes {
+            eventually!(world.unit_leases().await[0].to_string().contains("begun"));
+            host.signal(rustix::process::Signal::KILL);
+        }
+        ship(&["a"]);
+        if crashes {
+            host = world.launch().brisk().leading().await;
+        } else {
+            eventually!(host.runs("s1").last().is_some_and(|run| run["tag"] == "a"));
+        }
+        drop(stuck);
+        eventually!(world.unit_leases().await[0].to_string().contains("held"));
+        settles!(world, world.names(CONFIG_MAP).await.iter().filter(|name| *name != "s0-b").count(), 27);
+    }
 }
 
 #[tokio::test]

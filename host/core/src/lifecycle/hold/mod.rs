@@ -57,6 +57,20 @@ impl Peer {
     }
 }
 
+/// How a review is to begin.
+#[derive(Default)]
+pub struct Opening<'a> {
+    pub version: &'a str,
+    /// Its [`PruneRecord::id`], unless it resumes the stored review.
+    pub id: String,
+    pub primary_filters: PrimaryFilters,
+    /// The unit's last record, of any version.
+    pub stored: Option<&'a PruneRecord>,
+    /// The kinds and namespaces whose children the host can't read now.
+    pub unseen: BTreeSet<String>,
+    pub starts_over: bool,
+}
+
 #[derive(Debug, Default)]
 struct Candidates {
     children: HashSet<ChildId>,
@@ -82,24 +96,19 @@ pub struct PruneReview {
 }
 
 impl PruneReview {
-    /// `stored` is the unit's last record, of any version. The review resumes it if it is for this version, unless
-    /// `starts_over` is set or the host can now read children that it could not then. `unseen` is what it can't read
-    /// now. `children` returns the count of the unit's prunable children, and the candidates of each key.
-    pub fn new(
-        version: &str,
-        primary_filters: PrimaryFilters,
-        stored: Option<&PruneRecord>,
-        unseen: &BTreeSet<String>,
-        starts_over: bool,
-        children: impl FnOnce() -> (KindCounts, Vec<(Key, ChildId)>),
-        now: Moment,
-    ) -> Self {
-        let resumed = stored.filter(|stored| stored.version == version && !starts_over && !stored.has_missed(unseen));
-        let earlier = || stored.map(|stored| stored.primary_filters.clone()).unwrap_or_default();
+    /// Resumes the stored review if that is for this version, unless it is to start over or the host can now read
+    /// children that it could not then. `children` returns the count of the unit's prunable children, and the
+    /// candidates of each key.
+    pub fn new(opening: Opening, children: impl FnOnce() -> (KindCounts, Vec<(Key, ChildId)>), now: Moment) -> Self {
+        let Opening { version, id, primary_filters, stored, unseen, starts_over } = opening;
+        let same_version = stored.filter(|stored| stored.version == version);
+        let resumed = same_version.filter(|stored| !starts_over && !stored.has_missed(&unseen));
         let record = resumed.cloned().unwrap_or_else(|| PruneRecord {
             version: version.into(),
-            round: stored.filter(|it| it.version == version).map(|it| it.round.clone()).unwrap_or_default(),
-            primary_filters: earlier(),
+            id,
+            round: same_version.map(|stored| stored.round.clone()).unwrap_or_default(),
+            verdict: PruneVerdict::Begun,
+            primary_filters: stored.map(|stored| stored.primary_filters.clone()).unwrap_or_default(),
             ..PruneRecord::default()
         });
         let mut review =
@@ -109,8 +118,8 @@ impl PruneReview {
         }
         let ((counts, children), record) = (children(), &mut review.record);
         (record.unwanted, record.undecided) = Default::default();
-        if resumed.is_none() {
-            record.children = counts;
+        if record.verdict == PruneVerdict::Begun {
+            (record.verdict, record.children) = (PruneVerdict::Open, counts);
         }
         for (key, child) in children {
             if record.candidates.as_ref().is_none_or(|candidates| candidates.may_have(&bloom_key(&child))) {
@@ -163,6 +172,10 @@ impl PruneReview {
 
     pub fn version(&self) -> &str {
         &self.record.version
+    }
+
+    pub fn id(&self) -> &str {
+        &self.record.id
     }
 
     pub fn set_round(&mut self, round: String) {
@@ -309,6 +322,12 @@ impl PruneReview {
         self.keys.extract_if(|_, candidates| candidates.are_unwanted).map(|(key, _)| key).collect()
     }
 
+    /// What to store before any key runs. It ends the review before this one, and that one's approval.
+    pub fn first_record(&self) -> PruneRecord {
+        let PruneRecord { version, id, round, primary_filters, .. } = self.record.clone();
+        PruneRecord { version, id, round, verdict: PruneVerdict::Begun, primary_filters, ..PruneRecord::default() }
+    }
+
     /// What to store, once every key has run.
     pub fn record(&mut self) -> Option<&PruneRecord> {
         if self.waiting > 0 {
@@ -341,8 +360,7 @@ mod tests {
     #[test]
     fn a_review_that_has_passed_lets_nothing_go_that_it_could_not_see() {
         let now = Moment::default();
-        let mut review =
-            PruneReview::new("v", PrimaryFilters::new(), None, &BTreeSet::new(), false, Default::default, now);
+        let mut review = PruneReview::new(Opening::default(), Default::default, now);
         review.note_unseen(["Widget".into(), "dark".into()].into());
         review.judge(&[], &[], false, now);
         assert!(review.has_passed());

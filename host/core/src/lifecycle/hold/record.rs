@@ -79,6 +79,8 @@ pub fn advice(plugin: &str, held: &KindCounts, children: &KindCounts) -> String 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub enum PruneVerdict {
+    /// Not every key has run, so the record has no counts yet.
+    Begun,
     #[default]
     Open,
     Held,
@@ -90,6 +92,8 @@ pub enum PruneVerdict {
 #[serde(default, rename_all = "camelCase")]
 pub struct PruneRecord {
     pub version: String,
+    /// What an approval names. No other review has it, not even one of the same version.
+    pub id: String,
     /// The rollout from which the keys have come back, if the review has begun again for that.
     #[serde(skip_serializing_if = "is_default")]
     pub round: String,
