@@ -85,19 +85,19 @@ async fn an_approval_ends_as_soon_as_another_version_has_keys() {
     let proxy = world.proxy().await;
     let ship = |suffixes| world.configure("puppet", json!({"config": config(suffixes), "rollout": {"enabled": false}}));
     world.puppet(config(&["a", "b"]));
-    scripts(&world, 14, |_| json!({})).await;
+    scripts(&world, 24, |_| json!({})).await;
     let mut host = world.launch().through(&proxy).brisk().leading().await;
-    becomes!(children(&world).await, 28);
+    becomes!(children(&world).await, 48);
     ship(&["a"]);
-    stored_as_held(&world, 14).await;
+    stored_as_held(&world, 24).await;
 
     for crashes in [false, true] {
         approve(&world, "puppet").await;
-        becomes!(children(&world).await, 14);
-        // One key never ends, so the review of this version stays unfinished.
-        let stuck = proxy.rule(Requests::Writes("/s0-b"), Fault::Hold);
+        becomes!(children(&world).await, 24);
+        // Eleven keys never end, so the review of this version stays unfinished.
+        let stuck = proxy.rule(Requests::Writes("/s1"), Fault::Hold);
         ship(&["a", "b"]);
-        becomes!(children(&world).await, 27);
+        becomes!(children(&world).await, 37);
         if crashes {
             eventually!(world.unit_leases().await[0].to_string().contains("begun"));
             host.signal(rustix::process::Signal::KILL);
@@ -106,11 +106,11 @@ async fn an_approval_ends_as_soon_as_another_version_has_keys() {
         if crashes {
             host = world.launch().brisk().leading().await;
         } else {
-            eventually!(host.runs("s1").last().is_some_and(|run| run["tag"] == "a"));
+            eventually!(host.runs("s0").last().is_some_and(|run| run["tag"] == "a"));
         }
         drop(stuck);
         eventually!(world.unit_leases().await[0].to_string().contains("held"));
-        settles!(world, world.names(CONFIG_MAP).await.iter().filter(|name| *name != "s0-b").count(), 27);
+        settles!(world, world.names(CONFIG_MAP).await.iter().filter(|name| !name.starts_with("s1")).count(), 26);
     }
 }
 
