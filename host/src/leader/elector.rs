@@ -164,7 +164,7 @@ impl Elector {
             self.elections.replicas.note_taking(&self.shard, true);
             self.acquire_or_renew(claims).await;
             self.update_state(claims);
-            self.retire_abandoned_shard().await;
+            self.delete_obsolete_lease().await;
             return Moment::ZERO;
         }
         next_check
@@ -187,12 +187,12 @@ impl Elector {
         (now < end && !self.election.is_named() && (is_unknown || is_for_another())).then_some(end)
     }
 
-    /// Otherwise each new host would wait for that Lease to expire.
-    async fn retire_abandoned_shard(&self) {
-        let retirement = |leases: &UnitLeases| Some(leases.abandoned(clock::now())?.retirement());
+    /// The leader of the first shard does this, one Lease at each renewal.
+    async fn delete_obsolete_lease(&self) {
+        let deletion = |leases: &UnitLeases| Some(leases.obsolete(clock::now())?.deletion());
         if self.shard.index == 0
             && self.state.term.is_some()
-            && let Some(request) = self.elections.lease_view.of_unit(&self.shard.unit, retirement)
+            && let Some(request) = self.elections.lease_view.of_unit(&self.shard.unit, deletion)
         {
             _ = timeout(self.elections.timings.retry / 2, self.elections.cluster.send(request)).await;
         }

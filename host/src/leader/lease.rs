@@ -256,9 +256,15 @@ impl Lease {
         self.patch(json!({"metadata": {"annotations": annotations}, "spec": {"holderIdentity": null}}))
     }
 
-    /// Frees the Lease of a unit or shard that is gone.
+    /// Frees the Lease of a unit that is gone.
     pub(super) fn retirement(&self) -> Request {
         self.release(&Claims::new(), &self.status.clone().uninstalled(), None)
+    }
+
+    /// It fails if the Lease has changed since it was read.
+    pub(super) fn deletion(&self) -> Request {
+        let preconditions = json!({"uid": self.uid, "resourceVersion": self.record.version.as_str()});
+        Request::json("DELETE", resource().object_path(&self.id, ""), &json!({"preconditions": preconditions}))
     }
 
     /// A patch that fails if the Lease has changed since it was read.

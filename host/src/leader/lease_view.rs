@@ -286,7 +286,7 @@ impl Listener for LeaseView {
         let Some((id, new)) = change.new.as_deref().map(Lease::read).and_then(identify) else {
             let Some((id, _)) = change.old.as_deref().map(Lease::read).and_then(identify) else { return };
             return self.edit(|state| {
-                if state.units.get_mut(&id.unit).is_some_and(|leases| leases.remove(id.index)) {
+                if state.units.get_mut(&id.unit).is_some_and(|leases| leases.remove(id.index, clock::now())) {
                     state.units.remove(&id.unit);
                 }
             });

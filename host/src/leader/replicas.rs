@@ -49,7 +49,7 @@ pub(super) struct Replica {
 
 impl Replica {
     pub fn is_held(&self) -> bool {
-        !self.lease.record.holder.is_empty() && clock::now() < self.changed_at + self.lease.record.duration
+        clock::now() < self.lease.record.free_at(self.changed_at)
     }
 
     pub fn is_abandoned(&self) -> bool {

@@ -22,41 +22,44 @@ impl Seen {
     }
 
     fn free_at(&self) -> Moment {
-        let record = &self.lease.record;
-        if record.holder.is_empty() { self.changed_at } else { self.changed_at + record.duration }
+        self.lease.record.free_at(self.changed_at)
     }
 }
 
-/// By the shard's index.
 #[derive(Default)]
-pub(super) struct UnitLeases(BTreeMap<u16, Seen>);
+pub(super) struct UnitLeases {
+    by_shard: BTreeMap<u16, Seen>,
+    /// When this host last saw one deleted. Its leader may have written until then.
+    deleted_at: Moment,
+}
 
 impl UnitLeases {
     /// Returns its earlier state.
     pub fn insert(&mut self, lease: Lease, now: Moment) -> Option<Lease> {
-        let old = self.0.remove(&lease.shard);
+        let old = self.by_shard.remove(&lease.shard);
         let same_holder = old.as_ref().filter(|old| old.lease.record.holder == lease.record.holder);
         let resharded_at =
             old.as_ref().map(|old| if old.lease.sharding == lease.sharding { old.resharded_at } else { now });
         let (held_since, resharded_at) =
             (same_holder.map_or(now, |old| old.held_since), resharded_at.unwrap_or_default());
-        self.0.insert(lease.shard, Seen { lease, changed_at: now, held_since, resharded_at });
+        self.by_shard.insert(lease.shard, Seen { lease, changed_at: now, held_since, resharded_at });
         old.map(|old| old.lease)
     }
 
     /// Returns whether none is left.
-    pub fn remove(&mut self, index: u16) -> bool {
-        self.0.remove(&index);
-        self.0.is_empty()
+    pub fn remove(&mut self, index: u16, now: Moment) -> bool {
+        self.deleted_at = now;
+        self.by_shard.remove(&index);
+        self.by_shard.is_empty()
     }
 
     pub fn get(&self, index: u16) -> Option<&Seen> {
-        self.0.get(&index)
+        self.by_shard.get(&index)
     }
 
     /// Also those that an earlier split has left.
     pub fn all(&self) -> impl Iterator<Item = &Seen> + Clone {
-        self.0.values()
+        self.by_shard.values()
     }
 
     pub fn sharding(&self) -> Sharding {
@@ -73,13 +76,12 @@ impl UnitLeases {
     /// Since when no leader of another split can have written, if `sharding` is the present one. It may be to come.
     pub fn exclusive_since(&self, sharding: Sharding) -> Option<Moment> {
         let since = |seen: &Seen| if seen.lease.sharding == sharding { seen.resharded_at } else { seen.free_at() };
-        self.all().map(since).max().filter(|_| self.sharding() == sharding)
+        self.all().map(since).chain([self.deleted_at]).max().filter(|_| self.sharding() == sharding)
     }
 
-    /// A Lease of a shard that no longer exists, which its last holder did not get to release.
-    pub fn abandoned(&self, now: Moment) -> Option<&Lease> {
-        let is_in_use = |lease: &&Lease| !lease.record.holder.is_empty() || lease.status.installed.is_some();
-        let beyond = self.0.range(self.sharding().count.max(1)..).map(|(_, seen)| seen);
-        beyond.filter(|seen| !seen.is_held(now)).map(|seen| &seen.lease).find(is_in_use)
+    /// A Lease of a shard that no longer exists, once nobody holds it.
+    pub fn obsolete(&self, now: Moment) -> Option<&Lease> {
+        let mut beyond = self.by_shard.range(self.sharding().count.max(1)..).map(|(_, seen)| seen);
+        beyond.find(|seen| !seen.is_held(now)).map(|seen| &seen.lease)
     }
 }

@@ -49,6 +49,13 @@ pub struct LeaseRecord {
     pub version: Version,
 }
 
+impl LeaseRecord {
+    /// When it has no holder any more, for a host that saw it change at `changed_at`.
+    pub fn free_at(&self, changed_at: Moment) -> Moment {
+        if self.holder.is_empty() { changed_at } else { changed_at + self.duration }
+    }
+}
+
 #[derive(Debug)]
 pub struct Election {
     identity: String,

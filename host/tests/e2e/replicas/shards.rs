@@ -111,6 +111,7 @@ async fn no_key_runs_on_two_replicas_at_once_while_the_number_changes_and_the_re
             all_run_again().await;
         }
         becomes!(loads(&hosts).await.into_iter().max(), Some(usize::from(shards).div_ceil(2)));
+        becomes!(world.unit_leases().await.len(), usize::from(shards));
     }
 
     // Neither is given the Leases of the other while they disagree.
