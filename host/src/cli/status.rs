@@ -73,6 +73,28 @@ struct Unit {
     failing: Option<Failing>,
 }
 
+impl Plugin {
+    fn module(&self) -> &str {
+        self.digest.as_ref().map_or("-", Digest::short)
+    }
+}
+
+impl Unit {
+    /// `host` is shown if it leads the unit.
+    fn row(&self, plugin: &Plugin, host: &str) -> [String; 8] {
+        let [queued, running] = [self.queued, self.running].map(|count| count.to_string());
+        let shard = self.shard.map_or("-".into(), |shard| shard.to_string());
+        let class = if self.class.is_empty() { "-" } else { &self.class };
+        let leader = if self.leader { host } else { "-" };
+        [&plugin.name, class, &shard, &self.state, &queued, &running, plugin.module(), leader].map(String::from)
+    }
+}
+
+fn label(plugin: &str, class: &str, shard: Option<u16>) -> String {
+    let shard = shard.map(|shard| format!(" shard {shard}")).unwrap_or_default();
+    format!("{plugin} {class}").trim_end().to_owned() + &shard
+}
+
 impl Status {
     pub fn run(self) -> anyhow::Result<()> {
         let (json, all): (_, Installation) = self.port.ask("/status/all")?;
@@ -88,33 +110,26 @@ impl Installation {
         [(&*self.identity, &self.own)].into_iter().chain(others)
     }
 
+    /// Each with the identity of its host.
+    fn plugins(&self) -> impl Iterator<Item = (&str, &Plugin)> {
+        self.hosts().flat_map(|(identity, host)| host.plugins.iter().map(move |plugin| (identity, plugin)))
+    }
+
     /// Each unit as its leader has it, or else as the first replica that has it.
     fn rows(&self) -> Vec<[String; 8]> {
         let mut rows = BTreeMap::new();
-        for (identity, host) in self.hosts() {
-            let identity =
-                &*if identity == self.identity { format!("{identity} (this host)") } else { identity.into() };
-            for Plugin { name, digest, units, .. } in &host.plugins {
-                let module = digest.as_ref().map_or("-", Digest::short);
-                for Unit { class, shard, leader, state, queued, running, .. } in units {
-                    let key = (name, class.as_str(), *shard);
-                    if *leader || !rows.contains_key(&key) {
-                        let [queued, running] = [queued, running].map(ToString::to_string);
-                        let shard = shard.map_or("-".into(), |shard| shard.to_string());
-                        let (class, leader) =
-                            (if class.is_empty() { "-" } else { class }, if *leader { identity } else { "-" });
-                        rows.insert(
-                            key,
-                            [name, class, &shard, state, &queued, &running, module, leader].map(String::from),
-                        );
-                    }
+        for (identity, plugin) in self.plugins() {
+            let leader = if identity == self.identity { format!("{identity} (this host)") } else { identity.into() };
+            for unit in &plugin.units {
+                let key = (&plugin.name, unit.class.as_str(), unit.shard);
+                if unit.leader || !rows.contains_key(&key) {
+                    rows.insert(key, unit.row(plugin, &leader));
                 }
             }
         }
-        for Plugin { name, digest, error, .. } in self.hosts().flat_map(|(_, host)| &host.plugins) {
+        for (_, plugin @ Plugin { name, error, .. }) in self.plugins() {
             if rows.keys().all(|(listed, ..)| *listed != name) {
-                let (state, module) =
-                    (if error.is_some() { "failed" } else { "loading" }, digest.as_ref().map_or("-", Digest::short));
+                let (state, module) = (if error.is_some() { "failed" } else { "loading" }, plugin.module());
                 rows.insert((name, "", None), [name, "-", "-", state, "-", "-", module, "-"].map(String::from));
             }
         }
@@ -163,20 +178,15 @@ impl Installation {
 
     /// A line for each unit whose replicas have different numbers of shards in their manifests.
     fn differing_shards(&self) -> String {
-        let plugins = || self.hosts().flat_map(|(on, host)| host.plugins.iter().map(move |plugin| (on, plugin)));
-        let split = plugins().flat_map(|(_, plugin)| plugin.shards.keys().map(|class| (&plugin.name, class)));
+        let split = self.plugins().flat_map(|(_, plugin)| plugin.shards.keys().map(|class| (&plugin.name, class)));
         let mut text = String::new();
         for (name, class) in split.collect::<BTreeSet<_>>() {
-            let loaded = plugins().filter(|(_, plugin)| plugin.name == *name && plugin.digest.is_some());
+            let loaded = self.plugins().filter(|(_, plugin)| plugin.name == *name && plugin.digest.is_some());
             let counts: Vec<_> = loaded.map(|(on, plugin)| (on, *plugin.shards.get(class).unwrap_or(&1))).collect();
             if counts.iter().any(|(_, count)| *count != counts[0].1) {
                 let counts: Vec<_> = counts.iter().map(|(on, count)| format!("{count} on {on}")).collect();
-                let (unit, counts) = (format!("{name} {class}"), counts.join(", "));
-                _ = write!(
-                    text,
-                    "\n{}: the replicas differ in shards ({counts}), so only some can lead it",
-                    unit.trim_end()
-                );
+                let (unit, counts) = (label(name, class, None), counts.join(", "));
+                _ = write!(text, "\n{unit}: the replicas differ in shards ({counts}), so only some can lead it");
             }
         }
         text
@@ -204,8 +214,7 @@ fn problems(plugins: &[Plugin]) -> Vec<String> {
             lines.push(format!("{name}: {error}"));
         }
         for Unit { class, shard, problem, unsettled, held_deletions, failing, .. } in units {
-            let shard = shard.map(|shard| format!(" shard {shard}")).unwrap_or_default();
-            let unit = format!("{name} {class}").trim_end().to_owned() + &shard;
+            let unit = label(name, class, *shard);
             if let Some(problem) = problem.as_ref().filter(|problem| !is_repeated_in(error.as_deref(), problem)) {
                 lines.push(format!("{unit}: {problem}"));
             }
