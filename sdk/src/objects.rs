@@ -281,6 +281,6 @@ impl<T: DeserializeOwned> Objects<T> {
     }
 
     fn options(&self) -> String {
-        json!(self.options).to_string()
+        serde_json::to_string(&self.options).unwrap_or_default()
     }
 }

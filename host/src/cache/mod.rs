@@ -160,7 +160,7 @@ impl Caches {
             watch.record(stored);
         }
         for watch in converted {
-            let look_up = self.context.cluster.look_up(&watch.query().resource, &stored.id);
+            let look_up = Box::pin(self.context.cluster.look_up(&watch.query().resource, &stored.id));
             let is_healthy = matches!(watch.condition(), Condition::Synced | Condition::Starting);
             match if is_healthy { tokio::time::timeout(CONVERSION_TIMEOUT, look_up).await.ok() } else { None } {
                 Some(Ok(Some(object))) => watch.record(&object),

@@ -132,6 +132,9 @@ impl Reflector {
 
     /// Tells those who wait for the position that the cache has reached. Returns whether it has reached `target`.
     fn note_position(&self, target: Option<&Target>) -> bool {
+        if target.is_none() && self.cache.progress.lock().awaited.is_empty() {
+            return false;
+        }
         let store = self.cache.store.lock();
         let mut progress = self.cache.progress.lock();
         let reached = target.filter(|target| target.version <= *store.position());

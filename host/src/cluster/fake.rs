@@ -4,7 +4,6 @@
 //! injects a [`Fault`]. All times are in milliseconds since the server was made.
 
 use std::collections::{BTreeMap, HashMap};
-use std::convert::Infallible;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -12,12 +11,14 @@ use bytes::Bytes;
 use futures::channel::mpsc;
 use futures::stream::{self, BoxStream, StreamExt as _};
 use http_body::Frame;
-use http_body_util::StreamBody;
+use http_body_util::{BodyExt as _, StreamBody};
 use kube::client::Body;
 use parking_lot::Mutex;
 use serde_json::{Value, json};
 use tokio::runtime::Handle;
 use tokio::time::{Instant, sleep, sleep_until};
+use tower::BoxError;
+use tower::util::BoxCloneSyncService;
 
 use super::{Cluster, Login, Settings};
 
@@ -83,12 +84,12 @@ impl FakeServer {
             let server = server.clone();
             async move {
                 let (status, lines) = server.serve(request).await;
-                let frames = lines.map(|line| Ok::<_, Infallible>(Frame::data(Bytes::from(format!("{line}\n")))));
-                http::Response::builder().status(status).body(StreamBody::new(frames))
+                let frames = lines.map(|line| Ok::<_, BoxError>(Frame::data(Bytes::from(format!("{line}\n")))));
+                Ok(http::Response::builder().status(status).body(StreamBody::new(frames).boxed_unsync())?)
             }
         });
         let settings = Settings { config: kube::Config::new(http::Uri::default()), proxy: None, pod_namespace: None };
-        let login = Arc::new(Login::with_client(settings, kube::Client::new(service, NAMESPACE)));
+        let login = Arc::new(Login::with_service(settings, BoxCloneSyncService::new(service)));
         Cluster { login, queues: Arc::default(), queue: None, runtime: Handle::current(), parse_cache: Arc::default() }
     }
 

@@ -3,7 +3,9 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use bytes::Bytes;
 use http_body_util::BodyExt as _;
+use http_body_util::combinators::UnsyncBoxBody;
 use hyper_util::rt::{TokioExecutor, TokioTimer};
 use kube::client::{Body, ConfigExt as _};
 use oarlock_core::Moment;
@@ -11,7 +13,8 @@ use oarlock_core::base::text::printable;
 use parking_lot::Mutex;
 use tokio::runtime::Handle;
 use tokio::sync::oneshot;
-use tower::{BoxError, ServiceBuilder};
+use tower::util::BoxCloneSyncService;
+use tower::{BoxError, ServiceBuilder, ServiceExt as _};
 
 use super::dial::dialer;
 use super::multiplex::Multiplexer;
@@ -22,6 +25,9 @@ use crate::base::clock;
 const RENEWAL_PAUSE: Duration = Duration::from_secs(2);
 /// Each warning is a header, and a reply with more than hyper's default of 100 would count as lost.
 const MAX_HEADERS: usize = 512;
+
+pub type Reply = http::Response<UnsyncBoxBody<Bytes, BoxError>>;
+type Service = BoxCloneSyncService<http::Request<Body>, Reply, BoxError>;
 
 /// What kind of connection a request goes on.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -34,7 +40,9 @@ pub enum Transport {
 
 /// One set of credentials, with the connections that were made with them.
 pub struct Session {
-    pub client: kube::Client,
+    /// A `kube::Client` would pass each request through a task of its own.
+    service: Service,
+    valid_until: Option<jiff::Timestamp>,
 }
 
 pub struct Login {
@@ -52,18 +60,18 @@ impl Login {
     }
 
     #[cfg(test)]
-    pub fn with_client(settings: Settings, client: kube::Client) -> Self {
-        let session = Mutex::new(Arc::new(Session { client }));
+    pub fn with_service(settings: Settings, service: Service) -> Self {
+        let session = Mutex::new(Arc::new(Session { service, valid_until: None }));
         Self { settings, session, next_renewal: Arc::default(), runtime: Handle::current() }
     }
 
     /// The current session. kube renews an expired token itself, but an expired certificate needs new connections.
     pub async fn session(self: &Arc<Self>) -> Arc<Session> {
         let session = self.session.lock().clone();
-        if session.client.valid_until().is_none_or(|expiry| jiff::Timestamp::now() < expiry) {
+        if session.valid_until.is_none_or(|expiry| jiff::Timestamp::now() < expiry) {
             return session;
         }
-        self.renew(&session).await;
+        Box::pin(self.renew(&session)).await;
         self.session.lock().clone()
     }
 
@@ -112,7 +120,7 @@ impl Session {
         // kube runs the exec plugin anew for the token, the expiry and the certificate. With a token, skip the other
         // two.
         config.auth_info.exec.take_if(|_| token.is_some());
-        let expiry = match config.auth_info.exec {
+        let valid_until = match config.auth_info.exec {
             Some(_) => *kube::Client::try_from(config.clone()).map_err(Box::new)?.valid_until(),
             None => None,
         };
@@ -140,6 +148,10 @@ impl Session {
             .option_layer(token)
             .layer(config.extra_headers_layer().map_err(Box::new)?)
             .service_fn(send);
-        Ok(Self { client: kube::Client::new(service, config.default_namespace).with_valid_until(expiry) })
+        Ok(Self { service: Service::new(service), valid_until })
+    }
+
+    pub async fn send(&self, request: http::Request<Body>) -> Result<Reply, BoxError> {
+        self.service.clone().oneshot(request).await
     }
 }

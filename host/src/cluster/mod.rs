@@ -22,8 +22,9 @@ use std::time::Duration;
 pub use event::EventRequest;
 use futures::future::OptionFuture;
 use http::header::{ACCEPT, CONTENT_TYPE, USER_AGENT};
+use http_body_util::BodyExt as _;
 use kube::client::Body;
-use login::{Login, Transport};
+use login::{Login, Reply, Transport};
 use oarlock_core::object::Id;
 use oarlock_core::object::error::{CallError, Reason};
 use oarlock_core::object::kind::Resource;
@@ -137,12 +138,13 @@ impl Cluster {
         let _work = crate::base::activity::Work::begin();
         let _permit = OptionFuture::from(self.queue.as_ref().map(|queue| queue.acquire())).await;
         let cluster = self.clone();
-        let exchange = tokio::time::timeout(REQUEST_TIMEOUT, async move {
+        // Boxed, or the future of every call that might send a request would be as large.
+        let exchange = Box::pin(tokio::time::timeout(REQUEST_TIMEOUT, async move {
             let (head, body) = cluster.open(request, accept, Transport::Exclusive).await?.into_parts();
-            let body = body.collect_bytes().await.map_err(|error| unreachable(&error))?;
+            let body = body.collect().await.map_err(|error| unreachable(&*error))?.to_bytes();
             let body = String::from_utf8(body.into()).map_err(|error| CallError::malformed(&error))?;
             Ok((body, headers::warnings(&head.headers)))
-        });
+        }));
         let timely = if Handle::current().id() == self.runtime.id() {
             exchange.await
         } else {
@@ -152,12 +154,7 @@ impl Cluster {
     }
 
     /// Sends a request once. After a 401, it returns only when the credentials have been renewed, if they can be.
-    async fn open(
-        &self,
-        request: Request,
-        accept: &'static str,
-        transport: Transport,
-    ) -> Result<http::Response<Body>, CallError> {
+    async fn open(&self, request: Request, accept: &'static str, transport: Transport) -> Result<Reply, CallError> {
         let head = (http::Request::builder().method(request.method).uri(request.path))
             .header(CONTENT_TYPE, request.content_type)
             .header(ACCEPT, accept)
@@ -165,17 +162,17 @@ impl Cluster {
         self.open_with(head, request.body).await
     }
 
-    async fn open_with(&self, head: http::request::Builder, body: String) -> Result<http::Response<Body>, CallError> {
+    async fn open_with(&self, head: http::request::Builder, body: String) -> Result<Reply, CallError> {
         let request = (head.header(USER_AGENT, concat!("oarlock/", env!("CARGO_PKG_VERSION"))))
             .body(Body::from(body.into_bytes()))
             .map_err(|error| Reason::Invalid.error(format!("can't make the request: {error}")))?;
         let session = self.login.session().await;
-        let reply = session.client.send(request).await.map_err(|error| unreachable(&error))?;
+        let reply = session.send(request).await.map_err(|error| unreachable(&*error))?;
         if reply.status().is_success() || reply.status() == http::StatusCode::SWITCHING_PROTOCOLS {
             return Ok(reply);
         }
         let (head, body) = reply.into_parts();
-        let error = CallError::from_status(head.status.as_u16(), &body.collect_bytes().await.unwrap_or_default());
+        let error = CallError::from_status(head.status.as_u16(), &body.collect().await.unwrap_or_default().to_bytes());
         if head.status == http::StatusCode::UNAUTHORIZED {
             self.login.renew(&session).await;
         }

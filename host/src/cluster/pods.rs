@@ -57,7 +57,7 @@ impl Cluster {
         while log.len() <= max
             && let Some(frame) = body.frame().await
         {
-            log.extend_from_slice(&frame.map_err(|error| unreachable(&error))?.into_data().unwrap_or_default());
+            log.extend_from_slice(&frame.map_err(|error| unreachable(&*error))?.into_data().unwrap_or_default());
         }
         Ok(log)
     }

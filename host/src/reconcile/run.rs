@@ -49,7 +49,7 @@ pub async fn reconcile(backend: LiveBackend, charged_to: UnitId, state: KeyState
     };
     unit.stats.queue_seconds.observe(scheduler.lock().waited(&key, clock::now()).as_secs_f64());
     let was_deleted = matches!(&cause, Cause::Deleted(_, id) if *id == key.id);
-    let work = run_and_report(backend, state.clone(), cause, reservation).in_current_span();
+    let work = Box::pin(run_and_report(backend, state.clone(), cause, reservation)).in_current_span();
     let work = unit.cpu_share.run(unit.throttle.is_crowded(), work);
     let (ReconcileResult { requeue, state, attempt }, run) =
         AssertUnwindSafe(work).catch_unwind().await.unwrap_or_else(|_| {
@@ -106,11 +106,11 @@ pub async fn run<B: Backend + Send + Sync + 'static>(
         let recorder = Recorder::start(&job.services, &job.program, &job.key, &arguments, pass.clone());
         let imports = recorder.clone().map_or(pass.clone() as Arc<dyn Imports>, |recorder| recorder);
         let timeout = job.program.unit_spec.limits.timeout;
-        let result = job.program.module.reconcile(request, object, imports, reservation, timeout).await;
+        let result = Box::pin(job.program.module.reconcile(request, object, imports, reservation, timeout)).await;
         let outcome = result.unwrap_or_else(Into::into);
         if let Some(recorder) = recorder {
             let is_failure = !outcome.is_success() && !pass.is_conflict(&outcome);
-            match recorder.finish(outcome.clone(), is_failure, |text| pass.redact(text)).await {
+            match Box::pin(recorder.finish(outcome.clone(), is_failure, |text| pass.redact(text))).await {
                 Ok(Some(path)) if job.unit.reporter.admit_failure() => {
                     tracing::info!("recorded in {}", printable(&path.to_string_lossy()));
                 }

@@ -10,14 +10,28 @@ use wasmtime_wasi::{HostMonotonicClock, HostWallClock, WasiCtxBuilder};
 
 use super::Imports;
 
-/// The monotonic clock counts from `began`.
-pub fn connect(wasi: &mut WasiCtxBuilder, imports: &Arc<dyn Imports>, began: Instant) {
-    let seed = u128::from_le_bytes(Source(imports.clone(), Random::Insecure).bytes());
-    wasi.wall_clock(Clocks(imports.clone(), began))
-        .monotonic_clock(Clocks(imports.clone(), began))
-        .secure_random(Source(imports.clone(), Random::Secure))
-        .insecure_random(Source(imports.clone(), Random::Insecure))
-        .insecure_random_seed(seed);
+pub struct Ambient {
+    imports: Arc<dyn Imports>,
+    /// The monotonic clock counts from this.
+    began: Instant,
+    seed: u128,
+}
+
+impl Ambient {
+    /// Draws the seed at once, because a recording has it first.
+    pub fn new(imports: &Arc<dyn Imports>, began: Instant) -> Self {
+        let seed = u128::from_le_bytes(Source(imports.clone(), Random::Insecure).bytes());
+        Self { imports: imports.clone(), began, seed }
+    }
+
+    pub fn connect(&self, wasi: &mut WasiCtxBuilder) {
+        let Self { imports, began, seed } = self;
+        wasi.wall_clock(Clocks(imports.clone(), *began))
+            .monotonic_clock(Clocks(imports.clone(), *began))
+            .secure_random(Source(imports.clone(), Random::Secure))
+            .insecure_random(Source(imports.clone(), Random::Insecure))
+            .insecure_random_seed(*seed);
+    }
 }
 
 /// With the moment at which the instance began.

@@ -1,5 +1,6 @@
 //! All that one instance has, and the limits on it.
 
+use std::cell::LazyCell;
 use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Instant;
@@ -13,6 +14,7 @@ use wasmtime_wasi::{WasiCtx, WasiCtxView, WasiView};
 use wasmtime_wasi_http::{WasiHttpCtx, WasiHttpCtxView, WasiHttpView};
 
 use super::Imports;
+use super::ambient::Ambient;
 use super::http::Http;
 use super::output::Output;
 use super::tcp::Transfers;
@@ -30,13 +32,14 @@ pub struct Sandbox {
     pub stdout: Output,
     pub stderr: Output,
     pub memory: MemoryLimit,
-    wasi: WasiCtx,
+    /// Most calls of a module never use it.
+    wasi: LazyCell<WasiCtx, Box<dyn FnOnce() -> WasiCtx + Send>>,
     http: (WasiHttpCtx, Http),
     pub handles: ResourceTable,
     pub transfers: Transfers,
 }
 
-#[derive(Default, Deserialize)]
+#[derive(Clone, Default, Deserialize)]
 #[serde(default)]
 pub struct Environment {
     env: BTreeMap<String, String>,
@@ -60,23 +63,12 @@ pub struct MemoryLimit {
 impl Sandbox {
     pub fn store(runtime: &wasmtime::Engine, imports: Arc<dyn Imports>, limit: Size, start: Start) -> Store<Self> {
         let (stdout, stderr) = (Output::default(), Output::default());
-        let mut wasi = WasiCtx::builder();
-        // Go libraries take it for granted that a program has a name.
-        wasi.arg("plugin");
-        let began = match start {
-            Start::Fresh(Environment { env, args }) => {
-                wasi.envs(&Vec::from_iter(env)).args(args);
-                Instant::now()
-            }
-            Start::Resumed(began) => began,
+        let (environment, began) = match start {
+            Start::Fresh(environment) => (environment.clone(), Instant::now()),
+            Start::Resumed(began) => (Environment::default(), began),
         };
-        super::ambient::connect(&mut wasi, &imports, began);
-        let wasi = (wasi.stdout(stdout.clone()).stderr(stderr.clone()))
-            .allow_tcp(false)
-            .allow_udp(false)
-            .allow_ip_name_lookup(false)
-            .max_random_size(1 << 20)
-            .build();
+        let (ambient, outputs) = (Ambient::new(&imports, began), [stdout.clone(), stderr.clone()]);
+        let wasi = LazyCell::new(Box::new(move || wasi(&environment, &ambient, outputs)) as _);
         let mut handles = ResourceTable::new();
         handles.set_max_capacity(MAX_HANDLES);
         let mut http = (WasiHttpCtx::new(), Http::new(imports.clone()));
@@ -91,6 +83,15 @@ impl Sandbox {
         store.epoch_deadline_async_yield_and_update(1);
         store
     }
+}
+
+fn wasi(Environment { env, args }: &Environment, ambient: &Ambient, [stdout, stderr]: [Output; 2]) -> WasiCtx {
+    let mut wasi = WasiCtx::builder();
+    // Go libraries take it for granted that a program has a name.
+    wasi.arg("plugin").args(args).envs(&Vec::from_iter(env));
+    ambient.connect(&mut wasi);
+    wasi.stdout(stdout).stderr(stderr).max_random_size(1 << 20);
+    wasi.allow_tcp(false).allow_udp(false).allow_ip_name_lookup(false).build()
 }
 
 impl WasiView for Sandbox {

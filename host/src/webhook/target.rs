@@ -103,8 +103,16 @@ impl Target {
         (body["apiVersion"], body["kind"], body["metadata"]["name"]) =
             (json!(kind.api_version), json!(kind.kind), json!(self.id.name));
         let (resource, id) = (self.resource.clone(), self.id.clone());
-        Write { operation, resource, id, subresource: String::new(), manager: MANAGER.into(), validation: None, body }
-            .request(current, is_pinned)
+        Write {
+            operation,
+            resource: resource.into(),
+            id,
+            subresource: String::new(),
+            manager: MANAGER.into(),
+            validation: None,
+            body,
+        }
+        .request(current, is_pinned)
     }
 
     async fn send(&mut self, request: Request) {

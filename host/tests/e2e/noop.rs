@@ -135,7 +135,7 @@ struct Trial<'a> {
 
 impl Trial<'_> {
     fn write(&self, operation: Operation, manager: &str, body: &Value) -> Write {
-        let (resource, id) = (self.resource.clone(), self.id.clone());
+        let (resource, id) = (self.resource.clone().into(), self.id.clone());
         let mut write = Write {
             operation,
             resource,

@@ -79,7 +79,7 @@ impl InMemory {
             let prefix = prefix.ok_or_else(|| error::Reason::Invalid.error("name or generateName is required"))?;
             write.id.name = server.generated_name(prefix).into();
         }
-        let Write { operation, resource: Resource { kind, .. }, id, subresource, .. } = &write;
+        let (Write { operation, id, subresource, .. }, kind) = (&write, &write.resource.kind);
         let changed = server.write(&write)?;
         let line = format!("{} {} {id} {subresource}", operation.name(), kind.kind);
         self.run.borrow_mut().writes.extend(changed.is_some().then(|| line.trim_end().into()));

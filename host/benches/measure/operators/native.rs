@@ -44,7 +44,7 @@ impl log::Log for Silence {
 
 struct Native {
     unit: UnitSpec,
-    caches: Vec<(Resource, Store)>,
+    caches: Vec<(Arc<Resource>, Store)>,
 }
 
 /// The mean over all of a converged stage's Ingresses.
@@ -60,7 +60,7 @@ pub async fn time_reconcile(stage: &Stage) -> Duration {
     let (mut native, mut ingresses) =
         (Native { unit: unit.complete(descriptor).unwrap(), caches: Vec::new() }, Vec::new());
     for usage in &native.unit.kinds {
-        let resource = Resource { kind: usage.kind(), plural: usage.plural.clone(), namespaced: true };
+        let resource = Arc::new(Resource { kind: usage.kind(), plural: usage.plural.clone(), namespaced: true });
         let mut store = Store::default();
         let query = Query::all(&resource, &stage.world.namespace);
         let (version, objects) = stage.world.cluster.list(&query, |object| Ok(Some(object))).await.unwrap();

@@ -1,5 +1,7 @@
 //! A short hash, for comparing texts without keeping them.
 
+use std::hash::{BuildHasher as _, Hash};
+
 use sha2::{Digest as _, Sha256};
 
 /// A hash of a sequence of texts. It is long enough that equal hashes mean equal texts.
@@ -25,5 +27,15 @@ impl Fingerprint {
     /// A fingerprint of this one and `text`.
     pub fn with(self, text: &str) -> Self {
         Self::of([&self.0, text.as_bytes()])
+    }
+}
+
+/// A hash that is much cheaper than a [`Fingerprint`], for where a collision does no harm. It is never stored.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Checksum(u64);
+
+impl Checksum {
+    pub fn of(value: impl Hash) -> Self {
+        Self(foldhash::quality::FixedState::default().hash_one(value))
     }
 }

@@ -37,3 +37,8 @@ pub fn printable(text: &str) -> String {
 pub fn line(text: &str, max: usize) -> String {
     abridge(&printable(&abridge(text, max)), max).into_owned()
 }
+
+/// Like `==`, which on some processors is very slow if both texts are empty, as a core group or a subresource often is.
+pub fn is_same(a: &str, b: &str) -> bool {
+    a.len() == b.len() && (a.is_empty() || a == b)
+}

@@ -1,7 +1,8 @@
 //! The last few reconciles of each key, within one bound for the whole host. It holds names, never contents.
 
-use std::collections::HashMap;
 use std::time::Duration;
+
+use foldhash::HashMap;
 
 use crate::Moment;
 use crate::lifecycle::phase::Phase;

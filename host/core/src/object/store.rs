@@ -4,8 +4,10 @@
 //! the watch. Whatever the order in which those arrive, it never goes back to an older state of an object.
 
 use std::cmp::Ordering;
-use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
+
+use foldhash::HashMap;
 
 use crate::base::shared::shared;
 use crate::object::filter::{Filter, Index};
@@ -103,11 +105,12 @@ impl Store {
         let wanted = |object: &&Arc<Object>| filter.matches_outside_index(object);
         let first = Id::new(filter.namespace.as_deref().unwrap_or_default(), "");
         let is_near = |id: &Id| filter.namespace.as_ref().is_none_or(|namespace| id.namespace == *namespace);
-        let (index, values) = match &filter.index {
-            Some((index, value)) => (index, vec![value.clone()]),
-            None => {
-                (&Index::Label, filter.selector.equalities().map(|(name, value)| format!("{name}={value}")).collect())
-            }
+        let labels: Vec<String>;
+        let (index, values) = if let Some((index, value)) = &filter.index {
+            (index, std::slice::from_ref(value))
+        } else {
+            labels = filter.selector.equalities().map(|(name, value)| format!("{name}={value}")).collect();
+            (&Index::Label, &labels[..])
         };
         if values.is_empty() {
             let near = self.objects.range(first..).take_while(|(id, _)| is_near(id));
@@ -115,11 +118,15 @@ impl Store {
         }
         let table = &*(self.indexes.entry(index.clone()))
             .or_insert_with(|| self.objects.values().flat_map(|object| rows(index, object)).collect());
-        let holders = |value: String| {
-            let rows = table.range((Arc::from(&*value), first.clone())..);
-            rows.take_while(move |(own, id)| **own == value && is_near(id)).map(|(_, id)| id)
+        let holders = |value: &String| {
+            let value = shared(value);
+            let rows = table.range((value.clone(), first.clone())..);
+            rows.take_while(move |(own, id)| *own == value && is_near(id)).map(|(_, id)| id)
         };
-        let holders: Vec<_> = values.into_iter().map(holders).collect();
+        if let [value] = values {
+            return holders(value).filter_map(|id| self.objects.get(id)).filter(wanted).cloned().collect();
+        }
+        let holders: Vec<_> = values.iter().map(holders).collect();
         // Each of these sets has every match. Stepping through all of them together finds the smallest.
         let mut rests = holders.clone();
         let shortest = loop {

@@ -102,6 +102,8 @@ pub struct Manager {
 }
 
 impl Manager {
+    pub(crate) const OWN_PREFIX: &str = "oarlock.dev/";
+
     pub fn applied(&self) -> bool {
         &*self.operation == "Apply"
     }
@@ -140,7 +142,7 @@ impl Object {
         let Levels { mut top, mut metadata } = serde_json::from_str(json)?;
         let mut annotations: Fields = metadata.read("annotations")?;
         let mut managers: Vec<Manager> = metadata.read("managedFields")?;
-        managers.retain(|entry| entry.manager.starts_with("oarlock.dev/"));
+        managers.retain(|entry| entry.manager.starts_with(Manager::OWN_PREFIX));
         let managed_fields = metadata.remove("managedFields").map(pieces).unwrap_or_default();
 
         let kept_annotations;
@@ -201,7 +203,7 @@ impl Object {
         Some(top.to_json())
     }
 
-    fn levels(&self) -> Option<Levels<'_>> {
+    pub(crate) fn levels(&self) -> Option<Levels<'_>> {
         serde_json::from_str(&self.json).ok()
     }
 

@@ -11,7 +11,7 @@ use crate::object::managed_fields::Entry;
 use crate::object::stamp::Stamp;
 
 const MAX_FIELDS: usize = 4;
-const MAX_LIFETIME: usize = 200;
+const MAX_LENGTH: usize = 200;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Takeover {
@@ -40,7 +40,7 @@ impl Takeover {
             lost.truncate(MAX_FIELDS);
             (!lost.is_empty()).then(|| Self {
                 manager: shared(&had.manager.0),
-                fields: shared(&shorten(&lost.join(", "), MAX_LIFETIME)),
+                fields: shared(&shorten(&lost.join(", "), MAX_LENGTH)),
             })
         })
     }

@@ -5,6 +5,7 @@ use std::fmt;
 
 use serde::{Deserialize, Serialize};
 
+use crate::base::text::is_same;
 use crate::object::kind::qualified;
 use crate::object::names::is_dns_label;
 
@@ -81,10 +82,7 @@ pub struct Rule {
 }
 
 pub(crate) fn names_or_star(list: &[String], name: &str) -> bool {
-    // The core group's name is empty, and on some processors `memcmp` is very slow for an empty `String`.
-    list.iter().any(|item| {
-        item == "*" || if item.is_empty() || name.is_empty() { item.len() == name.len() } else { item == name }
-    })
+    list.iter().any(|item| item == "*" || is_same(item, name))
 }
 
 impl Rule {

@@ -253,7 +253,7 @@ impl<B: Backend> Children<'_, B> {
     ) -> Result<Arc<Object>, CallError> {
         self.cx.saw(subject.kind(), &subject.id, Some(child.clone()));
         let manager = self.cx.bound().names.manager(Role::Child, None);
-        self.sender.own_write(subject, subject.write(operation, "", manager, patch)).await
+        Box::pin(self.sender.own_write(subject, subject.write(operation, "", manager, patch))).await
     }
 }
 

@@ -92,7 +92,7 @@ impl<B: ReadBackend> Context<B> {
 
     /// The primary, as the reconcile last saw it.
     pub fn primary(&self) -> Option<Arc<Object>> {
-        self.seen(&self.bound().controller.primary_kind()?, &self.key.id).object()
+        self.observations().find(|kind| self.bound().controller.is_for(kind), &self.key.id).object()
     }
 
     pub fn is_for_secrets(&self) -> bool {
@@ -131,7 +131,7 @@ impl<B: ReadBackend> Context<B> {
 
     /// The object as the API server has it now.
     pub async fn refresh(&self, subject: &Subject<'_>) -> Result<Option<Arc<Object>>, CallError> {
-        self.backend.get(&subject.resource, &subject.id).await
+        Box::pin(self.backend.get(&subject.resource, &subject.id)).await
     }
 
     /// What a subresource returned, which names its own kind.
@@ -169,7 +169,7 @@ impl Subject<'_> {
     }
 
     pub fn write(&self, operation: Operation, subresource: &str, manager: String, body: Value) -> Write {
-        let (resource, id) = ((*self.resource).clone(), self.id.clone());
+        let (resource, id) = (self.resource.clone(), self.id.clone());
         Write { operation, resource, id, subresource: subresource.into(), manager, validation: None, body }
     }
 }

@@ -5,7 +5,7 @@ use super::conflicts::Conflicts;
 use super::context::{Context, Subject};
 use super::send::{MAX_ATTEMPTS, Sender};
 use super::write_log::WriteLog;
-use crate::base::fingerprint::Fingerprint;
+use crate::base::fingerprint::Checksum;
 use crate::object::Extent;
 use crate::object::error::CallError;
 use crate::plugin::grants::Verb;
@@ -62,12 +62,12 @@ impl<B: Backend> Deleter<'_, B> {
                 self.cx.backend.try_out(request).await?;
                 return Ok(Deleted { state: Deletion::Terminating, was_sent: false });
             }
-            let fingerprint = Fingerprint::of([request.method, &request.path]);
+            let checksum = Checksum::of([request.method, &request.path]);
             if let Err(error) = self.cx.backend.delete(&subject.resource, &object, request).await {
                 current = self.sender.changed_state(subject, Some(&object), error).await?;
                 continue;
             }
-            self.log.note_sent(fingerprint);
+            self.log.note_sent(checksum);
             self.cx.note(subject.step(Action::Delete, "", StepResult::Sent));
             // The reply may be a Status with no version, or an object that is already gone.
             let remains = self.cx.backend.get_after_write(&subject.resource, &subject.id).await?;

@@ -39,7 +39,7 @@ impl<B: Backend> Guard<'_, B> {
                 "{kind} {id} may have blockOwnerDeletion only for an owner that this reconcile has read"
             )));
         }
-        if is_rbac(subject.kind()) { self.check_role(subject, &estimate).await } else { Ok(()) }
+        if is_rbac(subject.kind()) { Box::pin(self.check_role(subject, &estimate)).await } else { Ok(()) }
     }
 
     /// As in Kubernetes, a plugin may not hand out a right that it does not have.

@@ -84,7 +84,7 @@ impl<B: Backend> Metrics<'_, B> {
             self.cx.backend.with_series(|series| series.forget(key));
         }
         // A module's own keys need no object. All such keys share one place, so that they leave nothing behind.
-        let shared = Key { controller: key.controller.clone(), id: Id::new("", "") };
+        let shared = Key { controller: key.controller.clone(), id: Id::default() };
         let key = if is_key_gone { &shared } else { key };
         if !gauges.is_empty() && (!is_key_gone || self.cx.bound().controller.maps_events()) {
             self.cx.backend.with_series(|series| {

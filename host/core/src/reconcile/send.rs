@@ -92,7 +92,7 @@ impl<B: Backend> Sender<'_, B> {
         let reply = match self.request(write, current, preconditions.is_pinned()).await {
             Ok(reply) => reply,
             Err(refusal) => {
-                let now = self.changed_state(subject, before, refusal).await;
+                let now = Box::pin(self.changed_state(subject, before, refusal)).await;
                 return now.map(Sent::Changed).map_err(|refusal| write.explain(refusal));
             }
         };
@@ -104,7 +104,7 @@ impl<B: Backend> Sender<'_, B> {
         self.log.add_receipt(receipt);
         // Nobody has undone a write that changes nothing, however often it is sent.
         if before.is_some_and(|before| before.version == stored.version) {
-            self.log.forget_sent(write.fingerprint());
+            self.log.forget_sent(write.checksum());
         }
         self.note_stored(subject, write, &stored, preconditions.is_echo(before, &stored)).await?;
         Ok(Sent::Stored(stored))
@@ -117,7 +117,7 @@ impl<B: Backend> Sender<'_, B> {
         pinned: bool,
     ) -> Result<String, CallError> {
         let Reply { body, warnings } = self.cx.backend.write(write, current, pinned).await?;
-        self.log.note_sent(write.fingerprint());
+        self.log.note_sent(write.checksum());
         for warning in warnings {
             let (operation, kind) = (write.operation.name(), &write.resource.kind.kind);
             self.cx.backend.server_warning(
@@ -202,7 +202,7 @@ impl<B: Backend> Sender<'_, B> {
     ) -> Result<(), CallError> {
         // Removing the last finalizer returns an object that may be gone, and a Scale is not the object at all.
         let now = if (stored.terminating && stored.finalizers.is_empty()) || write.subresource == "scale" {
-            self.cx.backend.get_after_write(&subject.resource, &subject.id).await?
+            Box::pin(self.cx.backend.get_after_write(&subject.resource, &subject.id)).await?
         } else {
             self.cx.backend.publish(&subject.resource, stored).await;
             Some(stored.clone())

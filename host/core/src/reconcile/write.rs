@@ -67,7 +67,7 @@ impl<B: Backend> Writer<'_, B> {
         }
         self.cx.backend.admit(subject.kind(), operation.verb())?;
         if operation == Operation::Create {
-            return self.create(subject, &write, options.managed_fields).await;
+            return Box::pin(self.create(subject, &write, options.managed_fields)).await;
         }
         // A change of the primary wakes its key anyway. Watching it here would override the controller's
         // `ignoreStatus`.

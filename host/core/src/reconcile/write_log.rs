@@ -1,9 +1,9 @@
 //! The writes that one reconcile has sent, and the [receipts](crate::schedule::receipts) that let it skip others.
 
-use std::collections::HashSet;
+use foldhash::HashSet;
 
 use crate::Moment;
-use crate::base::fingerprint::Fingerprint;
+use crate::base::fingerprint::{Checksum, Fingerprint};
 use crate::base::guarded::Guarded;
 use crate::schedule::receipts::{LIFETIME, Receipts};
 
@@ -15,7 +15,7 @@ pub(super) struct WriteLog(Guarded<State>);
 
 #[derive(Default)]
 struct State {
-    sent: HashSet<Fingerprint>,
+    sent: HashSet<Checksum>,
     receipts: HashSet<Fingerprint>,
     /// The receipts of the key's last reconcile, and when they expire.
     earlier: HashSet<Fingerprint>,
@@ -29,15 +29,15 @@ impl WriteLog {
         (state.earlier, state.until) = (earlier.all.iter().copied().collect(), Some(earlier.until));
     }
 
-    pub fn forget_sent(&self, write: Fingerprint) {
+    pub fn forget_sent(&self, write: Checksum) {
         self.0.lock().sent.remove(&write);
     }
 
-    pub fn note_sent(&self, write: Fingerprint) {
+    pub fn note_sent(&self, write: Checksum) {
         self.0.lock().sent.insert(write);
     }
 
-    pub fn take_sent(&self) -> Box<[Fingerprint]> {
+    pub fn take_sent(&self) -> Box<[Checksum]> {
         self.0.lock().sent.drain().collect()
     }
 

@@ -1,8 +1,10 @@
 //! A unit's queue: each key at most once, never running twice at a time, and never lost.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::BTreeMap;
 use std::hash::Hash;
 use std::time::Duration;
+
+use foldhash::HashMap;
 
 use crate::Moment;
 use crate::base::backoff::Backoff;
@@ -87,7 +89,7 @@ pub struct Queue<K> {
 
 impl<K> Default for Queue<K> {
     fn default() -> Self {
-        Self { entries: HashMap::new(), lanes: Default::default(), timers: BTreeMap::new(), tickets: 0, starts: 0 }
+        Self { entries: HashMap::default(), lanes: Default::default(), timers: BTreeMap::new(), tickets: 0, starts: 0 }
     }
 }
 

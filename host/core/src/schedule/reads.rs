@@ -1,8 +1,9 @@
 //! Read sets: which keys a change must wake.
 
-use std::collections::{HashMap, HashSet};
 use std::hash::{DefaultHasher, Hash, Hasher as _};
 use std::sync::Arc;
+
+use foldhash::{HashMap, HashSet};
 
 use crate::object::filter::{Filter, Index};
 use crate::object::kind::Kind;
@@ -74,7 +75,7 @@ impl<K: Clone + Eq + Hash> Keys<K> {
         match self {
             Self::None => *self = Self::One(key.clone()),
             Self::One(own) if own == key => return false,
-            Self::One(own) => *self = Self::Many(Box::new([own.clone(), key.clone()].into())),
+            Self::One(own) => *self = Self::Many(Box::new([own.clone(), key.clone()].into_iter().collect())),
             Self::Many(all) => return all.insert(key.clone()),
         }
         true
@@ -147,13 +148,16 @@ impl<'a> Comparison<'a> {
 
 impl<K> Default for ReadSets<K> {
     fn default() -> Self {
-        Self { kinds: HashMap::new() }
+        Self { kinds: HashMap::default() }
     }
 }
 
 impl<K: Clone + Eq + Hash> ReadSets<K> {
     pub fn add(&mut self, key: &K, kind: &Kind, read: Read) {
-        let readers = self.kinds.entry(kind.clone()).or_insert_with(Readers::new);
+        let Some(readers) = self.kinds.get_mut(kind) else {
+            self.kinds.insert(kind.clone(), Readers::new());
+            return self.add(key, kind, read);
+        };
         if readers.whole_kind.contains(key) {
             return;
         }
@@ -199,7 +203,7 @@ impl<K: Clone + Eq + Hash> ReadSets<K> {
     /// The keys that read the changed object, or a list that it was or is in. Those that read only some
     /// fields are left out if their result stays the same.
     pub fn woken_by(&self, kind: &Kind, change: &Change) -> HashSet<K> {
-        let Some(readers) = self.kinds.get(kind) else { return HashSet::new() };
+        let Some(readers) = self.kinds.get(kind) else { return HashSet::default() };
         let mut woken = readers.whole_kind.clone();
         if let Some(keys) = readers.objects.get(&change.id) {
             keys.add_to(&mut woken);
@@ -208,7 +212,7 @@ impl<K: Clone + Eq + Hash> ReadSets<K> {
             let changed = hash(&change.id);
             woken.extend(readers.hashed.iter().filter(|(_, all)| all.contains(&changed)).map(|(key, _)| key.clone()));
         }
-        let mut comparison = Comparison { change, differs: HashMap::new() };
+        let mut comparison = Comparison { change, differs: HashMap::default() };
         for (projection, keys) in readers.fields.get(&change.id).into_iter().flatten() {
             if comparison.differs(projection) {
                 keys.add_to(&mut woken);
@@ -250,22 +254,22 @@ impl<K: Clone + Eq + Hash> ReadSets<K> {
 impl<K: Clone + Eq + Hash> Readers<K> {
     fn new() -> Self {
         Self {
-            by_key: HashMap::new(),
-            whole_kind: HashSet::new(),
-            hashed: HashMap::new(),
-            objects: HashMap::new(),
-            fields: HashMap::new(),
-            lists: HashMap::new(),
+            by_key: HashMap::default(),
+            whole_kind: HashSet::default(),
+            hashed: HashMap::default(),
+            objects: HashMap::default(),
+            fields: HashMap::default(),
+            lists: HashMap::default(),
         }
     }
 
     /// The lists that hold `object`, and their readers.
     fn lists_with(&self, object: Option<&Object>) -> HashMap<&Filter, &Keys<K>> {
-        let Some(object) = object else { return HashMap::new() };
+        let Some(object) = object else { return HashMap::default() };
         let near = (self.lists.iter())
             .flat_map(|(sieve, by_place)| sieve.places(object).filter_map(|place| by_place.get(&place)));
         // Finding the class reads the object's text, so each controller is asked once.
-        let mut takes = HashMap::new();
+        let mut takes = HashMap::default();
         let mut is_taken = |taken_by| *takes.entry(taken_by).or_insert_with(|| PrimaryFilter::takes(taken_by, object));
         (near.flatten().map(|(filter, keys)| (&**filter, keys)))
             .filter(|&(filter, _)| {

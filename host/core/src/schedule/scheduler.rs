@@ -1,14 +1,16 @@
 //! What a leading unit knows of its keys: the queue, the read sets, and which changes its own writes caused.
 
-use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
+use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
 use std::sync::Arc;
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
+use foldhash::{HashMap, HashSet};
+
 use crate::Moment;
-use crate::base::fingerprint::Fingerprint;
+use crate::base::fingerprint::Checksum;
 use crate::base::shared::shared;
 use crate::election::shards::Shard;
 use crate::object::kind::Kind;
@@ -34,7 +36,7 @@ pub struct KeyState {
     /// The receipts of writes that can be skipped.
     pub receipts: Option<Box<Receipts>>,
     /// The writes of the last reconcile that sent any.
-    pub sent: Box<[Fingerprint]>,
+    pub sent: Box<[Checksum]>,
     /// How many reconciles in a row ended on a conflict, as the queue counted them.
     pub conflicts: u32,
     /// How many ended on another failure that is retried, as the queue counted them.
@@ -208,7 +210,7 @@ impl Scheduler {
     pub fn start(&mut self, workers: Workers, now: Moment) -> Option<(Key, KeyState, Cause)> {
         let key = self.queues.start(workers, now)?;
         self.reads.clear(&key);
-        self.running.insert(key.clone(), HashSet::new());
+        self.running.insert(key.clone(), HashSet::default());
         let state = self.states.get(&key).cloned().unwrap_or_default();
         let cause = self.causes.remove(&key).unwrap_or(Cause::Rerun);
         Some((key, state, cause))

@@ -2,6 +2,7 @@
 
 use base64::Engine as _;
 use base64::prelude::BASE64_STANDARD;
+use serde::Serialize;
 use serde_json::{Map, Value};
 
 use crate::object::error::{CallError, Reason};
@@ -64,8 +65,10 @@ pub(super) fn set_from_target(map: &mut Map<String, Value>, name: &str, value: &
 }
 
 /// Quicker than `to_string`, which goes through a formatter. A tree can't fail to serialise.
-pub(super) fn text(tree: &Value) -> String {
-    serde_json::to_string(tree).unwrap_or_default()
+pub(super) fn text(tree: &impl Serialize) -> String {
+    let mut bytes = Vec::with_capacity(1024);
+    _ = serde_json::to_writer(&mut bytes, tree);
+    String::from_utf8(bytes).unwrap_or_default()
 }
 
 /// The server reads an apply as YAML, which rejects or folds some characters that JSON leaves unescaped.

@@ -5,10 +5,11 @@
 
 use serde_json::{Map, Value};
 
-use crate::base::fields::{Fields, Text};
-use crate::object::Object;
+use crate::base::fields::{Fields, Levels, Text};
+use crate::base::text::is_same;
 use crate::object::field_set::{descend, is_empty, members, owned_items, project};
 use crate::object::managed_fields::Entry;
+use crate::object::{Manager, Object};
 
 /// Metadata that names an object or that the server sets; no manager owns it.
 const UNOWNED_METADATA: [&str; 8] =
@@ -24,10 +25,10 @@ pub struct Applied {
 impl Applied {
     /// None if the object is too deep to examine, tracks no fields, or was applied by the manager at another version.
     pub fn new(object: &Object, manager: &str, subresource: &str, body: &Value) -> Option<Self> {
-        let (managed_fields, top) = (object.managed_fields(), serde_json::from_str::<Fields>(object.json()).ok()?);
+        let (managed_fields, Levels { top, metadata }) = (object.managed_fields(), object.levels()?);
         let entries = serde_json::from_str::<Vec<Entry>>(&managed_fields).ok().filter(|all| !all.is_empty())?;
         let (own, others): (Vec<_>, Vec<_>) = entries.iter().partition(|entry| {
-            entry.manager.0 == manager && entry.operation.0 == "Apply" && entry.subresource.0 == subresource
+            entry.manager.0 == manager && entry.operation.0 == "Apply" && is_same(&entry.subresource.0, subresource)
         });
         let api_version = top.read::<Text>("apiVersion").ok()?.0;
         if own.iter().any(|entry| entry.api_version.0 != api_version) {
@@ -37,15 +38,21 @@ impl Applied {
         let names: Vec<&str> = (members(&own).filter_map(|(member, _)| member.strip_prefix("f:")))
             .chain(claimed(body).map(|(name, _)| name))
             .collect();
-        let part = |fields: &Fields, prefix: &str| -> Option<Value> {
-            let is_concerned = |name: &str| name.strip_prefix(prefix).is_some_and(|name| names.contains(&name));
+        let part = |fields: &Fields, is_concerned: &dyn Fn(&str) -> bool| -> Option<Value> {
             let concerned = fields.iter().filter(|(name, _)| is_concerned(name));
             concerned.map(|(name, json)| Some((name, serde_json::from_str::<Value>(json).ok()?))).collect()
         };
-        let others = others.iter().map(|entry| part(&serde_json::from_str(entry.fields()).ok()?, "f:"));
+        let is_concerned = |member: &str| member.strip_prefix("f:").is_some_and(|name| names.contains(&name));
+        let others = others.iter().map(|entry| part(&serde_json::from_str(entry.fields()).ok()?, &is_concerned));
         let others = others.collect::<Option<_>>()?;
         // If the manager owns no fields, the whole object is compared.
-        let live = if members(&own).next().is_none() { object.value() } else { part(&top, "") }?;
+        if members(&own).next().is_none() {
+            return Some(Self { live: object.value()?, own, others });
+        }
+        let mut live = part(&top, &|name| names.contains(&name))?;
+        if names.contains(&"metadata") {
+            live["metadata"] = part(&metadata, &|name| !UNOWNED_METADATA.contains(&name))?;
+        }
         Some(Self { live, own, others })
     }
 
@@ -78,6 +85,13 @@ impl Applied {
         find_empties(body, &self.live, &self.own, &mut found);
         found
     }
+}
+
+/// Whether `manager` is one of the host's, and `body` claims fields of an object to which it has not yet applied any.
+pub fn is_first_apply(object: &Object, manager: &str, body: &Value) -> bool {
+    manager.starts_with(Manager::OWN_PREFIX)
+        && object.managers.iter().all(|entry| *entry.manager != *manager)
+        && claimed(body).next().is_some()
 }
 
 fn ownable(metadata: &Map<String, Value>) -> impl Iterator<Item = (&str, &Value)> + Clone {

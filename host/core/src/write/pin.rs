@@ -1,7 +1,11 @@
 //! What a reconcile has seen, and whether a write may land on what is there now.
 
-use std::collections::HashMap;
+use std::collections::BTreeMap;
 use std::sync::Arc;
+
+use foldhash::HashMap;
+use serde::{Serialize, Serializer};
+use serde_json::{Value, json};
 
 use crate::object::kind::Kind;
 use crate::object::selector::Selector;
@@ -31,29 +35,45 @@ impl Observed {
     }
 }
 
+/// None for an object that was absent.
+type States = HashMap<Id, Option<Arc<Object>>>;
+
 /// All that one reconcile has seen. Its writes are pinned to this.
 #[derive(Debug, Default)]
-pub struct Observations(HashMap<(Kind, Id), Option<Arc<Object>>>);
+pub struct Observations(Vec<(Kind, States)>);
 
 impl Observations {
     pub fn of(&self, kind: &Kind, id: &Id) -> Observed {
-        let seen = self.0.get(&(kind.clone(), id.clone()));
+        self.find(|own| own == kind, id)
+    }
+
+    /// Like [`Observations::of`], for the kind that `is_kind` accepts.
+    pub fn find(&self, is_kind: impl Fn(&Kind) -> bool, id: &Id) -> Observed {
+        let seen = self.0.iter().find(|(kind, _)| is_kind(kind)).and_then(|(_, objects)| objects.get(id));
         seen.map_or(Observed::Unseen, |seen| seen.clone().map_or(Observed::Absent, Observed::Present))
     }
 
     /// Pins later writes to this state. Use it when the reconcile got this object by name, or wrote it.
     pub fn replace(&mut self, kind: &Kind, id: &Id, object: Option<Arc<Object>>) {
-        self.0.insert((kind.clone(), id.clone()), object);
+        self.of_kind(kind).insert(id.clone(), object);
     }
 
     /// Pins later writes to this state only if they have no pin yet, because the module may still act on what it saw
     /// before.
     pub fn add(&mut self, kind: &Kind, id: &Id, object: Option<Arc<Object>>) {
-        self.0.entry((kind.clone(), id.clone())).or_insert(object);
+        self.of_kind(kind).entry(id.clone()).or_insert(object);
     }
 
     pub fn objects(&self) -> impl Iterator<Item = &Arc<Object>> {
-        self.0.values().flatten()
+        self.0.iter().flat_map(|(_, objects)| objects.values().flatten())
+    }
+
+    fn of_kind(&mut self, kind: &Kind) -> &mut States {
+        let place = self.0.iter().position(|(own, _)| own == kind).unwrap_or_else(|| {
+            self.0.push((kind.clone(), HashMap::default()));
+            self.0.len() - 1
+        });
+        &mut self.0[place].1
     }
 }
 
@@ -101,5 +121,43 @@ impl Preconditions {
     /// Whether the reply `after` is a version that this write alone made from `before`.
     pub fn is_echo(&self, before: Option<&Object>, after: &Object) -> bool {
         before.is_none_or(|before| self.is_pinned() && before.version != after.version)
+    }
+}
+
+/// A body with these fields of its metadata set. It serialises without a copy of the body.
+pub(super) struct Pinned<'a> {
+    pub body: &'a Value,
+    pub pins: &'a [(&'a str, &'a str)],
+}
+
+#[derive(Serialize)]
+#[serde(untagged)]
+enum Part<'a> {
+    Kept(&'a Value),
+    Pin(&'a str),
+    Map(BTreeMap<&'a str, Self>),
+}
+
+impl<'a> Part<'a> {
+    fn all(map: &'a Value) -> BTreeMap<&'a str, Self> {
+        map.as_object().into_iter().flatten().map(|(name, value)| (name.as_str(), Self::Kept(value))).collect()
+    }
+}
+
+impl Serialize for Pinned<'_> {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        let Self { body, pins } = *self;
+        if let Some(operations) = body.as_array() {
+            let add = |(name, value): &_| json!({"op": "add", "path": format!("/metadata/{name}"), "value": value});
+            let added: Vec<Value> = pins.iter().map(add).collect();
+            return serializer.collect_seq(operations.iter().chain(&added));
+        }
+        if pins.is_empty() {
+            return body.serialize(serializer);
+        }
+        let (mut top, mut metadata) = (Part::all(body), Part::all(&body["metadata"]));
+        metadata.extend(pins.iter().map(|&(name, value)| (name, Part::Pin(value))));
+        top.insert("metadata", Part::Map(metadata));
+        top.serialize(serializer)
     }
 }

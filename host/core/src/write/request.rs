@@ -1,9 +1,11 @@
 //! Turns what a module wants to write into a request that can only land where it was meant to.
 
+use std::sync::Arc;
+
 use serde::Deserialize;
 use serde_json::{Map, Value, json};
 
-use crate::base::fingerprint::Fingerprint;
+use crate::base::fingerprint::{Checksum, Fingerprint};
 use crate::object::error::{CallError, Reason};
 use crate::object::kind::{Kind, Resource, encode};
 use crate::object::stamp::may_own;
@@ -12,7 +14,7 @@ use crate::write::Operation;
 use crate::write::body::{escape_for_yaml, fold_string_data, map_at, set_from_target, text};
 use crate::write::deletion::DeleteOptions;
 use crate::write::noop::{self, Applied};
-use crate::write::pin::{Observations, Preconditions};
+use crate::write::pin::{Observations, Pinned, Preconditions};
 
 /// No object ever has this version, so an apply that carries it can create but never update.
 pub const CREATE_ONLY: &str = "1";
@@ -83,7 +85,7 @@ pub enum FieldValidation {
 #[derive(Clone, Debug)]
 pub struct Write {
     pub operation: Operation,
-    pub resource: Resource,
+    pub resource: Arc<Resource>,
     pub id: Id,
     pub subresource: String,
     pub manager: String,
@@ -181,6 +183,7 @@ impl Write {
     pub fn changes_nothing(&self, current: &Object) -> bool {
         let check = match self.operation {
             Operation::Create => return false,
+            Operation::Apply { .. } if noop::is_first_apply(current, &self.manager, &self.body) => return false,
             Operation::Apply { .. } => {
                 let applied = Applied::new(current, &self.manager, &self.subresource, &self.body);
                 return applied.is_some_and(|applied| applied.already_has(&self.body));
@@ -209,8 +212,14 @@ impl Write {
         CallError { reason: Reason::Invalid, message, ..refusal }
     }
 
+    /// Tells a write that is repeated from a new one.
+    pub fn checksum(&self) -> Checksum {
+        let Self { operation, resource, id, subresource, manager, body, .. } = self;
+        Checksum::of((operation.method_and_type(), resource, id, subresource, manager, body))
+    }
+
     /// A hash of this write, without the uid and version that it is pinned to.
-    pub fn fingerprint(&self) -> Fingerprint {
+    fn fingerprint(&self) -> Fingerprint {
         let path = self.resource.object_path(&self.id, &self.subresource);
         Fingerprint::of([self.operation.method_and_type().1, &path, &self.manager, &text(&self.body)])
     }
@@ -268,14 +277,6 @@ impl Write {
     }
 
     fn request_with(&self, pins: &[(&str, &str)]) -> Request {
-        let mut body = self.body.clone();
-        for &(name, value) in pins {
-            if let Some(operations) = body.as_array_mut() {
-                operations.push(json!({"op": "add", "path": format!("/metadata/{name}"), "value": value}));
-            } else if let Ok(metadata) = map_at(&mut body, &["metadata"]) {
-                metadata.insert(name.into(), value.into());
-            }
-        }
         let path = match self.operation {
             Operation::Create if self.subresource.is_empty() => self.resource.collection_path(&self.id.namespace),
             _ => self.resource.object_path(&self.id, &self.subresource),
@@ -293,7 +294,7 @@ impl Write {
             method,
             path: format!("{path}?fieldManager={}{more}", encode(&self.manager)),
             content_type,
-            body: escape_for_yaml(text(&body)),
+            body: escape_for_yaml(text(&Pinned { body: &self.body, pins })),
         }
     }
 }

@@ -1,6 +1,6 @@
-use std::collections::HashSet;
 use std::sync::Arc;
 
+use foldhash::HashSet;
 use oarlock_core::object::filter::{Filter, Index};
 use oarlock_core::object::names::Key;
 use oarlock_core::object::projection::Projection;
@@ -95,7 +95,7 @@ proptest! {
         old in prop::option::weighted(0.9, state()), new in prop::option::weighted(0.9, state()),
     ) {
         prop_assume!(old.is_some() || new.is_some());
-        let (id, mut sets, mut expected) = (Id::new("ns0", "o0"), ReadSets::default(), HashSet::new());
+        let (id, mut sets, mut expected) = (Id::new("ns0", "o0"), ReadSets::default(), HashSet::default());
         for (key, (paths, selector, how)) in reads.iter().enumerate() {
             let host = PATHS[0].to_owned().try_into().unwrap();
             let index = match how {
@@ -178,7 +178,7 @@ fn a_key_that_reads_many_objects_is_woken_by_those_alone() {
     sets.add(&1, &kind(), list_in("other"));
     assert!(sets.woken_by(&kind(), &last).is_empty());
     sets.add(&1, &kind(), Read::Object(last.id.clone()));
-    assert_eq!(sets.woken_by(&kind(), &last), [1].into());
+    assert_eq!(sets.woken_by(&kind(), &last), HashSet::from_iter([1]));
     sets.clear(&1);
     assert!(sets.is_empty());
 }
@@ -194,7 +194,7 @@ fn a_key_that_reads_too_many_lists_falls_back_to_the_whole_kind() {
         assert!(sets.woken_by(&kind(), &unread).is_empty());
         sets.add(&1, &kind(), list_in(&format!("other-{number}")));
     }
-    assert_eq!(sets.woken_by(&kind(), &unread), [1].into());
+    assert_eq!(sets.woken_by(&kind(), &unread), HashSet::from_iter([1]));
     sets.clear(&1);
     assert!(sets.is_empty());
 }
@@ -211,7 +211,7 @@ fn reads_of_fields_past_a_limit_wake_for_the_whole_object() {
         sets.add(&5000, &kind(), read(&Id::new("other", &number.to_string()), "data"));
     }
     sets.add(&5000, &kind(), read(&change.id, "data.other0"));
-    assert_eq!(sets.woken_by(&kind(), &change), [5000].into());
+    assert_eq!(sets.woken_by(&kind(), &change), HashSet::from_iter([5000]));
     sets.add(&5001, &kind(), read(&change.id, "data.extra"));
     assert!(sets.woken_by(&kind(), &change).len() > 1);
 }

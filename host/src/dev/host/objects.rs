@@ -68,14 +68,21 @@ pub async fn apply(
         }
     }
     let (operation, manager) = (Operation::Apply { force: true }, "oarlock-dev".into());
-    let write =
-        Write { operation, resource, id, subresource: String::new(), manager, validation: None, body: object.clone() };
+    let write = Write {
+        operation,
+        resource: resource.into(),
+        id,
+        subresource: String::new(),
+        manager,
+        validation: None,
+        body: object.clone(),
+    };
     let stored = cluster
         .value(write.unconditional_request())
         .await
         .with_context(|| format!("can't apply {} {name}", kind.kind))?;
     if existing.is_none() {
-        created.push(CreatedObject { resource: write.resource, id: write.id, uid: uid(&stored) });
+        created.push(CreatedObject { resource: (*write.resource).clone(), id: write.id, uid: uid(&stored) });
     }
     Ok(true)
 }

@@ -61,7 +61,7 @@ impl LiveBackend {
         unit.stats.writes_sent.inc_by(self.gate.term.is_open().into());
         self.gate.term.unrecorded_writes.fetch_add(1, Ordering::SeqCst);
         self.has_unrecorded_write.store(true, Ordering::Relaxed);
-        let reply = self.replies.note(self.gate.send(request)).await;
+        let reply = self.replies.note(Box::pin(self.gate.send(request))).await;
         if reply.as_ref().is_err_and(|error| (400..500).contains(&error.code)) {
             self.note_recorded();
         }
