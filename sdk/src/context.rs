@@ -4,7 +4,7 @@ use std::time::{Duration, SystemTime};
 
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
-use serde_json::json;
+use serde_json::{Value, json};
 
 use crate::error::{Error, Result};
 use crate::host::{cluster, report};
@@ -132,22 +132,22 @@ impl<C> Context<C> {
 
     /// States all of the primary's status that this controller wants. Needs [`Controller::with_status`](crate::Controller::with_status).
     pub fn apply_status(&self, status: &impl Serialize) -> Result<()> {
-        let status = serde_json::to_string(status)?;
+        let status = serde_json::to_value(status)?;
         // An empty status states no field. Named in the body, it would be one that the host can't tell is there.
-        let body = if status == "{}" { status } else { [r#"{"status":"#, &status, "}"].concat() };
+        let body = if status == json!({}) { status } else { json!({"status": status}) };
         self.apply_to_primary(&body, r#"{"subresource":"status"}"#)
     }
 
     /// States all the other fields that this controller wants on the primary, such as an annotation. Those of an
     /// earlier apply that are left out go, as do all when the primary is let go. Needs [`Verb::Patch`](crate::Verb).
     pub fn apply_primary(&self, fields: &impl Serialize) -> Result<()> {
-        self.apply_to_primary(&serde_json::to_string(fields)?, "{}")
+        self.apply_to_primary(&serde_json::to_value(fields)?, "{}")
     }
 
-    fn apply_to_primary(&self, body: &str, options: &str) -> Result<()> {
+    fn apply_to_primary(&self, body: &Value, options: &str) -> Result<()> {
         let kind = self.primary_kind.as_ref().ok_or_else(|| Error::stalled("a singleton has no primary"))?;
         let target = cluster::Target { kind: kind.to_host(), namespace: None, name: self.name.clone() };
-        cluster::apply(&target, body, options).map(drop).map_err(Error::from_host)
+        cluster::apply(&target, &body.to_string(), options).map(drop).map_err(Error::from_host)
     }
 
     /// An owner reference to the primary, for an object that you [`create`](Objects::create). The garbage collector

@@ -5,7 +5,7 @@ use std::sync::{Arc, Weak};
 use std::time::Duration;
 
 use oarlock_core::base::backoff::Backoff;
-use oarlock_core::base::text::is_same;
+use oarlock_core::base::text;
 use oarlock_core::object::error::{CallError, Reason};
 use oarlock_core::object::filter::Filter;
 use oarlock_core::object::kind::{Kind, Resource};
@@ -77,7 +77,7 @@ impl View {
     }
 
     pub fn serves(&self, verb: Verb, subresource: &str) -> bool {
-        let is_listed = |(part, own): &(String, String)| own == verb.as_str() && is_same(part, subresource);
+        let is_listed = |(part, own): &(String, String)| own == verb.as_str() && text::eq(part, subresource);
         self.served.lock().as_ref().is_ok_and(|served| served.verbs.lock().iter().any(is_listed))
     }
 

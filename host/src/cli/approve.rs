@@ -26,7 +26,7 @@ impl Approve {
         let held_versions: BTreeSet<_> = leases.iter().filter_map(|lease| Some(&lease.held()?.version)).collect();
         for lease in leases.iter().filter(|_| !self.dry_run) {
             if let Some(approval) = held_versions.iter().find_map(|version| lease.approval(version)) {
-                cluster.send(approval).await.context("can't write the approval")?;
+                cluster.send_unless_gone(approval).await.context("can't write the approval")?;
             }
         }
         let mut count = 0;

@@ -80,6 +80,14 @@ impl Cluster {
         self.exchange_with_warnings(request, JSON).await
     }
 
+    /// Sends a write, and also succeeds if its object no longer exists.
+    pub async fn send_unless_gone(&self, request: Request) -> Result<(), CallError> {
+        match self.send(request).await {
+            Err(error) if error.reason != Reason::NotFound => Err(error),
+            _ => Ok(()),
+        }
+    }
+
     pub async fn get(&self, path: String) -> Result<String, CallError> {
         self.send(Request::get(path)).await
     }

@@ -189,7 +189,7 @@ impl Elector {
 
     /// The leader of the first shard does this, one Lease at each renewal.
     async fn delete_obsolete_lease(&self) {
-        let deletion = |leases: &UnitLeases| Some(leases.obsolete(clock::now())?.deletion());
+        let deletion = |leases: &UnitLeases| Some(leases.obsolete(self.sharding, clock::now())?.deletion());
         if self.shard.index == 0
             && self.state.term.is_some()
             && let Some(request) = self.elections.lease_view.of_unit(&self.shard.unit, deletion)
@@ -316,6 +316,9 @@ impl Elector {
                 }
                 let lease = parse(&reply)?;
                 self.election.won(lease.record.clone(), sent_at);
+                if let Some(term) = &self.state.term {
+                    term.note_renewal(&lease.status);
+                }
                 (self.lease, self.may_be_stale) = (Some(lease), false);
                 Ok(())
             }

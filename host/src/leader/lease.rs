@@ -184,10 +184,15 @@ impl Lease {
         Some(ShardId { unit: self.unit.clone()?, index: self.shard })
     }
 
+    /// None once the unit has been removed.
+    fn pruning(&self) -> Option<&hold::PruneRecord> {
+        self.status.pruning.as_deref().filter(|_| self.status.installed.is_some())
+    }
+
     /// The unit's pruning record, if it has deletions that wait for an approval.
     pub fn held(&self) -> Option<&hold::PruneRecord> {
         let is_waiting = |record: &&hold::PruneRecord| record.held() > 0 && self.approved.as_ref() != Some(&record.id);
-        self.status.pruning.as_deref().filter(|_| self.status.installed.is_some()).filter(is_waiting)
+        self.pruning().filter(is_waiting)
     }
 
     /// The deletions that the Leases of one unit hold, if any, and all of that unit's children.
@@ -206,8 +211,7 @@ impl Lease {
     /// Approves the review on this Lease, if that is of `version` and has not passed. It needs no precondition, because
     /// it counts for no other review.
     pub fn approval(&self, version: &str) -> Option<Request> {
-        let is_open = |it: &&hold::PruneRecord| it.version == version && it.verdict != hold::PruneVerdict::Passed;
-        let record = self.status.pruning.as_deref().filter(|_| self.status.installed.is_some()).filter(is_open)?;
+        let record = self.pruning().filter(|it| it.version == version && it.verdict != hold::PruneVerdict::Passed)?;
         let path = format!("{}?fieldManager=oarlock-approve", resource().object_path(&self.id, ""));
         Some(Request::merge_patch(path, &json!({"metadata": {"annotations": {APPROVED: record.id}}})))
     }

@@ -33,6 +33,9 @@ pub struct Term {
     status: Mutex<LeaderStatus>,
     /// Notified when the status has a change that should not wait for the next renewal.
     pub(super) renew_now: Notify,
+    /// The review as the Lease last had it.
+    stored_pruning: Mutex<Option<Arc<PruneRecord>>>,
+    pub renewed: Notify,
 }
 
 impl PartialEq for Term {
@@ -43,9 +46,21 @@ impl PartialEq for Term {
 
 impl Term {
     pub(super) fn new(deadline: Moment, sharding: Sharding, status: LeaderStatus) -> Self {
+        let stored_pruning = Mutex::new(status.pruning.clone());
         let (deadline, status) = (Mutex::new(Some(deadline)), Mutex::new(status));
-        let (barrier, caches, unrecorded_writes, writes, renew_now) = Default::default();
-        Self { sharding, barrier, caches, unrecorded_writes, deadline, writes, status, renew_now }
+        let (barrier, caches, unrecorded_writes, writes, renew_now, renewed) = Default::default();
+        Self {
+            sharding,
+            barrier,
+            caches,
+            unrecorded_writes,
+            deadline,
+            writes,
+            status,
+            renew_now,
+            stored_pruning,
+            renewed,
+        }
     }
 
     /// None while an earlier leader may still write.
@@ -73,12 +88,24 @@ impl Term {
 
     /// The Lease is written at once, unless only the record's counts have changed.
     pub fn set_pruning(&self, record: PruneRecord) {
-        let summary =
-            |record: &PruneRecord| (record.version.clone(), record.id.clone(), record.verdict, record.held() > 0);
+        let summary = |record: &PruneRecord| {
+            (record.version.clone(), record.id.clone(), record.superseded, record.verdict, record.held() > 0)
+        };
         let new = summary(&record);
         if self.status.lock().pruning.replace(Arc::new(record)).is_none_or(|old| summary(&old) != new) {
             self.renew_now.notify_one();
         }
+    }
+
+    pub(super) fn note_renewal(&self, stored: &LeaderStatus) {
+        self.stored_pruning.lock().clone_from(&stored.pruning);
+        self.renewed.notify_one();
+    }
+
+    /// False while the Lease has a review that this term has ended or superseded.
+    pub fn is_review_stored(&self) -> bool {
+        let both = self.pruning().zip(self.stored_pruning.lock().clone());
+        both.is_none_or(|(own, stored)| (&own.id, own.superseded) == (&stored.id, stored.superseded))
     }
 
     pub fn rollout(&self) -> Option<Arc<RolloutRecord>> {

@@ -79,9 +79,9 @@ impl UnitLeases {
         self.all().map(since).chain([self.deleted_at]).max().filter(|_| self.sharding() == sharding)
     }
 
-    /// A Lease of a shard that no longer exists, once nobody holds it.
-    pub fn obsolete(&self, now: Moment) -> Option<&Lease> {
-        let mut beyond = self.by_shard.range(self.sharding().count.max(1)..).map(|(_, seen)| seen);
+    /// A Lease of a shard that `sharding` does not have, once nobody holds it.
+    pub fn obsolete(&self, sharding: Sharding, now: Moment) -> Option<&Lease> {
+        let mut beyond = self.by_shard.range(sharding.count.max(self.sharding().count).max(1)..).map(|(_, seen)| seen);
         beyond.find(|seen| !seen.is_held(now)).map(|seen| &seen.lease)
     }
 }

@@ -36,9 +36,14 @@ impl<'a> Wanted<'a> {
         (!is_back).then_some(Self { assignment, rollout, program, request })
     }
 
-    /// Then the review on the Lease may be the new version's already.
-    pub fn has_all_keys(&self, term: &Term) -> bool {
-        term.rollout().is_some_and(|record| record.answers(&self.request) && record.phase == RolloutPhase::Done)
+    /// Whether the new version may want other children than the old one.
+    pub fn needs_own_review(&self) -> bool {
+        self.program.version != self.assignment.program.version
+    }
+
+    /// How far the Lease shows this attempt to be, if it shows it.
+    pub fn stored_phase(&self, term: &Term) -> Option<RolloutPhase> {
+        term.rollout().filter(|record| record.answers(&self.request)).map(|record| record.phase)
     }
 }
 
@@ -87,9 +92,8 @@ impl Incoming {
                 // So that the keys which had not moved run now.
                 current.deactivate();
             }
-        } else if self.progress.lock().has_begun() || shared.scheduler.shard.count > 1 {
-            // The other shards wait for this one's review, also if none of its keys had moved.
-            current.take_back(shared, &record, self.progress.reached(program, shared.scheduler));
+        } else {
+            current.take_back(shared, self.progress.reached(program, shared.scheduler));
         }
     }
 }

@@ -8,7 +8,7 @@ use oarlock_core::base::text::printable;
 use oarlock_core::election::shards::Shard;
 use oarlock_core::metrics::declaration::Metric;
 use oarlock_core::plugin::access::Access;
-use oarlock_core::rollout::{RolloutRecord, Side};
+use oarlock_core::rollout::{RolloutPhase, RolloutRecord, Side};
 use oarlock_core::schedule::workers::Workers;
 use tokio::task::JoinSet;
 use tracing::Instrument as _;
@@ -43,14 +43,7 @@ pub struct LeaderState {
 impl LeaderState {
     pub fn new(gate: Gate, lease_view: Arc<LeaseView>, assignment: &Assignment) -> Self {
         let scheduler = Arc::new(SharedScheduler::new(Shard { count: gate.term.sharding.count, ..assignment.shard }));
-        let (reconciles, mut current) = (JoinSet::new(), Slot::default());
-        // The last leader may have stopped between a rollback and the review that follows it.
-        let is_unreviewed = |it: &RolloutRecord| {
-            it.has_given_back() && gate.term.pruning().is_none_or(|review| review.round != it.name())
-        };
-        if let Some(record) = gate.term.rollout().filter(|it| assignment.lacks_version_of(it) || is_unreviewed(it)) {
-            current.start_over(&record);
-        }
+        let (reconciles, current) = (JoinSet::new(), Slot::default());
         Self { gate, scheduler, lease_view, reconciles, current, incoming: None, settled_on: None }
     }
 
@@ -78,9 +71,20 @@ impl LeaderState {
         if let Some(ended) = self.incoming.take_if(|incoming| !wanted.as_ref().is_some_and(|it| incoming.is(it))) {
             ended.end(program, &mut self.current, &shared);
         }
+        let stored_phase = wanted.as_ref().and_then(|wanted| wanted.stored_phase(term));
+        // The last leader had begun a rollout, which this one does not go on with.
+        if self.current.review().is_none() && stored_phase.is_none() && term.pruning().is_some_and(|it| it.superseded) {
+            self.current.start_over();
+        }
         let mut must_rerun = self.current.activate(&shared, program, None);
-        if !wanted.as_ref().is_some_and(|wanted| wanted.has_all_keys(term)) {
-            self.current.active().inspect(|(_, review)| review.open(term));
+        if let Some(review) = self.current.review() {
+            if wanted.as_ref().is_some_and(Wanted::needs_own_review) {
+                review.lock().supersede();
+            }
+            // Once a rollout has all keys, the review on the Lease may be the new version's.
+            if stored_phase != Some(RolloutPhase::Done) {
+                review.store_first_record(term);
+            }
         }
         if let Some(wanted) = wanted {
             let incoming = self.incoming.get_or_insert_with(|| Incoming::begin(&wanted, &self.current, term));
@@ -135,17 +139,20 @@ impl LeaderState {
                 return;
             }
             let judge_at = review.judge(&state.context, &self.gate.term, &scheduler);
-            while self.start_one(state, workers) {}
+            // After a crash, the next leader would otherwise take the children made meanwhile for reviewed.
+            let may_start = self.gate.term.is_review_stored();
+            while may_start && self.start_one(state, workers) {}
             let next_due = {
                 let scheduler = scheduler.lock();
                 self.gate.term.set_failing(scheduler.failing());
-                scheduler.next_due(workers)
+                scheduler.next_due(workers).filter(|_| may_start)
             };
             tokio::select! {
                 Some(_) = self.reconciles.join_next() => {}
                 () = scheduler.key_ready.notified() => {}
                 () = clock::sleep_until([next_due, judge_at, advance_at].into_iter().flatten().min()) => {}
                 () = lease_changes.next() => {}
+                () = self.gate.term.renewed.notified(), if !may_start => {}
             }
         }
     }

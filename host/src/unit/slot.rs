@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use oarlock_core::object::names::Key;
 use oarlock_core::plugin::access::Access;
-use oarlock_core::rollout::{MappingError, RolloutRecord};
+use oarlock_core::rollout::MappingError;
 
 use super::UnitState;
 use super::router::Router;
@@ -28,8 +28,8 @@ pub struct Slot {
     router: Option<Arc<Router>>,
     /// The pruning review of the version that ran last.
     review: Option<Arc<SharedReview>>,
-    /// The rollout from which all keys have come back, until the next activation.
-    came_back_from: Option<String>,
+    /// Set until the next activation, if the keys have come back from another version.
+    starts_over: bool,
 }
 
 /// What the reconciles run with. When the program, its bounds or the served kinds change, its keys run again.
@@ -69,15 +69,19 @@ impl Slot {
     }
 
     /// Has the next activation run all keys, and review what they no longer want.
-    pub fn start_over(&mut self, rollout: &RolloutRecord) {
-        self.came_back_from = Some(rollout.name());
+    pub fn start_over(&mut self) {
+        self.starts_over = true;
+    }
+
+    pub fn review(&self) -> Option<&SharedReview> {
+        self.review.as_deref()
     }
 
     /// Runs `keys` again, or else all, because another version has had them. What they no longer want is reviewed.
-    pub fn take_back(&mut self, shared: &Shared, rollout: &RolloutRecord, keys: Option<BTreeSet<Key>>) {
+    pub fn take_back(&mut self, shared: &Shared, keys: Option<BTreeSet<Key>>) {
         let has_passed = self.review.as_ref().is_some_and(|review| review.lock().has_passed());
         let Some((active, keys)) = self.active.as_ref().zip(keys).filter(|_| has_passed) else {
-            return self.start_over(rollout);
+            return self.start_over();
         };
         let review = SharedReview::begin(
             &active.program,
@@ -87,7 +91,6 @@ impl Slot {
             shared.lease_view.clone(),
             true,
         );
-        review.lock().set_round(rollout.name());
         self.review = Some(Arc::new(review));
         shared.scheduler.lock().rerun_only(keys, clock::now());
     }
@@ -120,9 +123,8 @@ impl Slot {
         let carries_over =
             |review: &Arc<SharedReview>| has_version(review) || review.lock().carry_over(&program.version);
         let unseen = program.unseen();
-        let round = self.came_back_from.take();
-        let starts_over =
-            round.is_some() || self.review.as_ref().is_some_and(|review| review.lock().has_missed(&unseen));
+        let starts_over = std::mem::take(&mut self.starts_over)
+            || self.review.as_ref().is_some_and(|review| review.lock().has_missed(&unseen));
         if !starts_over
             && self.active.as_ref().is_some_and(is_current)
             && self.review.as_ref().is_some_and(carries_over)
@@ -136,9 +138,6 @@ impl Slot {
             Arc::new(SharedReview::begin(program, shard, &program.keys(shard), term, lease_view.clone(), starts_over))
         });
         review.lock().note_unseen(unseen);
-        if let Some(round) = round {
-            review.lock().set_round(round);
-        }
         self.review = Some(review);
         let mapper = Mapper { services: state.services.clone(), unit: state.context.clone(), program: program.clone() };
         state.context.mapping_error.lock().take();

@@ -39,6 +39,6 @@ pub fn line(text: &str, max: usize) -> String {
 }
 
 /// Like `==`, which on some processors is very slow if both texts are empty, as a core group or a subresource often is.
-pub fn is_same(a: &str, b: &str) -> bool {
+pub fn eq(a: &str, b: &str) -> bool {
     a.len() == b.len() && (a.is_empty() || a == b)
 }

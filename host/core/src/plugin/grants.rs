@@ -5,7 +5,7 @@ use std::fmt;
 
 use serde::{Deserialize, Serialize};
 
-use crate::base::text::is_same;
+use crate::base::text;
 use crate::object::kind::qualified;
 use crate::object::names::is_dns_label;
 
@@ -82,7 +82,7 @@ pub struct Rule {
 }
 
 pub(crate) fn names_or_star(list: &[String], name: &str) -> bool {
-    list.iter().any(|item| item == "*" || is_same(item, name))
+    list.iter().any(|item| item == "*" || text::eq(item, name))
 }
 
 impl Rule {

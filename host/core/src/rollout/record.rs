@@ -92,18 +92,8 @@ impl RolloutRecord {
         if self.phase == RolloutPhase::Done { Some(&self.version) } else { self.history.first().map(String::as_str) }
     }
 
-    /// Names this attempt at this version.
-    pub fn name(&self) -> String {
-        format!("{}/{}", self.version, self.attempt)
-    }
-
     pub fn is_back(&self) -> bool {
         matches!(self.phase, RolloutPhase::RolledBack | RolloutPhase::Aborted)
-    }
-
-    /// Whether keys have run on its version, and gone back.
-    pub fn has_given_back(&self) -> bool {
-        self.is_back() && self.share != Share::default()
     }
 
     /// Whether any key may be running on its version.

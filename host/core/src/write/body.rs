@@ -1,9 +1,11 @@
 //! Reads, edits and serialises the JSON body of a write.
 
+use std::collections::BTreeMap;
+
 use base64::Engine as _;
 use base64::prelude::BASE64_STANDARD;
-use serde::Serialize;
-use serde_json::{Map, Value};
+use serde::{Serialize, Serializer};
+use serde_json::{Map, Value, json};
 
 use crate::object::error::{CallError, Reason};
 
@@ -98,4 +100,42 @@ pub fn fold_string_data(secret: &mut Value) -> Result<(), CallError> {
         map_at(secret, &["data"])?.insert(name, encoded.into());
     }
     Ok(())
+}
+
+/// A body with these fields of its metadata set. It serialises without a copy of the body.
+pub(super) struct Pinned<'a> {
+    pub body: &'a Value,
+    pub pins: &'a [(&'a str, &'a str)],
+}
+
+#[derive(Serialize)]
+#[serde(untagged)]
+enum Part<'a> {
+    Kept(&'a Value),
+    Pin(&'a str),
+    Map(BTreeMap<&'a str, Self>),
+}
+
+impl<'a> Part<'a> {
+    fn all(map: &'a Value) -> BTreeMap<&'a str, Self> {
+        map.as_object().into_iter().flatten().map(|(name, value)| (name.as_str(), Self::Kept(value))).collect()
+    }
+}
+
+impl Serialize for Pinned<'_> {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        let Self { body, pins } = *self;
+        if let Some(operations) = body.as_array() {
+            let add = |(name, value): &_| json!({"op": "add", "path": format!("/metadata/{name}"), "value": value});
+            let added: Vec<Value> = pins.iter().map(add).collect();
+            return serializer.collect_seq(operations.iter().chain(&added));
+        }
+        if pins.is_empty() {
+            return body.serialize(serializer);
+        }
+        let (mut top, mut metadata) = (Part::all(body), Part::all(&body["metadata"]));
+        metadata.extend(pins.iter().map(|&(name, value)| (name, Part::Pin(value))));
+        top.insert("metadata", Part::Map(metadata));
+        top.serialize(serializer)
+    }
 }

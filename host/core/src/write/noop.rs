@@ -6,7 +6,7 @@
 use serde_json::{Map, Value};
 
 use crate::base::fields::{Fields, Levels, Text};
-use crate::base::text::is_same;
+use crate::base::text;
 use crate::object::field_set::{descend, is_empty, members, owned_items, project};
 use crate::object::managed_fields::Entry;
 use crate::object::{Manager, Object};
@@ -28,7 +28,7 @@ impl Applied {
         let (managed_fields, Levels { top, metadata }) = (object.managed_fields(), object.levels()?);
         let entries = serde_json::from_str::<Vec<Entry>>(&managed_fields).ok().filter(|all| !all.is_empty())?;
         let (own, others): (Vec<_>, Vec<_>) = entries.iter().partition(|entry| {
-            entry.manager.0 == manager && entry.operation.0 == "Apply" && is_same(&entry.subresource.0, subresource)
+            entry.manager.0 == manager && entry.operation.0 == "Apply" && text::eq(&entry.subresource.0, subresource)
         });
         let api_version = top.read::<Text>("apiVersion").ok()?.0;
         if own.iter().any(|entry| entry.api_version.0 != api_version) {
@@ -87,7 +87,8 @@ impl Applied {
     }
 }
 
-/// Whether `manager` is one of the host's, and `body` claims fields of an object to which it has not yet applied any.
+/// Whether `body` claims fields of an object in which `manager` has none. It can tell only for the host's own managers,
+/// because [`Object::managers`] has no others.
 pub fn is_first_apply(object: &Object, manager: &str, body: &Value) -> bool {
     manager.starts_with(Manager::OWN_PREFIX)
         && object.managers.iter().all(|entry| *entry.manager != *manager)

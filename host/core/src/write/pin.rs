@@ -1,11 +1,8 @@
 //! What a reconcile has seen, and whether a write may land on what is there now.
 
-use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use foldhash::HashMap;
-use serde::{Serialize, Serializer};
-use serde_json::{Value, json};
 
 use crate::object::kind::Kind;
 use crate::object::selector::Selector;
@@ -121,43 +118,5 @@ impl Preconditions {
     /// Whether the reply `after` is a version that this write alone made from `before`.
     pub fn is_echo(&self, before: Option<&Object>, after: &Object) -> bool {
         before.is_none_or(|before| self.is_pinned() && before.version != after.version)
-    }
-}
-
-/// A body with these fields of its metadata set. It serialises without a copy of the body.
-pub(super) struct Pinned<'a> {
-    pub body: &'a Value,
-    pub pins: &'a [(&'a str, &'a str)],
-}
-
-#[derive(Serialize)]
-#[serde(untagged)]
-enum Part<'a> {
-    Kept(&'a Value),
-    Pin(&'a str),
-    Map(BTreeMap<&'a str, Self>),
-}
-
-impl<'a> Part<'a> {
-    fn all(map: &'a Value) -> BTreeMap<&'a str, Self> {
-        map.as_object().into_iter().flatten().map(|(name, value)| (name.as_str(), Self::Kept(value))).collect()
-    }
-}
-
-impl Serialize for Pinned<'_> {
-    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        let Self { body, pins } = *self;
-        if let Some(operations) = body.as_array() {
-            let add = |(name, value): &_| json!({"op": "add", "path": format!("/metadata/{name}"), "value": value});
-            let added: Vec<Value> = pins.iter().map(add).collect();
-            return serializer.collect_seq(operations.iter().chain(&added));
-        }
-        if pins.is_empty() {
-            return body.serialize(serializer);
-        }
-        let (mut top, mut metadata) = (Part::all(body), Part::all(&body["metadata"]));
-        metadata.extend(pins.iter().map(|&(name, value)| (name, Part::Pin(value))));
-        top.insert("metadata", Part::Map(metadata));
-        top.serialize(serializer)
     }
 }

@@ -11,10 +11,10 @@ use crate::object::kind::{Kind, Resource, encode};
 use crate::object::stamp::may_own;
 use crate::object::{Id, Object};
 use crate::write::Operation;
-use crate::write::body::{escape_for_yaml, fold_string_data, map_at, set_from_target, text};
+use crate::write::body::{Pinned, escape_for_yaml, fold_string_data, map_at, set_from_target, text};
 use crate::write::deletion::DeleteOptions;
 use crate::write::noop::{self, Applied};
-use crate::write::pin::{Observations, Pinned, Preconditions};
+use crate::write::pin::{Observations, Preconditions};
 
 /// No object ever has this version, so an apply that carries it can create but never update.
 pub const CREATE_ONLY: &str = "1";

@@ -74,7 +74,10 @@ pub(super) async fn skip_steps(cluster: &Cluster, leases: &[Lease], version: Str
 /// Any one Lease would do, but a unit may be removed.
 async fn send(cluster: &Cluster, leases: &[Lease], request: &RolloutRequest) -> anyhow::Result<()> {
     for lease in leases.iter().filter(|lease| lease.status.rollout.is_some()) {
-        cluster.send(lease.ask(request)).await.with_context(|| format!("can't write to the Lease {}", lease.id))?;
+        cluster
+            .send_unless_gone(lease.ask(request))
+            .await
+            .with_context(|| format!("can't write to the Lease {}", lease.id))?;
     }
     Ok(())
 }

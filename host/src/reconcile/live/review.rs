@@ -80,10 +80,9 @@ impl SharedReview {
     }
 
     /// Makes it the review that the Lease has, so that no leader resumes an earlier one.
-    pub fn open(&self, term: &Term) {
-        let review = self.lock();
-        if term.pruning().is_none_or(|stored| stored.id != review.id()) {
-            term.set_pruning(review.first_record());
+    pub fn store_first_record(&self, term: &Term) {
+        if let Some(record) = self.lock().first_record(term.pruning().as_deref()) {
+            term.set_pruning(record);
         }
     }
 
@@ -91,6 +90,7 @@ impl SharedReview {
     /// again.
     pub fn judge(&self, unit: &UnitContext, term: &Term, scheduler: &SharedScheduler) -> Option<Moment> {
         let (mut review, stored) = (self.lock(), term.pruning());
+        // A review that is carried over to another version keeps its id.
         let stored = stored.as_deref().filter(|stored| stored.id == review.id() && review.is_shared_by(stored));
         if review.has_passed()
             && stored.is_some_and(|it| it.verdict == PruneVerdict::Passed && it.unseen == *review.unseen())
@@ -138,7 +138,7 @@ fn peers(
 ) -> Vec<Peer> {
     let (mut peers, mut unreviewed, mut has_leader) = (Vec::new(), children.clone(), None);
     for (record, is_led) in shards {
-        match record.filter(|record| record.verdict != PruneVerdict::Begun && is_current(record)) {
+        match record.filter(|record| record.has_counts() && is_current(record)) {
             Some(record) => {
                 unreviewed = unreviewed.minus(&record.children);
                 peers.push(Peer::Reviewed(record));

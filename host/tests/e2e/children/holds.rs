@@ -99,7 +99,6 @@ async fn an_approval_ends_as_soon_as_another_version_has_keys() {
         ship(&["a", "b"]);
         becomes!(children(&world).await, 37);
         if crashes {
-            eventually!(world.unit_leases().await[0].to_string().contains("begun"));
             host.signal(rustix::process::Signal::KILL);
         }
         ship(&["a"]);
@@ -112,6 +111,45 @@ async fn an_approval_ends_as_soon_as_another_version_has_keys() {
         eventually!(world.unit_leases().await[0].to_string().contains("held"));
         settles!(world, world.names(CONFIG_MAP).await.iter().filter(|name| !name.starts_with("s1")).count(), 26);
     }
+}
+
+#[tokio::test]
+async fn a_version_gets_no_keys_while_the_lease_still_has_the_review_of_the_last() {
+    for in_steps in [false, true] {
+        let world = World::new().await;
+        let proxy = world.proxy().await;
+        world.puppet(config(&["a"]));
+        scripts(&world, 3, |_| json!({})).await;
+        let host = world.launch().through(&proxy).with("--lease-duration 10m --renew-deadline 9m").leading().await;
+        eventually!(world.unit_leases().await[0].to_string().contains("passed"));
+        becomes!(children(&world).await, 3);
+
+        let slow = proxy.rule(Requests::Writes("leases/puppet"), Fault::Hold);
+        world.configure("puppet", json!({"config": config(&["a", "b"]), "rollout": {"enabled": in_steps}}));
+        becomes!(host.said("loaded").len() + host.said("rolling out").len(), 2);
+        stays_a_while!(children(&world).await, 3);
+        drop(slow);
+        becomes!(children(&world).await, 6);
+    }
+}
+
+#[tokio::test]
+async fn after_a_rollback_the_classes_are_judged_together_again() {
+    let world = World::new().await;
+    let classes = ["a", "b", "c", "d", "e"];
+    let spec = |suffixes| json!({"config": config(suffixes), "classes": classes.map(|name| json!({"name": name}))});
+    world.plugin("puppet", "puppet-classes", spec(&["a"]));
+    scripts(&world, 20, |number| json!({"spec": {"class": classes[number % 5]}})).await;
+    let host = world.host().await;
+    settles!(world, children(&world).await, 20);
+
+    let mut new = spec(&["a", "b"]);
+    new["rollout"] = json!({"steps": [{"percent": 99, "pause": "manual"}]});
+    world.configure("puppet", new);
+    settles!(world, children(&world).await, 40);
+    world.configure("puppet", spec(&["a"]));
+    stored_as_held(&world, 20).await;
+    assert_eq!((held(&host).await, deletions(&world)), (20, vec![]));
 }
 
 #[tokio::test]

@@ -101,12 +101,10 @@ impl PruneReview {
     /// candidates of each key.
     pub fn new(opening: Opening, children: impl FnOnce() -> (KindCounts, Vec<(Key, ChildId)>), now: Moment) -> Self {
         let Opening { version, id, primary_filters, stored, unseen, starts_over } = opening;
-        let same_version = stored.filter(|stored| stored.version == version);
-        let resumed = same_version.filter(|stored| !starts_over && !stored.has_missed(&unseen));
+        let resumed = stored.filter(|stored| stored.version == version && !starts_over && !stored.has_missed(&unseen));
         let record = resumed.cloned().unwrap_or_else(|| PruneRecord {
             version: version.into(),
             id,
-            round: same_version.map(|stored| stored.round.clone()).unwrap_or_default(),
             verdict: PruneVerdict::Begun,
             primary_filters: stored.map(|stored| stored.primary_filters.clone()).unwrap_or_default(),
             ..PruneRecord::default()
@@ -178,14 +176,14 @@ impl PruneReview {
         &self.record.id
     }
 
-    pub fn set_round(&mut self, round: String) {
-        self.record.round = round;
+    /// See [`PruneRecord::superseded`].
+    pub fn supersede(&mut self) {
+        self.record.superseded = true;
     }
 
-    /// Whether another shard's record is of this very review, and not of an earlier one of the same version.
-    pub fn is_shared_by(&self, sibling: &PruneRecord) -> bool {
-        let own = &self.record;
-        (&own.version, &own.round) == (&sibling.version, &sibling.round) && !sibling.has_missed(&own.unseen)
+    /// Whether a record is of this version, and has missed no children that this review can read.
+    pub fn is_shared_by(&self, record: &PruneRecord) -> bool {
+        self.record.version == record.version && !record.has_missed(&self.record.unseen)
     }
 
     pub fn note_unseen(&mut self, unseen: BTreeSet<String>) {
@@ -210,7 +208,7 @@ impl PruneReview {
     pub fn carry_over(&mut self, version: &str) -> bool {
         if self.has_passed() {
             self.record.version = version.into();
-            (self.record.round, self.record.released) = Default::default();
+            self.record.released = KindCounts::default();
         }
         self.has_passed()
     }
@@ -322,10 +320,22 @@ impl PruneReview {
         self.keys.extract_if(|_, candidates| candidates.are_unwanted).map(|(key, _)| key).collect()
     }
 
-    /// What to store before any key runs. It ends the review before this one, and that one's approval.
-    pub fn first_record(&self) -> PruneRecord {
-        let PruneRecord { version, id, round, primary_filters, .. } = self.record.clone();
-        PruneRecord { version, id, round, verdict: PruneVerdict::Begun, primary_filters, ..PruneRecord::default() }
+    /// What must replace `stored` before any key runs, if anything. It ends an earlier review and its approval, or says
+    /// that this one is superseded.
+    pub fn first_record(&self, stored: Option<&PruneRecord>) -> Option<PruneRecord> {
+        let PruneRecord { ref version, ref id, superseded, ref primary_filters, .. } = self.record;
+        let record = match stored.filter(|stored| stored.id == *id) {
+            Some(stored) if stored.superseded == superseded => return None,
+            Some(stored) => stored.clone(),
+            None => PruneRecord {
+                version: version.clone(),
+                id: id.clone(),
+                verdict: PruneVerdict::Begun,
+                primary_filters: primary_filters.clone(),
+                ..PruneRecord::default()
+            },
+        };
+        Some(PruneRecord { superseded, ..record })
     }
 
     /// What to store, once every key has run.

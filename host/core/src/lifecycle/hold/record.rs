@@ -94,9 +94,9 @@ pub struct PruneRecord {
     pub version: String,
     /// What an approval names. No other review has it, not even one of the same version.
     pub id: String,
-    /// The rollout from which the keys have come back, if the review has begun again for that.
+    /// A rollout of another version has begun since. If its keys come back, this review says nothing of their children.
     #[serde(skip_serializing_if = "is_default")]
-    pub round: String,
+    pub superseded: bool,
     pub verdict: PruneVerdict,
     /// The unit's children when the version started.
     #[serde(skip_serializing_if = "is_default")]
@@ -125,6 +125,11 @@ impl PruneRecord {
     /// Whether the host can now read children that this review could not, so that the review must begin again.
     pub fn has_missed(&self, unseen: &BTreeSet<String>) -> bool {
         !self.unseen.is_subset(unseen)
+    }
+
+    /// Whether other shards can count on it.
+    pub fn has_counts(&self) -> bool {
+        self.verdict != PruneVerdict::Begun && !self.superseded
     }
 
     pub fn controllers(&self) -> impl Iterator<Item = &ControllerName> {
