@@ -173,7 +173,27 @@ impl Installation {
                  its Leases expire, and a change of shards waits for that."
             );
         }
-        text + &self.differing_shards()
+        text + &self.held_deletions() + &self.differing_shards()
+    }
+
+    /// A line for each unit that holds deletions, with the sum of its shards.
+    fn held_deletions(&self) -> String {
+        let mut counts: BTreeMap<_, usize> = BTreeMap::new();
+        for (_, plugin) in self.plugins() {
+            for unit in plugin.units.iter().filter(|unit| unit.held_deletions > 0) {
+                *counts.entry((&plugin.name, &unit.class)).or_default() += unit.held_deletions;
+            }
+        }
+        let mut text = String::new();
+        for ((name, class), count) in counts {
+            _ = write!(
+                text,
+                "\n{}: {count} deletions are held; run `oarlock approve {name}` to delete them, or \
+                 `oarlock rollout undo {name}` to keep them",
+                label(name, class, None)
+            );
+        }
+        text
     }
 
     /// A line for each unit whose replicas have different numbers of shards in their manifests.
@@ -213,19 +233,13 @@ fn problems(plugins: &[Plugin]) -> Vec<String> {
         if let Some(error) = error {
             lines.push(format!("{name}: {error}"));
         }
-        for Unit { class, shard, problem, unsettled, held_deletions, failing, .. } in units {
+        for Unit { class, shard, problem, unsettled, failing, .. } in units {
             let unit = label(name, class, *shard);
             if let Some(problem) = problem.as_ref().filter(|problem| !is_repeated_in(error.as_deref(), problem)) {
                 lines.push(format!("{unit}: {problem}"));
             }
             if let Some(failing) = failing {
                 lines.push(format!("{unit}: {failing}"));
-            }
-            if *held_deletions > 0 {
-                let advice = format!(
-                    "run `oarlock approve {name}` to delete them, or `oarlock rollout undo {name}` to keep them"
-                );
-                lines.push(format!("{unit}: {held_deletions} deletions are held; {advice}"));
             }
             if !unsettled.is_empty() {
                 lines.push(format!("{unit}: these keys keep writing, and are slowed: {}", unsettled.join(", ")));

@@ -195,17 +195,20 @@ impl Lease {
         self.pruning().filter(is_waiting)
     }
 
-    /// The deletions that the Leases of one unit hold, if any, and all of that unit's children.
+    /// The deletions that the Leases of one unit hold, if any, and all of that unit's children. Once one shard holds, the
+    /// others are about to.
     pub fn held_in<'a>(leases: impl Iterator<Item = &'a Self>) -> Option<(KindCounts, KindCounts)> {
-        let leases: Vec<_> = leases.filter(|lease| lease.status.installed.is_some()).collect();
+        let leases: Vec<_> = leases.collect();
         let version = &leases.iter().find_map(|lease| lease.held())?.version;
-        let held = leases
-            .iter()
-            .filter_map(|lease| lease.held())
-            .fold(KindCounts::default(), |sum, it| sum.plus(&it.unwanted));
-        let records =
-            leases.iter().filter_map(|lease| lease.status.pruning.as_ref()).filter(|it| it.version == *version);
-        Some((held, records.fold(KindCounts::default(), |sum, record| sum.plus(&record.children))))
+        let (mut held, mut children) = <(KindCounts, KindCounts)>::default();
+        for lease in &leases {
+            let Some(record) = lease.pruning().filter(|record| record.version == *version) else { continue };
+            children = children.plus(&record.children);
+            if lease.approved.as_ref() != Some(&record.id) {
+                held = held.plus(&record.unwanted);
+            }
+        }
+        Some((held, children))
     }
 
     /// Approves the review on this Lease, if that is of `version` and has not passed. It needs no precondition, because

@@ -6,7 +6,7 @@ use std::sync::{Arc, Weak};
 use oarlock_core::Moment;
 use oarlock_core::election::claims::{Claim, ClaimVerdict, Claimant, Claims, Tenures, judge, number_claims};
 use oarlock_core::election::shards::{ShardId, Sharding};
-use oarlock_core::lifecycle::hold::{KindCounts, PruneRecord};
+use oarlock_core::lifecycle::hold::{KindCounts, PruneRecord, PruneVerdict};
 use oarlock_core::object::kind::Kind;
 use oarlock_core::object::names::{Namespace, PluginName, UnitId};
 use oarlock_core::object::store::Change;
@@ -215,6 +215,13 @@ impl LeaseView {
         let of_unit = |leases: &UnitLeases| Lease::held_in(leases.current().flatten().map(|seen| &seen.lease));
         let counts = units.iter().filter_map(|unit| self.of_unit(unit, of_unit));
         counts.fold(Default::default(), |(held, all), (own, children)| (held.plus(&own), all.plus(&children)))
+    }
+
+    /// Whether the unit has been split, and one of its shards has yet to say what it would prune.
+    pub fn is_recounting(&self, unit: &UnitId) -> bool {
+        let has_counted = |record: &PruneRecord| record.verdict != PruneVerdict::Begun;
+        self.sharding(unit) != Sharding::default()
+            && !self.pruning(unit).iter().all(|(record, _)| record.as_deref().is_some_and(has_counted))
     }
 
     /// The rollout record of each shard of these units, and the newest request on their Leases for `version`.

@@ -27,6 +27,8 @@ use crate::wasm::{Imports, Reservation};
 
 /// Conflicts are reported after this many in a row. By then the likely cause is a wrong uid or version, not a race.
 const ROUTINE_CONFLICTS: u32 = 10;
+const LET_GO_DEFERRED: &str =
+    "this version may not prune yet; `oarlock status` says whether it waits for a rollout or for `oarlock approve`";
 const MAX_MESSAGE: usize = 500;
 const MAX_FRAME: usize = 200;
 
@@ -165,6 +167,7 @@ async fn run_and_report(
         (Ok(_), _) => RunResult::Succeeded { wrote: !ran.state.sent.is_empty(), again_after: None },
     };
     let judged = rollout::Observation { result: judged, took, changed_objects: replies.changed_objects() };
+    let message = message.or_else(|| (attempt.result == Ok(Success::Deferred)).then(|| LET_GO_DEFERRED.into()));
     let run = Run { began, took, cause, digest, phase, result, message, steps: pass.take_steps() };
     tracing::debug!(
         target: "reconciled",

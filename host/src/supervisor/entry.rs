@@ -157,10 +157,8 @@ impl Entry {
         }
         let first_shards = || units.iter().filter(|unit| unit.handle.shard_id.index == 0);
         let ids: Vec<UnitId> = first_shards().map(|unit| unit.handle.id().clone()).collect();
-        let leader = |unit: &UnitStatus| {
-            let has_split = lease_view.sharding(unit.handle.id()).count == unit.handle.shard().count;
-            leaders.get(&unit.handle.shard_id).filter(|_| has_split).cloned()
-        };
+        let has_split = |unit: &UnitStatus| lease_view.sharding(unit.handle.id()).count == unit.handle.shard().count;
+        let leader = |unit: &UnitStatus| leaders.get(&unit.handle.shard_id).filter(|_| has_split(unit)).cloned();
         let failing: Vec<_> =
             first_shards().filter_map(|unit| Some((unit, lease_view.failing(unit.handle.id())?))).collect();
         let line = |(unit, failing): &(&UnitStatus, Failing)| format!("{}{failing}", of_class(unit));
@@ -195,6 +193,7 @@ impl Entry {
         LocalStatus {
             failing: (!failing.is_empty()).then(|| printable(&failing.iter().map(line).collect::<Vec<_>>().join("; "))),
             held: (held.total() > 0).then(|| advice(&self.name, &held, &children)),
+            is_recounting: first_shards().any(|unit| !has_split(unit) || lease_view.is_recounting(unit.handle.id())),
             generation: revision.generation,
             readiness,
             digest,

@@ -6,7 +6,7 @@ use std::time::Duration;
 use oarlock_core::Moment;
 use oarlock_core::base::text::printable;
 use oarlock_core::plugin::manifest::Spec;
-use oarlock_core::plugin::status::NotReadyReason;
+use oarlock_core::plugin::status::{NotReadyReason, RolloutProgress};
 use oarlock_core::rollout::{Plan, RolloutState};
 
 use super::namespaces;
@@ -95,12 +95,22 @@ impl Plugin {
         let plan = Plan::new(&spec.rollout, shards.sum());
         // Two classes must not both take an object, so they can't pass the default between them in steps.
         let plan = if moves_default_class(&old.manifest.spec, spec) { plan.without_early_keys() } else { plan };
-        Some(RolloutTarget { id: new.rollout_id(), units, plan })
+        let changes_shards = programs
+            .iter()
+            .any(|new| running.iter().any(|old| old.unit_spec.id == new.unit_spec.id && old.shards != new.shards));
+        Some(RolloutTarget { id: new.rollout_id(), units, plan, changes_shards })
     }
 
-    fn rollout_state(&self, RolloutTarget { id, units, plan }: &RolloutTarget) -> RolloutState {
+    fn rollout_state(&self, RolloutTarget { id, units, plan, changes_shards }: &RolloutTarget) -> RolloutState {
         let (records, request) = self.units.elections.lease_view.rollout(units, id);
-        RolloutState::of(&self.entry.name, plan, &request, &records.iter().map(Option::as_deref).collect::<Vec<_>>())
+        let records: Vec<_> = records.iter().map(Option::as_deref).collect();
+        let mut state = RolloutState::of(&self.entry.name, plan, &request, &records);
+        if let RolloutState::RolledBack(message) | RolloutState::UnderWay(RolloutProgress { message, .. }) = &mut state
+            && *changes_shards
+        {
+            message.push_str("; the number of shards changes only when the manifest's version has all keys");
+        }
+        state
     }
 
     /// Whether keys that have not moved would have no version to run on. `blocked_at` is since when its watches fail,

@@ -48,6 +48,8 @@ pub struct RolloutTarget {
     /// Those that take part. The others change when it ends.
     pub units: Vec<UnitId>,
     pub plan: Plan,
+    /// The new version has another number of shards, which takes effect when it ends.
+    pub changes_shards: bool,
 }
 
 impl Rollout {

@@ -24,7 +24,7 @@ pub struct Run {
     pub phase: Phase,
     /// The `result` label of the metrics.
     pub result: &'static str,
-    /// The message of a failure, as it was logged.
+    /// The message of a failure, as it was logged, or why the run was deferred.
     pub message: Option<Box<str>>,
     pub steps: Steps,
 }

@@ -190,6 +190,16 @@ impl Spec {
         hex::encode(&Fingerprint::of([module.as_str(), &serde_json::json!(spec).to_string()]).bytes()[..8])
     }
 
+    /// Takes from `current` what is no part of a version: how it is rolled out, and the numbers of shards.
+    pub fn keep_rollout_and_shards_of(&mut self, current: &Self) {
+        (self.rollout, self.shards) = (current.rollout.clone(), current.shards);
+        for class in &mut self.classes {
+            if let Some(listed) = current.classes.iter().find(|listed| listed.name == class.name) {
+                class.shards = listed.shards;
+            }
+        }
+    }
+
     pub fn shards_of(&self, class: Option<&Class>) -> u16 {
         let own = self.classes.iter().find(|listed| Some(&listed.name) == class).and_then(|class| class.shards);
         own.or(self.shards).unwrap_or(1)

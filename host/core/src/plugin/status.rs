@@ -170,6 +170,8 @@ pub struct LocalStatus {
     pub good: Option<LastGood>,
     /// What to tell people, while deletions wait for an approval.
     pub held: Option<String>,
+    /// The number of shards is changing, so `held` may count only some of them.
+    pub is_recounting: bool,
     /// What to tell people while keys are failing.
     pub failing: Option<String>,
 }
@@ -228,7 +230,8 @@ impl Status {
 
     /// This status, brought in line with `local_status` at the time `now`.
     pub fn showing(&self, local_status: &LocalStatus, now: &str) -> Self {
-        let LocalStatus { generation, readiness, digest, units, good, held, failing } = local_status.clone();
+        let LocalStatus { generation, readiness, digest, units, good, held, is_recounting, failing } =
+            local_status.clone();
         let moved = match &readiness {
             Readiness::RollingOut(RolloutProgress { moved, keys, .. }) => format!("{moved}/{keys}"),
             _ => String::new(),
@@ -255,6 +258,8 @@ impl Status {
             observed_generation: generation,
             last_transition_time: since.into(),
         };
+        let still_held = self.condition(HELD).filter(|old| is_recounting && old.status == "True");
+        let held = still_held.map(|old| old.message.clone()).or(held);
         let alarms =
             [(HELD, held), (FAILING, failing)].map(|(name, message)| self.alarm(name, message, generation, now));
         let others =

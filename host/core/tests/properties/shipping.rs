@@ -17,6 +17,7 @@ fn local_status(number: u8) -> LocalStatus {
     };
     LocalStatus {
         held: None,
+        is_recounting: false,
         failing: None,
         generation: 1,
         readiness,

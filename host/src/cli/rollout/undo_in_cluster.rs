@@ -27,7 +27,7 @@ pub async fn run(target: &PluginLeases) -> anyhow::Result<()> {
 
     let mut manifest = good.manifest(name.as_str()).map_err(|problem| anyhow!("the version before: {problem}"))?;
     if let Ok(current) = Manifest::from_parts(name.as_str(), &plugin["spec"]) {
-        manifest.spec.rollout = current.spec.rollout;
+        manifest.spec.keep_rollout_and_shards_of(&current.spec);
     }
     let source = &mut manifest.spec.module;
     if source.digest.is_none() && source.oci.as_ref().is_some_and(|oci| !oci.reference.contains('@')) {

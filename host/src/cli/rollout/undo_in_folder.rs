@@ -42,7 +42,7 @@ pub async fn run(target: &PluginLeases, folder: &Path, cache: Option<PathBuf>) -
 
     let mut manifest = good.manifest(name.as_str()).map_err(|problem| anyhow!("the version before: {problem}"))?;
     if let Some(current) = &current {
-        manifest.spec.rollout.clone_from(&current.spec.rollout);
+        manifest.spec.keep_rollout_and_shards_of(&current.spec);
     }
     let module = match &manifest.spec.module.path {
         Some(relative) => Some((folder.join(relative), engine.cache.module(&good.digest).await.context(gone)?)),

@@ -208,6 +208,9 @@ async fn a_narrower_selector_lets_nothing_go_until_a_version_wants_it_again_but_
     world.configure("puppet", spec("mine,typo"));
     settles!(world, held(&host).await, 12);
     assert_eq!((world.writes().len(), host.said(r#""phase":"letGo""#).len()), (writes, 0));
+    let why = format!("why script/s0 -n {} --admin-address {}", world.namespace, host.admin);
+    let why = world.oarlock_in(world.plugins(), &why).await;
+    assert!(why.contains("`oarlock approve`"), "{why}");
 
     world.delete(SCRIPT, "s0").await;
     world.patch(SCRIPT, "s1", json!({"metadata": {"labels": null}})).await;

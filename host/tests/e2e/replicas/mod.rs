@@ -49,3 +49,7 @@ fn runs<'a>(hosts: impl IntoIterator<Item = &'a Host>) -> BTreeMap<String, Vec<V
     }
     runs
 }
+
+async fn ask(world: &World, host: &Host, line: &str) -> String {
+    world.oarlock_in(world.plugins(), &format!("{line} --admin-address {}", host.admin)).await
+}

@@ -4,10 +4,6 @@ use rustix::process::Signal;
 
 use super::*;
 
-async fn ask(world: &World, host: &Host, line: &str) -> String {
-    world.oarlock_in(world.plugins(), &format!("{line} --admin-address {}", host.admin)).await
-}
-
 #[tokio::test]
 async fn any_replica_tells_what_the_others_have_done_and_names_one_that_does_not_answer() {
     let world = World::new().await;

@@ -154,9 +154,53 @@ async fn deletions_are_held_for_the_unit_as_a_whole_and_stay_held_when_the_numbe
         world.idle().await;
         eventually!(command(&world, "approve puppet --dry-run").await.starts_with("puppet: 14 of 28 ConfigMap\n"));
         assert_eq!(world.names(CONFIG_MAP).await.len(), 28);
+        eventually!(ask(&world, &hosts[1], "status").await.contains("\npuppet: 14 deletions are held;"));
     }
     assert!(command(&world, "approve puppet").await.starts_with("puppet: "));
     becomes!(world.names(CONFIG_MAP).await.len(), 14);
+}
+
+#[tokio::test]
+async fn a_plugins_status_shows_a_hold_throughout_a_change_of_the_number_and_undo_keeps_the_number() {
+    let world = world_with_plugins().await;
+    let module = store(&world, "puppet", &module("puppet")).await;
+    let spec = |suffixes, shards| {
+        let mut manifest: Value =
+            serde_json::from_str(&world.manifest("puppet", &with_children(suffixes, shards))).unwrap();
+        manifest["spec"]["module"] = module.clone();
+        json!({"spec": manifest["spec"]})
+    };
+    let condition = async |name: &str| {
+        let conditions = world.get(PLUGIN, "puppet").await["status"]["conditions"].take();
+        conditions.as_array().into_iter().flatten().find(|it| it["type"] == name).cloned().unwrap_or_default()
+    };
+    create_scripts(&world, 14).await;
+    world.create(PLUGIN, "puppet", spec(&["a", "b"], 4)).await;
+    let proxy = world.proxy().await;
+    let _host = world.launch().through(&proxy).on_resources().brisk().leading().await;
+    settles!(world, world.names(CONFIG_MAP).await.len(), 28);
+    eventually!(world.get(PLUGIN, "puppet").await["status"]["lastGood"].is_object());
+    world.patch(PLUGIN, "puppet", spec(&["a"], 4)).await;
+    eventually!(text(&condition("DeletionsHeld").await["message"]).contains("14 of 28 ConfigMap"));
+    let held = condition("DeletionsHeld").await;
+
+    // With one of the two shards missing, the other has too few deletions to hold.
+    let id = oarlock_core::object::names::UnitId { plugin: "puppet".parse().unwrap(), class: None };
+    world.patch(PLUGIN, "puppet", spec(&["a"], 1)).await;
+    until_split(&world, 1).await;
+    let refused = proxy.rule(Requests::Writes(format!("{}-1", id.name()).leak()), Fault::Status(422));
+    world.patch(PLUGIN, "puppet", spec(&["a"], 2)).await;
+    becomes!(condition("Ready").await["reason"].take(), "NoLeader");
+    assert_eq!(condition("DeletionsHeld").await["status"], "True");
+    drop(refused);
+    until_split(&world, 2).await;
+    settles!(world, condition("DeletionsHeld").await["message"].take(), held["message"]);
+    assert_eq!(condition("DeletionsHeld").await["lastTransitionTime"], held["lastTransitionTime"]);
+
+    command(&world, "rollout undo puppet").await;
+    becomes!(condition("DeletionsHeld").await["status"].take(), "False");
+    assert_eq!(world.get(PLUGIN, "puppet").await["spec"]["shards"], 2);
+    assert_eq!(world.names(CONFIG_MAP).await.len(), 28);
 }
 
 #[tokio::test]
@@ -197,6 +241,7 @@ async fn a_version_that_also_changes_the_number_is_rolled_out_over_the_old_shard
     world.configure("puppet", version("bad", json!([{"do": "fail", "text": "a bug"}]), 2));
     for host in &hosts {
         eventually!(host.error("puppet").await.contains("was rolled back"));
+        assert!(host.error("puppet").await.contains("the number of shards changes only when"));
     }
     settles!(world, (loads(&hosts).await, (1..20).contains(&tagged("bad"))), (vec![2, 2], true));
 
@@ -205,6 +250,7 @@ async fn a_version_that_also_changes_the_number_is_rolled_out_over_the_old_shard
     world.configure("puppet", good);
     settles!(world, hosts[0].plugin("puppet").await["rollout"]["paused"] == true, true);
     assert_eq!((loads(&hosts).await, (100..105).contains(&tagged("new"))), (vec![2, 2], true));
+    assert!(text(&hosts[0].plugin("puppet").await["rollout"]["message"]).contains("the number of shards changes"));
     command(&world, "rollout promote puppet").await;
     until_split(&world, 2).await;
     settles!(world, (loads(&hosts).await, tagged("new")), (vec![1, 1], 200));
