@@ -32,6 +32,8 @@ async fn create(world: &World, number: usize) {
 
 async fn measure(size: usize) -> [Duration; 3] {
     let world = World::with_gateway_api().await.expect("set OARLOCK_TEST_DATA");
+    // The plugin's manifest names it.
+    world.create(NAMESPACE, "oarlock-system", json!({})).await;
     world.create(SERVICE, "web", json!({"spec": {"ports": [{"port": 80}]}})).await;
     futures::stream::iter(0..size).for_each_concurrent(8, |number| create(&world, number)).await;
     world.deployed("ingress-to-gateway", json!({}));
