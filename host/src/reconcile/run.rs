@@ -175,10 +175,11 @@ async fn run_and_report(
         took = format!("{took:.1?}"),
         "reconciled",
     );
-    unit.stats.reconciles.lock().entry((key.controller.clone(), result)).or_default().inc();
     unit.stats.seconds.observe(took.as_secs_f64());
     unit.stats.guest_bytes.observe(u32::try_from(reservation.peak()).unwrap_or(u32::MAX).into());
     services.history.lock().add(&unit.id, key, run);
+    // Last, so that whoever sees it counted finds all else about it.
+    unit.stats.reconciles.lock().entry((key.controller.clone(), result)).or_default().inc();
     (ran, judged)
 }
 

@@ -65,6 +65,8 @@ async fn a_command_gets_its_input_and_returns_its_bounded_output_and_exit_code()
         "is no object",
     ];
     items(&results)[3..].iter().zip(reasons).for_each(|(result, reason)| assert_fails(result, reason));
+    // The module tells its results before the reconcile ends.
+    eventually!(host.reconciles().await > 0);
     let why = command(&world, &format!("why script/s -n {} --admin-address {}", world.namespace, host.admin)).await;
     assert!(why.contains(&format!("Pod {}/db exec", world.namespace)) && !why.contains("CONTAINER"), "{why}");
 }
