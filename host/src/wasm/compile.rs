@@ -32,6 +32,11 @@ pub struct CompileLimits {
     pub memory: Size,
 }
 
+impl CompileLimits {
+    /// For commands that have no flag for it. Their user can interrupt them, and may have a slow or busy machine.
+    pub const ATTENDED_TIMEOUT: Duration = Duration::from_mins(20);
+}
+
 impl Default for CompileLimits {
     fn default() -> Self {
         Self { timeout: Duration::from_mins(2), memory: Size::mebibytes(2048) }

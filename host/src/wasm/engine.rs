@@ -47,7 +47,7 @@ impl Default for EngineOptions {
         Self {
             guest_memory: Size::mebibytes(2048),
             webhook_memory: Size::mebibytes(1024),
-            compile: CompileLimits::default(),
+            compile: CompileLimits { timeout: CompileLimits::ATTENDED_TIMEOUT, ..CompileLimits::default() },
             compiler: Compiler::default(),
             cache: CacheOptions::default(),
             keeps_files: false,

@@ -74,7 +74,8 @@ impl DevHost {
         std::fs::create_dir(folder.path().join("plugins"))?;
         let mut command = Command::new(oarlock);
         command
-            .args(["run", "--log-json", "--no-handovers", "--admin-address", "127.0.0.1:0", "--plugins"])
+            .args(["run", "--compile-timeout", &format!("{}s", crate::wasm::CompileLimits::ATTENDED_TIMEOUT.as_secs())])
+            .args(["--log-json", "--no-handovers", "--admin-address", "127.0.0.1:0", "--plugins"])
             .arg(folder.path().join("plugins"));
         command.args(["--compiler", &format!("{compiler:?}").to_lowercase()]);
         command.env("RUST_LOG", "info,plugin=debug,reconciled=debug");
