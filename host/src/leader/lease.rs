@@ -191,8 +191,11 @@ impl Lease {
 
     /// The unit's pruning record, if it has deletions that wait for an approval.
     pub fn held(&self) -> Option<&hold::PruneRecord> {
-        let is_waiting = |record: &&hold::PruneRecord| record.held() > 0 && self.approved.as_ref() != Some(&record.id);
-        self.pruning().filter(is_waiting)
+        self.pruning().filter(|record| record.held() > 0 && !self.approves(&record.id))
+    }
+
+    pub(super) fn approves(&self, review: &str) -> bool {
+        self.approved.as_deref() == Some(review)
     }
 
     /// The deletions that the Leases of one unit hold, if any, and all of that unit's children. Once one shard holds, the
@@ -204,7 +207,7 @@ impl Lease {
         for lease in &leases {
             let Some(record) = lease.pruning().filter(|record| record.version == *version) else { continue };
             children = children.plus(&record.children);
-            if lease.approved.as_ref() != Some(&record.id) {
+            if !lease.approves(&record.id) {
                 held = held.plus(&record.unwanted);
             }
         }

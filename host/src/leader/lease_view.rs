@@ -205,8 +205,7 @@ impl LeaseView {
     }
 
     pub fn is_approved(&self, id: &ShardId, review: &str) -> bool {
-        let names_it = |seen: &Seen| seen.lease.approved.as_deref() == Some(review);
-        self.of_unit(&id.unit, |leases| leases.get(id.index).is_some_and(names_it))
+        self.of_unit(&id.unit, |leases| leases.get(id.index).is_some_and(|seen| seen.lease.approves(review)))
     }
 
     /// Counts the deletions that these units hold back on any replica, and all children of the units that hold some
