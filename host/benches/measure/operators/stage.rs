@@ -166,16 +166,9 @@ impl Stage {
                 command
             }
             Contender::ControllerRuntime => {
-                let free = std::net::TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap();
+                let free = format!("127.0.0.1:{}", oarlock::dev::control_plane::free_port().unwrap());
                 let mut command = Command::new(in_checkout("target/peers/controller-runtime-routes"));
-                command.args([
-                    "--class",
-                    &class,
-                    "--address",
-                    ADDRESS,
-                    "--metrics-address",
-                    metrics.insert(free.to_string()),
-                ]);
+                command.args(["--class", &class, "--address", ADDRESS, "--metrics-address", metrics.insert(free)]);
                 command
             }
         };

@@ -2,15 +2,16 @@
 
 mod etcd;
 mod install;
+mod ports;
 mod process;
 
-use std::net::TcpListener;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::time::{Duration, Instant};
 
-use anyhow::{Context as _, bail, ensure};
+use anyhow::{bail, ensure};
 pub use install::{Programs, say};
+pub use ports::free_port;
 pub use process::{Folder, Process};
 use serde_json::json;
 
@@ -151,15 +152,7 @@ impl ControlPlane {
 
     /// Chooses the ports, and writes the keys and settings.
     fn configure(&mut self) -> anyhow::Result<()> {
-        let listeners = [(); 3].map(|()| TcpListener::bind("127.0.0.1:0"));
-        for (port, listener) in self.ports.iter_mut().zip(&listeners) {
-            *port = listener
-                .as_ref()
-                .ok()
-                .and_then(|listener| listener.local_addr().ok())
-                .context("found no free port")?
-                .port();
-        }
+        self.ports = [free_port()?, free_port()?, free_port()?];
         let tls = rcgen::generate_simple_self_signed(["127.0.0.1".to_owned()])?;
         // A new private key is at hand as a source of secure randomness.
         let token = hex::encode(<sha2::Sha256 as sha2::Digest>::digest(rcgen::KeyPair::generate()?.serialize_der()));
