@@ -11,10 +11,12 @@ const EVERY: Duration = Duration::from_millis(2400);
 const INGRESSES: u32 = 200;
 const PARTS: usize = 5;
 
-/// Resident KiB, threads, file descriptors and memory mappings.
-fn usage(host: &Host) -> [u32; 4] {
+/// Anonymous KiB, threads, file descriptors, memory mappings and resident KiB.
+///
+/// The last is only shown. It includes the pages of files, which the kernel drops and reads again as it likes.
+fn usage(host: &Host) -> [u32; 5] {
     let usage = Usage(host.process.id());
-    [usage.resident_kib(), usage.threads(), usage.descriptors(), usage.mappings()]
+    [usage.anonymous_kib(), usage.threads(), usage.descriptors(), usage.mappings(), usage.resident_kib()]
 }
 
 pub async fn run() {
@@ -49,14 +51,16 @@ pub async fn run() {
         began.elapsed(),
         host.reconciles().await
     );
-    println!("| swaps | resident memory | threads | file descriptors | mappings |\n| --- | --- | --- | --- | --- |");
+    println!("| swaps | resident memory | anonymous memory | threads | file descriptors | mappings |");
+    println!("| --- | --- | --- | --- | --- | --- |");
     let length = samples.len() / PARTS;
-    let parts: Vec<[u32; 4]> = samples
+    let parts: Vec<[u32; 5]> = samples
         .chunks(length)
-        .map(|part| [0, 1, 2, 3].map(|n| median(part.iter().map(|sample| sample[n]).collect())))
+        .map(|part| std::array::from_fn(|n| median(part.iter().map(|sample| sample[n]).collect())))
         .collect();
-    for (n, [memory, threads, files, mappings]) in parts.iter().enumerate() {
-        println!("| {} to {} | {} KiB | {threads} | {files} | {mappings} |", n * length + 1, (n + 1) * length, memory);
+    for (n, [anonymous, threads, files, mappings, resident]) in parts.iter().enumerate() {
+        let (first, last) = (n * length + 1, (n + 1) * length);
+        println!("| {first} to {last} | {resident} KiB | {anonymous} KiB | {threads} | {files} | {mappings} |");
     }
     assert!(
         (0..3).all(|n| parts[PARTS - 1][n] <= parts[1][n] + parts[1][n] / 20 + 2),

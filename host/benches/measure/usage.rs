@@ -32,8 +32,12 @@ impl Usage {
     }
 
     /// What no file backs, so that the kernel can't take it back.
+    pub fn anonymous_kib(self) -> u32 {
+        self.field("smaps_rollup", "Anonymous:")
+    }
+
     pub fn anonymous_mib(self) -> f64 {
-        f64::from(self.field("smaps_rollup", "Anonymous:")) / 1024.0
+        f64::from(self.anonymous_kib()) / 1024.0
     }
 
     /// Waits for a child to come and go, and returns its peak memory as last seen.
