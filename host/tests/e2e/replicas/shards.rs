@@ -196,11 +196,31 @@ async fn a_plugins_status_shows_a_hold_throughout_a_change_of_the_number_and_und
     until_split(&world, 2).await;
     settles!(world, condition("DeletionsHeld").await["message"].take(), held["message"]);
     assert_eq!(condition("DeletionsHeld").await["lastTransitionTime"], held["lastTransitionTime"]);
+    let notes = async || -> Vec<Value> {
+        let events = world.within("default").list(EVENT).await.into_iter();
+        events.filter(|event| event["reason"] == "DeletionsHeld").map(|mut event| event["note"].take()).collect()
+    };
+    becomes!(notes().await, [held["message"].clone()]);
 
     command(&world, "rollout undo puppet").await;
     becomes!(condition("DeletionsHeld").await["status"].take(), "False");
     assert_eq!(world.get(PLUGIN, "puppet").await["spec"]["shards"], 2);
     assert_eq!(world.names(CONFIG_MAP).await.len(), 28);
+}
+
+#[tokio::test]
+async fn undo_in_a_folder_keeps_the_numbers_of_the_plugin_and_of_a_class() {
+    let world = World::new().await;
+    let version = |tag: &str, shards: u16, own: u16| json!({"config": {"tag": tag}, "shards": shards, "classes": [{"name": "a"}, {"name": "b", "shards": own}]});
+    world.create(SCRIPT, "s0", json!({"spec": {"class": "b"}})).await;
+    world.plugin("puppet", "puppet-classes", version("first", 1, 1));
+    let host = world.host().await;
+    let state = async || (host.runs("s0").pop().unwrap_or_default()["tag"].take(), host.leads().await.concat());
+    settles!(world, state().await, (json!("first"), "ab".into()));
+    world.configure("puppet", version("second", 2, 3));
+    settles!(world, state().await, (json!("second"), "aabbb".into()));
+    command(&world, "rollout undo puppet --plugins .").await;
+    settles!(world, state().await, (json!("first"), "aabbb".into()));
 }
 
 #[tokio::test]
