@@ -23,7 +23,7 @@ const SLOW: Duration = Duration::from_secs(5);
 /// A key that has changed objects may return errors until those are ready, and a control would undo the changes. So it
 /// gets this long, and longer if a control has failed too.
 const PATIENCE: [Duration; 2] = [Duration::from_mins(1), Duration::from_mins(5)];
-/// A key that has stalled in an outage would not be retried otherwise.
+/// The longest wait of a key in an outage. It may have stalled, and the quick tries have lengthened its own backoff.
 const OUTAGE_RETRY: Duration = Duration::from_secs(30);
 /// A restless key has settled if it is not run for this long.
 const QUIET: Duration = CHURN_GAP;
@@ -311,6 +311,10 @@ impl Analysis {
                 (check.stage, check.has_failed_on_both) = (Stage::FailsOnBoth, true);
                 self.note_noise(MIN_TRIES, now);
             }
+            if check.stage == Stage::FailsOnBoth {
+                let failing_for = now.saturating_sub(check.failing_since.unwrap_or(now));
+                check.timer = Some(now + failing_for.clamp(RETRY, OUTAGE_RETRY));
+            }
             return true;
         }
         self.errors.insert(key.clone(), error);
@@ -358,6 +362,14 @@ impl Analysis {
             keys.extend((check.restless == 0).then(|| key.clone()));
             self.keep_if(check.restless == 0 || Self::settled(&mut check, now), &key, check);
         }
+        keys
+    }
+
+    /// Gives the new version the keys that are left on the old one, and returns them. Call when the last step has passed.
+    pub fn end(&mut self) -> Vec<Key> {
+        let on_old = self.checks.iter().filter(|(_, check)| check.side() == Side::Old);
+        let keys: Vec<Key> = on_old.map(|(key, _)| key.clone()).collect();
+        keys.iter().for_each(|key| _ = self.take(key));
         keys
     }
 

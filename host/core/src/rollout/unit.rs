@@ -178,6 +178,9 @@ impl UnitRollout {
             self.take_step(inputs.plan, &keys());
             self.admit(&keys, &mut advance);
         }
+        if self.record.phase == RolloutPhase::Done {
+            advance.retries.extend(self.analysis.end());
+        }
         let recount_at = (self.record.phase == RolloutPhase::Paused).then(|| self.recount(&keys, inputs.now));
         advance.due = [advance.due, self.analysis.next_due(), recount_at].into_iter().flatten().min();
         advance

@@ -40,6 +40,7 @@ struct Unit {
     keys: BTreeMap<Key, Health>,
     lease: Option<RolloutRecord>,
     queue: BTreeMap<Key, Duration>,
+    backoff: Duration,
     now: Duration,
     /// The keys that have run on the new version.
     reached: BTreeSet<Key>,
@@ -64,6 +65,7 @@ impl Unit {
             keys: (0..count).map(|number| (key(number), Health::Fine)).collect(),
             lease: None,
             queue: BTreeMap::new(),
+            backoff: ms(2_000),
             now: ms(0),
             reached: BTreeSet::new(),
             controls: 0,
@@ -104,7 +106,7 @@ impl Unit {
                 self.reached.extend((side == Side::New).then(|| key.clone()));
                 let run = reconcile(key, side, now);
                 match run.result {
-                    RunResult::Failed(..) => _ = self.queue.insert(key.clone(), now + ms(2_000)),
+                    RunResult::Failed(..) => _ = self.queue.insert(key.clone(), now + self.backoff),
                     RunResult::Succeeded { again_after: Some(delay), .. } => {
                         self.queue.insert(key.clone(), now + delay);
                     }
@@ -171,6 +173,20 @@ proptest! {
             () => FINE.into(),
         });
         prop_assert_eq!(phase, if is_bad { RolloutPhase::RolledBack } else { RolloutPhase::Done });
+    }
+
+    #[test]
+    fn every_key_ends_on_the_new_version_soon_after_an_outage_whatever_its_backoff(
+        ends in prop::collection::vec(prop_oneof![Just(0), 0..5_000_u64], 1..40),
+    ) {
+        let (mut unit, mut last) = (Unit::new(ends.len(), &json!({})), BTreeMap::new());
+        unit.backoff = Duration::from_mins(5);
+        let phase = unit.run(Duration::from_mins(1), |key, side, now| {
+            last.insert(key.clone(), side);
+            if now < ms(ends[number(key)]) { failed(Failure::Error) } else { FINE }.into()
+        });
+        prop_assert_eq!(phase, RolloutPhase::Done);
+        prop_assert_eq!(last.into_values().collect::<Vec<_>>(), vec![Side::New; ends.len()]);
     }
 
     #[test]

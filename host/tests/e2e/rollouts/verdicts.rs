@@ -106,6 +106,22 @@ async fn an_outage_holds_a_rollout_up_and_rolls_nothing_back() {
 }
 
 #[tokio::test]
+async fn a_key_that_fails_on_both_versions_runs_on_the_new_one_when_the_rollout_ends() {
+    let world = World::new().await;
+    create_scripts(&world, 8, &[]).await;
+    let writing = |tag: &str| version(tag, &json!([put("child", "$name", "$now")]));
+    world.plugin("puppet", "puppet", writing("old"));
+    let (host, proxy) = world.proxied_host().await;
+    settles!(world, ran([&host], "old").len(), 8);
+
+    let _outage = proxy.rule(Requests::Writes("configmaps/s3"), Fault::Status(403));
+    world.configure("puppet", writing("new"));
+    eventually!(!host.said("rolled out").is_empty());
+    world.idle().await;
+    assert_eq!(last_tag(&host, "s3"), "new");
+}
+
+#[tokio::test]
 async fn a_version_whose_keys_fight_is_rolled_back() {
     let world = World::new().await;
     let host = running(&world, 2, good("old")).await;
