@@ -126,10 +126,9 @@ async fn after_chaos_the_cluster_matches_the_model_no_data_is_lost_and_only_lead
     }
 
     becomes!(unfinished(&replicas).await, [Value::Null; 0]);
-    world.idle().await;
-    let writes = world.writes().len();
-    tokio::time::sleep(Duration::from_secs(8)).await;
-    assert_eq!(world.writes()[writes..], [""; 0], "writes started again");
+    // A change of shards follows the last rollout.
+    becomes!(unrest(&replicas, &model).await, Value::Null);
+    assert_eq!(writes_at_rest(&world, &replicas).await, [""; 0], "writes started again");
     assert_eq!(model.differences(&world, &far).await, [""; 0]);
     assert_eq!(databases.differences().await, [""; 0]);
     Databases::check_audit(&world);
@@ -150,6 +149,24 @@ async fn unrest(replicas: &[Replica], model: &Model) -> Value {
         leading += units.iter().filter(|unit| unit["state"] == "leading" && unit["problem"].is_null()).count();
     }
     if leading == shards { Value::Null } else { json!(format!("{leading} of {shards} shards have a leader")) }
+}
+
+/// What is written after the hosts have gone idle. Leases may still be spreading, and a new leader records its keys' Events
+/// again, so those count only if no Lease has moved.
+async fn writes_at_rest(world: &World, replicas: &[Replica]) -> Vec<String> {
+    let states = async || -> Vec<_> {
+        let units = futures::future::join_all(replicas.iter().map(|replica| replica.host().units())).await;
+        units.concat().into_iter().map(|mut unit| [unit["lease"].take(), unit["state"].take()]).collect()
+    };
+    let before = states().await;
+    world.idle().await;
+    let earlier = world.writes().len();
+    tokio::time::sleep(Duration::from_secs(8)).await;
+    let mut writes = world.writes().split_off(earlier);
+    if states().await != before {
+        writes.retain(|write| !write.contains(" events/"));
+    }
+    writes
 }
 
 /// The plugins that any replica is still rolling out, or has refused.
