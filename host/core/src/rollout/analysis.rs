@@ -25,9 +25,9 @@ const SLOW: Duration = Duration::from_secs(5);
 const PATIENCE: [Duration; 2] = [Duration::from_mins(1), Duration::from_mins(5)];
 /// The longest wait of a key in an outage. It may have stalled, and the quick tries have lengthened its own backoff.
 const OUTAGE_RETRY: Duration = Duration::from_secs(30);
-/// A restless key has settled if it is not run for this long.
+/// A restless key has settled if it is not run for this long, at least.
 const QUIET: Duration = CHURN_GAP;
-/// The same, for a key that has failed to settle once. Whoever undoes its writes may be slow.
+/// The same at most, and for a key that has failed to settle once. Whoever undoes its writes may be slow.
 const LONG_QUIET: Duration = Duration::from_secs(5);
 /// A key does not settle if this many runs in a row are restless.
 const MAX_RESTLESS: u32 = 20;
@@ -242,7 +242,8 @@ impl Analysis {
                 self.failed(key, &mut check, Failure::Unsettled, UNSETTLED.into(), run.took, now)
             }
             RunResult::Succeeded { wrote, again_after } => {
-                self.succeeded(key, &mut check, wrote || again_after.is_some_and(|delay| delay < QUIET), now)
+                let is_restless = wrote || again_after.is_some_and(|delay| delay < QUIET);
+                self.succeeded(key, &mut check, is_restless, quiet_after(run.took, again_after), now)
             }
             RunResult::Unsettled => self.failed(key, &mut check, Failure::Unsettled, UNSETTLED.into(), run.took, now),
             RunResult::Failed(failure, error) => self.failed(key, &mut check, failure, error, run.took, now),
@@ -262,7 +263,7 @@ impl Analysis {
         true
     }
 
-    fn succeeded(&mut self, key: &Key, check: &mut Check, is_restless: bool, now: Moment) -> bool {
+    fn succeeded(&mut self, key: &Key, check: &mut Check, is_restless: bool, quiet: Duration, now: Moment) -> bool {
         let was_unsettled = check.failure == Some(Failure::Unsettled);
         if check.side() == Side::New && !was_unsettled {
             self.passed += usize::from(std::mem::take(&mut check.is_awaited));
@@ -274,7 +275,7 @@ impl Analysis {
         if !is_restless || (check.side() == Side::Old && !was_unsettled) {
             return Self::settled(check, now);
         }
-        let quiet = if check.stage == Stage::Confirming { LONG_QUIET } else { QUIET };
+        let quiet = if check.stage == Stage::Confirming { LONG_QUIET } else { quiet };
         (check.restless, check.timer) = (check.restless + 1, Some(now + quiet));
         true
     }
@@ -420,4 +421,10 @@ impl Analysis {
             self.put(key, check);
         }
     }
+}
+
+/// How long a key must rest to have settled. Undoing its writes takes about as long as making them did, but a run on its
+/// own timer is no sign of that.
+fn quiet_after(took: Duration, again_after: Option<Duration>) -> Duration {
+    (QUIET + took * 2).min(again_after.map_or(LONG_QUIET, |delay| delay / 2)).clamp(QUIET, LONG_QUIET)
 }

@@ -41,6 +41,8 @@ struct Unit {
     lease: Option<RolloutRecord>,
     queue: BTreeMap<Key, Duration>,
     backoff: Duration,
+    /// How soon someone undoes each write, which wakes its key.
+    undone_after: Option<Duration>,
     now: Duration,
     /// The keys that have run on the new version.
     reached: BTreeSet<Key>,
@@ -66,6 +68,7 @@ impl Unit {
             lease: None,
             queue: BTreeMap::new(),
             backoff: ms(2_000),
+            undone_after: None,
             now: ms(0),
             reached: BTreeSet::new(),
             controls: 0,
@@ -109,6 +112,9 @@ impl Unit {
                     RunResult::Failed(..) => _ = self.queue.insert(key.clone(), now + self.backoff),
                     RunResult::Succeeded { again_after: Some(delay), .. } => {
                         self.queue.insert(key.clone(), now + delay);
+                    }
+                    RunResult::Succeeded { wrote: true, .. } => {
+                        self.queue.extend(self.undone_after.map(|delay| (key.clone(), now + delay)));
                     }
                     _ => {}
                 }
@@ -224,6 +230,20 @@ fn a_version_that_never_settles_is_rolled_back_unless_the_old_one_did_not_either
         unit.keys.values_mut().for_each(|own| *own = health);
         assert_eq!(unit.finish(|_, side| if side == Side::New { spin.clone() } else { old.clone() }), expected);
         assert_eq!(unit.controls == 0, health == Health::Restless);
+    }
+}
+
+#[test]
+fn a_fight_with_slow_writes_is_rolled_back_and_a_slow_key_on_its_own_timer_is_not() {
+    for (took, is_fight) in [(5, true), (400, true), (2_000, true), (400, false), (2_000, false)] {
+        let (mut unit, took) = (Unit::new(2, &json!({})), ms(took));
+        unit.undone_after = is_fight.then_some(took);
+        let writes = RunResult::Succeeded { wrote: true, again_after: (!is_fight).then_some(took) };
+        let phase = unit.run(Duration::from_mins(3), |_, side, _| Observation {
+            took,
+            ..if side == Side::New { writes.clone() } else { FINE }.into()
+        });
+        assert_eq!(phase, if is_fight { RolloutPhase::RolledBack } else { RolloutPhase::Done }, "{took:?}");
     }
 }
 

@@ -125,7 +125,9 @@ async fn a_key_that_fails_on_both_versions_runs_on_the_new_one_when_the_rollout_
 async fn a_version_whose_keys_fight_is_rolled_back() {
     let world = World::new().await;
     let host = running(&world, 2, good("old")).await;
-    world.configure("puppet", version("new", &json!([get("shared"), put("apply", "shared", "$name")])));
+    // Without the pause, a machine that stalls between two writes would make the keys look settled.
+    world
+        .configure("puppet", pausing_at(version("new", &json!([get("shared"), put("apply", "shared", "$name")])), 100));
     assert!(rolled_back(&host).await.contains("does not settle"));
 }
 
