@@ -10,7 +10,7 @@ async fn any_replica_tells_what_the_others_have_done_and_names_one_that_does_not
     let config =
         json!({"uses": [uses(CONFIG_MAP, "read")], "apply": [get("absent"), {"do": "stall", "text": "no luck"}]});
     world.plugin("puppet", "puppet", json!({"config": config, "shards": 2}));
-    create_scripts(&world, 8).await;
+    create_scripts(&world, 30).await;
     let mut hosts = [eager(&world).leading().await, eager(&world).ready().await];
     settles!(world, loads(&hosts).await, [1, 1]);
     let (far, namespace) = (runs([&hosts[1]]).pop_first().unwrap().0, &world.namespace);
@@ -21,7 +21,7 @@ async fn any_replica_tells_what_the_others_have_done_and_names_one_that_does_not
     }
     for host in &hosts {
         let readers = ask(&world, host, &format!("why cm/absent -n {namespace} --json")).await;
-        assert_eq!(serde_json::from_str::<Value>(&readers).unwrap()["dependentCount"], 8);
+        assert_eq!(serde_json::from_str::<Value>(&readers).unwrap()["dependentCount"], 30);
         let status = ask(&world, host, "status").await;
         assert_eq!(status.matches("leading").count(), 2, "{status}");
         assert_eq!(status.matches("keys are failing").count(), 2, "{status}");

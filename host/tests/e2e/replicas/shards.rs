@@ -297,6 +297,7 @@ async fn ready_is_false_while_a_shard_has_no_leader_but_not_because_all_keys_of_
     assert_eq!((&shown["conditions"][0]["status"], &shown["columns"]["led"]), (&json!("False"), &json!("2/3")));
     assert_eq!(shown["units"][2], json!({"class": "", "shard": 2}));
     drop(refused);
+    becomes!(status().await["conditions"][0]["reason"].take(), "Running");
 
     let shard = |name: &str| {
         oarlock_core::election::shards::Shard::of(&oarlock_core::object::Id::new(&world.namespace, name), 3)
