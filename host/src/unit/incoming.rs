@@ -1,8 +1,11 @@
 //! The version to which a rollout moves a leading unit's keys.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use oarlock_core::Moment;
+use oarlock_core::election::shards::Shard;
+use oarlock_core::object::names::Key;
 use oarlock_core::rollout::{RolloutPhase, RolloutRequest};
 
 use super::slot::{Shared, Slot};
@@ -62,6 +65,14 @@ impl Incoming {
     pub fn activate(&mut self, wanted: &Wanted, shared: &Shared) -> bool {
         (self.rollout, self.is_superseded) = (wanted.rollout.clone(), wanted.assignment.newest != Newest::RollingOut);
         self.slot.activate(shared, wanted.program, Some(&self.progress)) && self.progress.lock().has_begun()
+    }
+
+    /// The new version's keys that have moved. The old version may not have them.
+    pub fn moved_keys(&self, shard: Shard) -> BTreeSet<Key> {
+        let mut keys = self.slot.active().map(|(program, _)| program.keys(shard)).unwrap_or_default();
+        let progress = self.progress.lock();
+        keys.retain(|key| progress.has_moved(key));
+        keys
     }
 
     /// Returns the latest time to call it again.

@@ -95,7 +95,8 @@ impl LeaderState {
         self.settled_on = is_settled.then(|| program.rollout_id.clone());
         self.declare(state);
         if must_rerun {
-            let keys = program.keys(self.scheduler.shard);
+            let mut keys = program.keys(self.scheduler.shard);
+            keys.extend(self.incoming.iter().flat_map(|incoming| incoming.moved_keys(self.scheduler.shard)));
             self.scheduler.lock().rerun(keys, clock::now());
         }
     }

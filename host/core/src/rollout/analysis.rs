@@ -23,7 +23,7 @@ const SLOW: Duration = Duration::from_secs(5);
 /// A key that has changed objects may return errors until those are ready, and a control would undo the changes. So it
 /// gets this long, and longer if a control has failed too.
 const PATIENCE: [Duration; 2] = [Duration::from_mins(1), Duration::from_mins(5)];
-/// The longest wait of a key in an outage. It may have stalled, and the quick tries have lengthened its own backoff.
+/// The longest wait of a key in an outage. One that has stalled would not be retried otherwise.
 const OUTAGE_RETRY: Duration = Duration::from_secs(30);
 /// A restless key has settled if it is not run for this long, at least.
 const QUIET: Duration = CHURN_GAP;
@@ -149,6 +149,17 @@ impl Check {
         }
     }
 
+    /// How long the key must rest to have settled. Undoing its writes takes about as long as making them did, but a run on
+    /// its own timer is no sign of that.
+    fn quiet_after(&self, took: Duration, again_after: Option<Duration>) -> Duration {
+        let longest = again_after.map_or(LONG_QUIET, |delay| (delay / 2).clamp(QUIET, LONG_QUIET));
+        match self.stage {
+            Stage::Confirming => LONG_QUIET,
+            Stage::Control => longest,
+            _ => longest.min(QUIET + took * 2),
+        }
+    }
+
     fn run_now(&mut self, stage: Stage, now: Moment) {
         (self.stage, self.restless, self.timer) = (stage, 0, Some(now));
     }
@@ -243,7 +254,8 @@ impl Analysis {
             }
             RunResult::Succeeded { wrote, again_after } => {
                 let is_restless = wrote || again_after.is_some_and(|delay| delay < QUIET);
-                self.succeeded(key, &mut check, is_restless, quiet_after(run.took, again_after), now)
+                let quiet = check.quiet_after(run.took, again_after);
+                self.succeeded(key, &mut check, is_restless, quiet, now)
             }
             RunResult::Unsettled => self.failed(key, &mut check, Failure::Unsettled, UNSETTLED.into(), run.took, now),
             RunResult::Failed(failure, error) => self.failed(key, &mut check, failure, error, run.took, now),
@@ -275,7 +287,6 @@ impl Analysis {
         if !is_restless || (check.side() == Side::Old && !was_unsettled) {
             return Self::settled(check, now);
         }
-        let quiet = if check.stage == Stage::Confirming { LONG_QUIET } else { quiet };
         (check.restless, check.timer) = (check.restless + 1, Some(now + quiet));
         true
     }
@@ -313,8 +324,7 @@ impl Analysis {
                 self.note_noise(MIN_TRIES, now);
             }
             if check.stage == Stage::FailsOnBoth {
-                let failing_for = now.saturating_sub(check.failing_since.unwrap_or(now));
-                check.timer = Some(now + failing_for.clamp(RETRY, OUTAGE_RETRY));
+                check.timer = Some(now + OUTAGE_RETRY);
             }
             return true;
         }
@@ -354,14 +364,14 @@ impl Analysis {
         }
     }
 
-    /// The keys to run now, whatever their backoff.
-    pub fn due(&mut self, now: Moment) -> Vec<Key> {
+    /// The keys to run now, whatever their backoff. A key that only waits for a worker has not settled.
+    pub fn due(&mut self, now: Moment, is_queued: &dyn Fn(&Key) -> bool) -> Vec<Key> {
         let mut keys = Vec::new();
         while let Some((_, key)) = self.timers.first().filter(|(at, _)| *at <= now).cloned() {
             let Some(mut check) = self.take(&key) else { break };
             check.timer = None;
             keys.extend((check.restless == 0).then(|| key.clone()));
-            self.keep_if(check.restless == 0 || Self::settled(&mut check, now), &key, check);
+            self.keep_if(check.restless == 0 || is_queued(&key) || Self::settled(&mut check, now), &key, check);
         }
         keys
     }
@@ -370,7 +380,9 @@ impl Analysis {
     pub fn end(&mut self) -> Vec<Key> {
         let on_old = self.checks.iter().filter(|(_, check)| check.side() == Side::Old);
         let keys: Vec<Key> = on_old.map(|(key, _)| key.clone()).collect();
-        keys.iter().for_each(|key| _ = self.take(key));
+        for key in &keys {
+            self.take(key);
+        }
         keys
     }
 
@@ -421,10 +433,4 @@ impl Analysis {
             self.put(key, check);
         }
     }
-}
-
-/// How long a key must rest to have settled. Undoing its writes takes about as long as making them did, but a run on its
-/// own timer is no sign of that.
-fn quiet_after(took: Duration, again_after: Option<Duration>) -> Duration {
-    (QUIET + took * 2).min(again_after.map_or(LONG_QUIET, |delay| delay / 2)).clamp(QUIET, LONG_QUIET)
 }

@@ -39,6 +39,8 @@ pub struct Inputs<'a> {
     /// A newer manifest has come, so no further key may move.
     pub is_superseded: bool,
     pub mapping_error: Option<&'a MappingError>,
+    /// Whether a key waits for a worker.
+    pub is_queued: &'a dyn Fn(&Key) -> bool,
     pub now: Moment,
     /// The time since 1970.
     pub time_of_day: Duration,
@@ -152,13 +154,13 @@ impl UnitRollout {
             return advance;
         }
         if self.record.phase == RolloutPhase::Done {
-            advance.retries = self.analysis.due(inputs.now);
+            advance.retries = self.analysis.due(inputs.now, inputs.is_queued);
             return advance;
         }
         if self.plan.as_ref() != Some(inputs.plan) {
             self.adopt(inputs, &keys());
         }
-        advance.retries = self.analysis.due(inputs.now);
+        advance.retries = self.analysis.due(inputs.now, inputs.is_queued);
         let (count, errors) = self.analysis.errors();
         let error = |(key, error): (&Key, &String)| KeyError { key: key.to_string(), error: line(error, MAX_ERROR) };
         (self.record.failing, self.record.errors) = (count, errors.take(MAX_ERRORS).map(error).collect());

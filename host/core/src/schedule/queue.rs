@@ -186,6 +186,13 @@ impl<K: Clone + Eq + Hash> Queue<K> {
         cooldown
     }
 
+    /// Takes one failure off the key's count, if that is over `least`.
+    pub fn forgive_failure(&mut self, key: &K, least: u32) {
+        if let Some(entry) = self.entries.get_mut(key).filter(|entry| entry.failures > least) {
+            entry.failures -= 1;
+        }
+    }
+
     /// How many of the key's last reconciles in a row failed, and how many ended on a conflict.
     pub fn failures_and_conflicts(&self, key: &K) -> (u32, u32) {
         self.entries.get(key).map_or((0, 0), |entry| (entry.failures, entry.conflicts))

@@ -25,6 +25,8 @@ use crate::schedule::workers::{Queues, Workers};
 
 /// A reconcile sends one write at a time. So if more changes than this have no reply yet, some must be someone else's.
 const MAX_UNEXPLAINED: usize = 8;
+/// A failure or two, as in an outage of a second, is not worth reporting.
+const REPORTED_FAILURES: u32 = 3;
 
 /// What a key carries from one reconcile to the next.
 #[derive(Clone, Debug, Default)]
@@ -53,9 +55,8 @@ pub struct KeyState {
 }
 
 impl KeyState {
-    /// A failure or two, as in an outage of a second, is not worth reporting.
     fn keeps_failing(&self) -> bool {
-        self.failures >= 3
+        self.failures >= REPORTED_FAILURES
     }
 }
 
@@ -138,6 +139,12 @@ impl Scheduler {
         }
         self.causes.entry(key.clone()).or_insert(Cause::After(Requeue::Done));
         self.queues.of_mut(key).push(key, lane, now);
+    }
+
+    /// Cuts a key's backoff short. If it fails again, the backoff is no longer for that.
+    pub fn retry_early(&mut self, key: &Key, now: Moment) {
+        self.queues.of_mut(key).forgive_failure(key, REPORTED_FAILURES);
+        self.push(key, Lane::Due, now);
     }
 
     /// Has a key that has just ended run again within `delay`. It still counts as done, stalled or failing.

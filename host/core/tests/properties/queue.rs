@@ -100,6 +100,19 @@ proptest! {
         prop_assert!(delays[..40].is_sorted() && delays[0] <= ms(250) && delays[41] == delays[0]);
         prop_assert!((Duration::from_secs(225)..=Duration::from_mins(5)).contains(&delays[39]));
     }
+
+    #[test]
+    fn failures_that_are_forgiven_leave_the_backoff_short(jitter: u8, tries in 4..60_u32) {
+        let mut queue = Queue::default();
+        for _ in 0..tries {
+            queue.forgive_failure(&0, 3);
+            queue.push(&0, Lane::Due, ms(0));
+            queue.pop(ms(0)).unwrap();
+            queue.finish(&0, Requeue::Retry, WritePattern::Nothing, jitter, ms(0));
+        }
+        prop_assert_eq!(queue.failures_and_conflicts(&0), (4, 0));
+        prop_assert!(queue.next_due().unwrap() <= ms(2_000));
+    }
 }
 
 #[test]

@@ -43,6 +43,8 @@ struct Unit {
     backoff: Duration,
     /// How soon someone undoes each write, which wakes its key.
     undone_after: Option<Duration>,
+    /// The keys in `queue` are due at once, and wait for a worker.
+    lacks_workers: bool,
     now: Duration,
     /// The keys that have run on the new version.
     reached: BTreeSet<Key>,
@@ -69,6 +71,7 @@ impl Unit {
             queue: BTreeMap::new(),
             backoff: ms(2_000),
             undone_after: None,
+            lacks_workers: false,
             now: ms(0),
             reached: BTreeSet::new(),
             controls: 0,
@@ -96,6 +99,7 @@ impl Unit {
                 peers: &[],
                 is_superseded: false,
                 mapping_error: None,
+                is_queued: &|key| self.lacks_workers && self.queue.contains_key(key),
                 now,
                 time_of_day: now,
             };
@@ -245,6 +249,25 @@ fn a_fight_with_slow_writes_is_rolled_back_and_a_slow_key_on_its_own_timer_is_no
         });
         assert_eq!(phase, if is_fight { RolloutPhase::RolledBack } else { RolloutPhase::Done }, "{took:?}");
     }
+}
+
+#[test]
+fn a_fight_is_rolled_back_although_its_keys_wait_long_for_a_worker() {
+    let mut unit = Unit::new(5, &json!({}));
+    (unit.undone_after, unit.lacks_workers) = (Some(ms(1_600)), true);
+    let phase = unit.finish(|_, side| RunResult::Succeeded { wrote: side == Side::New, again_after: None });
+    assert_eq!(phase, RolloutPhase::RolledBack);
+}
+
+#[test]
+fn a_key_that_is_busy_on_both_versions_is_not_rolled_back_because_the_control_was_quicker() {
+    let mut unit = Unit::new(1, &json!({}));
+    unit.undone_after = Some(ms(600));
+    let phase = unit.run(Duration::from_mins(3), |_, side, _| Observation {
+        took: ms(if side == Side::New { 400 } else { 20 }),
+        ..RunResult::Succeeded { wrote: true, again_after: None }.into()
+    });
+    assert_eq!(phase, RolloutPhase::Done);
 }
 
 #[test]

@@ -10,7 +10,7 @@ use oarlock_core::election::shards::ShardId;
 use oarlock_core::object::names::{Key, UnitId};
 use oarlock_core::plugin::bound_controller::BoundController;
 use oarlock_core::rollout::{Inputs, MappingError, NewVersion, Plan, RolloutRecord, RolloutRequest, Side, UnitRollout};
-use oarlock_core::schedule::queue::Lane;
+use oarlock_core::schedule::queue::Pending;
 use oarlock_core::schedule::scheduler::Health;
 use parking_lot::{Mutex, MutexGuard};
 
@@ -91,6 +91,7 @@ impl SharedRollout {
             peers,
             is_superseded,
             mapping_error,
+            is_queued: &|key| scheduler.lock().pending(key) == Some(Pending::Ready),
             now,
             time_of_day,
         };
@@ -105,7 +106,7 @@ impl SharedRollout {
         }
         let mut scheduler = scheduler.lock();
         scheduler.rerun_only(moved, now);
-        advance.retries.iter().for_each(|key| scheduler.push(key, Lane::Due, now));
+        advance.retries.iter().for_each(|key| scheduler.retry_early(key, now));
         advance.due
     }
 

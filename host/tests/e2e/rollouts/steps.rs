@@ -1,5 +1,7 @@
 //! `spec.rollout`, the commands, and restarts.
 
+use oarlock_core::election::shards::Shard;
+use oarlock_core::object::Id;
 use rustix::process::Signal;
 
 use super::*;
@@ -63,9 +65,12 @@ async fn an_abort_or_a_newer_version_takes_the_keys_back() {
     world.configure("puppet", good("old"));
     settles!(world, (count("old"), host.plugin("puppet").await["rollout"].take()), (10, Value::Null));
 
+    let shipped_at = std::time::Instant::now();
     world.configure("puppet", with(good("timed"), "rollout", json!({"steps": [{"percent": 10, "pause": "1s"}]})));
     becomes!(count("timed"), 10);
-    assert_eq!(host.said("it is paused until 20").len(), 1);
+    assert!(shipped_at.elapsed().as_secs() >= 1 && host.said("it is paused until 20").len() <= 1);
+    world.configure("puppet", with(good("long"), "rollout", json!({"steps": [{"percent": 10, "pause": "1h"}]})));
+    eventually!(host.plugin("puppet").await["rollout"].to_string().contains("it is paused until 20"));
 }
 
 #[tokio::test]
@@ -149,6 +154,35 @@ async fn a_right_that_was_taken_on_purpose_does_not_come_back_with_the_next_vers
     world.configure("puppet", pausing_at(only_scripts(json!({"tag": "new"})), 0));
     let host = world.launch().ready().await;
     settles!(world, (ran([&host], "new").len(), ran([&host], "old").len()), (2, 0));
+}
+
+#[tokio::test]
+async fn a_new_leader_of_a_shard_that_has_finished_runs_the_keys_that_only_the_new_version_has() {
+    let world = World::new().await;
+    let shard = |name: &str| Shard::of(&Id::new(&world.namespace, name), 2);
+    let widget = (0..100).map(|number| format!("w{number}")).find(|name| shard(name) != shard("s0")).unwrap();
+    create_scripts(&world, 1, &[]).await;
+    world.create(WIDGET, &widget, json!({})).await;
+    let writing = |tag: &str| with(version(tag, &json!([put("child", "$name", tag)])), "shards", json!(2));
+    world.plugin("puppet", "puppet", writing("old"));
+    let (mut first, proxy) = world.proxied_host().await;
+    settles!(world, last_tag(&first, "s0"), "old");
+
+    // This keeps the Script's shard from finishing.
+    let _outage = proxy.rule(Requests::Writes("configmaps/s0"), Fault::Status(503));
+    let mut new = with(writing("new"), "rollout", json!({"steps": []}));
+    new["config"]["second"] = json!(WIDGET);
+    world.configure("puppet", new);
+    let is_done = |lease: &Value| {
+        let record = serde_json::from_str::<Value>(text(&lease["metadata"]["annotations"]["oarlock.dev/rollout"]));
+        record.is_ok_and(|record| record["phase"] == "done" && record["share"]["all"] == true)
+    };
+    eventually!(!first.runs(&widget).is_empty() && world.system().list(LEASE).await.iter().any(is_done));
+    first.stop().await;
+
+    let second = world.launch().through(&proxy).started().await;
+    becomes!(last_tag(&second, &widget), "new");
+    assert!(!second.plugin("puppet").await["rollout"].is_null());
 }
 
 #[tokio::test]
