@@ -98,7 +98,7 @@ impl Reflector {
 
     fn is_list_wanted(&self) -> bool {
         let progress = self.cache.progress.lock();
-        progress.list_wanted_at > progress.listed_at
+        progress.stale_at > progress.listed_at
     }
 
     async fn until_list_wanted(&self) {

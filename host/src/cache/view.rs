@@ -113,11 +113,6 @@ impl View {
         self.watches(None).iter().filter(|watch| !watch.catch_up_to(barrier)).count() == 0
     }
 
-    /// Has each watch list now, without waiting for its backoff.
-    pub fn relist(&self) {
-        self.watches(None).iter().for_each(|watch| watch.relist());
-    }
-
     /// Those in `namespace`, or all.
     pub fn watches(&self, namespace: Option<&str>) -> Vec<Arc<Watch>> {
         let covers = |own: &str| own.is_empty() || namespace.is_none_or(|namespace| namespace == own);

@@ -37,16 +37,14 @@ pub(super) struct Progress {
     pub condition: Condition,
     /// When the newest finished list began.
     pub listed_at: Option<Moment>,
-    /// Someone needs a list that begins after this.
-    pub list_wanted_at: Option<Moment>,
+    /// When its objects were found to be wrong. The cache is unreadable until a list that begins later.
+    pub stale_at: Option<Moment>,
     /// The cache has all that was written before this.
     pub complete_at: Option<Moment>,
     /// Someone needs all that was written before this.
     pub catch_up_wanted_at: Option<Moment>,
     /// The positions for which someone waits.
     pub awaited: BTreeSet<Version>,
-    /// When a write could not be put into the cache. The cache is unreadable until a list that begins later.
-    missed_at: Option<Moment>,
 }
 
 impl Cache {
@@ -68,11 +66,10 @@ impl Watch {
             progress: Mutex::new(Progress {
                 condition: Condition::Starting,
                 listed_at: None,
-                list_wanted_at: None,
+                stale_at: None,
                 complete_at: None,
                 catch_up_wanted_at: None,
                 awaited: BTreeSet::new(),
-                missed_at: None,
             }),
             list_wanted: Notify::new(),
             catch_up_wanted: Notify::new(),
@@ -88,8 +85,8 @@ impl Watch {
     pub fn condition(&self) -> Condition {
         let progress = self.cache.progress.lock();
         match progress.condition.clone() {
-            Condition::Synced if progress.missed_at > progress.listed_at => Condition::Starting,
-            Condition::Lagging(why) if progress.missed_at > progress.listed_at => Condition::Failing(why),
+            Condition::Synced if progress.stale_at > progress.listed_at => Condition::Starting,
+            Condition::Lagging(why) if progress.stale_at > progress.listed_at => Condition::Failing(why),
             condition => condition,
         }
     }
@@ -100,13 +97,9 @@ impl Watch {
         (store.position().clone(), store.count())
     }
 
-    pub(super) fn mark_stale(&self) {
-        self.cache.progress.lock().missed_at = Some(clock::now());
-        self.relist();
-    }
-
-    pub(super) fn relist(&self) {
-        self.cache.progress.lock().list_wanted_at = Some(clock::now());
+    /// Makes the cache unreadable until it has listed again.
+    pub fn mark_stale(&self) {
+        self.cache.progress.lock().stale_at = Some(clock::now());
         self.cache.list_wanted.notify_one();
     }
 

@@ -305,11 +305,6 @@ impl Program {
         self.all_views().flat_map(|(.., view)| view.watches(None))
     }
 
-    /// Has every cache list now, without waiting for its backoff.
-    pub fn relist(&self) {
-        self.all_views().for_each(|(.., view)| view.relist());
-    }
-
     /// Every key of the shard that has a primary to apply or something to let go of.
     pub fn keys(&self, shard: Shard) -> BTreeSet<Key> {
         let all = |declared: Declared| declared.view.list(&Filter::default());

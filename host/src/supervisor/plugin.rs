@@ -215,7 +215,7 @@ impl Plugin {
         let version = Version::new(&found.origin, Manifest::clone(manifest), module, units, lost);
         rights::check(&self.services, &manifest.spec, &version.units, &version.lost).await?;
         let (services, served) = (&self.services.clone(), &self.entry.webhooks.clone());
-        let must_wait =
+        let unconverted =
             webhooks::check_conversions(services, served, manifest, earlier.as_ref(), &version.units).await?;
         if found.origin.revision().is_none() {
             // Before any key runs on it, because the Leases may name it from then on.
@@ -226,12 +226,7 @@ impl Plugin {
         let programs = version.programs(services);
         served.offer(services, &manifest.metadata.name, &programs);
         drop(loading);
-        if must_wait {
-            webhooks::until_registered(served, manifest).await?;
-            for program in &programs {
-                program.relist();
-            }
-        }
+        webhooks::start_converting(served, manifest, &unconverted, &programs).await?;
         self.until_ready(found, &programs).await?;
         self.roll_out(version, programs).await?;
         self.units.note_newest(Newest::Running);

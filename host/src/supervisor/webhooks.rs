@@ -1,11 +1,12 @@
 //! Checks that a new version's webhooks can take over from the running one's.
 
 use std::collections::BTreeSet;
+use std::sync::Arc;
 use std::time::Duration;
 
 use oarlock_core::object::Id;
 use oarlock_core::object::error::CallError;
-use oarlock_core::object::kind::Resource;
+use oarlock_core::object::kind::{Resource, qualified};
 use oarlock_core::plugin::manifest::{Manifest, Spec};
 use oarlock_core::plugin::status::NotReadyReason;
 use oarlock_core::plugin::unit_spec::UnitSpec;
@@ -14,8 +15,8 @@ use oarlock_core::plugin::webhook::{Webhook, WebhookType};
 use oarlock_core::webhook::storage::{check_conversion, is_converted_by_webhook, needs_conversion};
 
 use crate::loader::Refusal;
-use crate::reconcile::Services;
-use crate::webhook::Webhooks;
+use crate::reconcile::{Program, Services};
+use crate::webhook::{SETTLE, Webhooks};
 
 /// A host that has just started learns from the others what a plugin has converted so far.
 const MAX_WAIT_FOR_OTHERS: Duration = Duration::from_secs(5);
@@ -50,15 +51,14 @@ pub fn check_served(
 
 /// Refuses a version that lacks a conversion which the cluster's objects need. `earlier` is the spec that ran before.
 ///
-/// Returns whether the version converts a CRD that does not use a webhook yet. Objects that are read from such a CRD at
-/// another version are wrong, so no unit may start before the conversion is registered.
+/// Returns the CRDs that the version converts and that do not use a webhook yet.
 pub async fn check_conversions(
     services: &Services,
     webhooks: &Webhooks,
     manifest: &Manifest,
     earlier: Option<&Spec>,
     units: &[UnitSpec],
-) -> Result<bool, Refusal> {
+) -> Result<BTreeSet<String>, Refusal> {
     let (plugin, declared) = (&manifest.metadata.name, declared(units));
     let conversions = declared.iter().filter(|webhook| webhook.r#type == WebhookType::Conversion);
     let (own, running) = (conversions.map(Webhook::resource).collect::<BTreeSet<_>>(), webhooks.conversions(plugin));
@@ -67,7 +67,7 @@ pub async fn check_conversions(
     }
     let elsewhere = webhooks.conversions_elsewhere(plugin);
     let granted_before = earlier.into_iter().flat_map(|spec| converted(&spec.webhooks));
-    let mut must_wait = false;
+    let (mut unconverted, mut may_be_recent) = (BTreeSet::new(), false);
     for name in
         own.iter().chain(&running).chain(&elsewhere).map(String::as_str).chain(granted_before).collect::<BTreeSet<_>>()
     {
@@ -98,12 +98,40 @@ pub async fn check_conversions(
             found => found.map_err(unreadable)?,
         };
         let Some(crd) = crd else { continue };
-        check_conversion(&crd, declared, running.iter().any(|it| it == name)).map_err(|problem| {
+        let is_running = running.iter().any(|it| it == name);
+        check_conversion(&crd, declared, is_running).map_err(|problem| {
             Refusal::transient(NotReadyReason::ConversionNeeded, format!("spec.module: {problem}"))
         })?;
-        must_wait |= own.contains(name) && needs_conversion(&crd) && !is_converted_by_webhook(&crd);
+        if own.contains(name) && needs_conversion(&crd) && !is_converted_by_webhook(&crd) {
+            unconverted.insert(name.to_owned());
+        }
+        may_be_recent |= own.contains(name) && is_converted_by_webhook(&crd) && !is_running;
     }
-    Ok(must_wait)
+    if may_be_recent {
+        // Another replica may have registered it a moment ago, and the API server would still list unconverted objects.
+        tokio::time::sleep(SETTLE).await;
+    }
+    Ok(unconverted)
+}
+
+/// Waits until the API server converts `crds`. What the caches have read of them so far is wrong, so they list again
+/// before any key runs. That is not awaited here, because the lists need a ready replica.
+pub async fn start_converting(
+    webhooks: &Webhooks,
+    manifest: &Manifest,
+    crds: &BTreeSet<String>,
+    programs: &[Arc<Program>],
+) -> Result<(), Refusal> {
+    if !crds.is_empty() {
+        until_registered(webhooks, manifest).await?;
+    }
+    for watch in programs.iter().flat_map(|program| program.watches()) {
+        let Resource { plural, kind, .. } = &watch.query().resource;
+        if crds.contains(&qualified(plural, kind.group())) {
+            watch.mark_stale();
+        }
+    }
+    Ok(())
 }
 
 /// Asks discovery, which needs no rights.
@@ -119,7 +147,7 @@ async fn has_several_versions(services: &Services, crd: &str) -> Result<bool, Ca
 }
 
 /// Waits until the API server uses the plugin's webhooks.
-pub async fn until_registered(webhooks: &Webhooks, manifest: &Manifest) -> Result<(), Refusal> {
+async fn until_registered(webhooks: &Webhooks, manifest: &Manifest) -> Result<(), Refusal> {
     let mut changes = webhooks.changes();
     while let Some(status) = webhooks.status(&manifest.metadata.name).filter(|status| !status.registered) {
         if let Some(problem) = status.problem.filter(|_| status.is_blocked) {

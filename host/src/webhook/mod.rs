@@ -21,6 +21,7 @@ use std::time::Duration;
 
 use anyhow::Context as _;
 pub use plugins::{WebhookStatus, Webhooks};
+pub use target::SETTLE;
 
 use tokio_util::sync::CancellationToken;
 

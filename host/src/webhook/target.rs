@@ -22,7 +22,7 @@ const WRITE_TIMEOUT: Duration = Duration::from_secs(10);
 /// Between writes that follow each other, so that a fight with another writer stays slow.
 const PACE: Backoff = Backoff { first: Duration::from_millis(20), max: Duration::from_secs(10) };
 /// The API server learns of a change by a watch, as the host does, but may be a little slower.
-const SETTLE: Duration = Duration::from_millis(300);
+pub const SETTLE: Duration = Duration::from_millis(300);
 
 pub struct Target {
     cluster: Cluster,

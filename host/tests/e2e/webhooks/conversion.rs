@@ -93,6 +93,27 @@ async fn hosts_that_watch_a_kind_which_they_convert_start_from_cold_and_never_se
 }
 
 #[tokio::test]
+async fn what_was_cached_before_the_conversion_was_registered_reaches_no_key() {
+    let world = with_timers().await;
+    world.create(TIMER, "a", json!({"seconds": 5})).await;
+    world.plugin("puppet", "puppet", converting());
+    let proxy = world.proxy().await;
+    let registration = proxy.rule(Requests::Writes("customresourcedefinitions"), Fault::Hold);
+    let host = world.launch().serving().through(&proxy).started().await;
+    let is_cached = |cache: &Value| text(&cache["path"]).contains("/v2/") && cache["objects"] == 1;
+    let caches = async || serde_json::from_str::<Value>(&host.ask("/activity").await.1).unwrap()["caches"].take();
+    eventually!(items(&caches().await).iter().any(is_cached));
+
+    let list = proxy.rule(Requests::Reads("/v2/namespaces"), Fault::Hold);
+    drop(registration);
+    eventually!(!host.said("loaded").is_empty());
+    stays_a_while!(host.runs("a").len(), 0);
+    drop(list);
+    eventually!(!host.runs("a").is_empty());
+    assert_eq!(host.runs("a")[0]["results"][0]["duration"], 5);
+}
+
+#[tokio::test]
 async fn a_conversion_that_fails_fails_that_request_with_its_reason() {
     let world = with_timers().await;
     let mut spec = converting();
