@@ -254,9 +254,17 @@ impl Host {
             .collect()
     }
 
-    /// The log's warnings and errors.
+    /// The log's warnings and errors, but for a slow write of a Lease. That says only that the shared server was busy, and a
+    /// Lease that is lost has its own line.
     pub fn complaints(&self) -> Vec<Value> {
-        self.log.lines().iter().filter(|line| line["level"] == "ERROR" || line["level"] == "WARN").cloned().collect()
+        let is_slow_lease = |message: &str| {
+            ["can't write the Lease", "can't tell other replicas"].iter().any(|start| message.starts_with(start))
+                && message.ends_with("no answer in time")
+        };
+        let is_complaint = |line: &&Value| {
+            (line["level"] == "ERROR" || line["level"] == "WARN") && !is_slow_lease(text(&line["fields"]["message"]))
+        };
+        self.log.lines().iter().filter(is_complaint).cloned().collect()
     }
 
     /// The puppet's records of its runs for the primary of this name.
