@@ -97,8 +97,7 @@ impl Reflector {
     }
 
     fn is_list_wanted(&self) -> bool {
-        let progress = self.cache.progress.lock();
-        progress.stale_at > progress.listed_at
+        self.cache.progress.lock().is_stale()
     }
 
     async fn until_list_wanted(&self) {

@@ -47,6 +47,12 @@ pub(super) struct Progress {
     pub awaited: BTreeSet<Version>,
 }
 
+impl Progress {
+    pub fn is_stale(&self) -> bool {
+        self.stale_at > self.listed_at
+    }
+}
+
 impl Cache {
     /// Changes the store and tells the listeners in one step, so that no reader sees a change before they have.
     pub fn update<C: IntoIterator<Item = Change>>(&self, update: impl FnOnce(&mut Store) -> C) {
@@ -85,8 +91,8 @@ impl Watch {
     pub fn condition(&self) -> Condition {
         let progress = self.cache.progress.lock();
         match progress.condition.clone() {
-            Condition::Synced if progress.stale_at > progress.listed_at => Condition::Starting,
-            Condition::Lagging(why) if progress.stale_at > progress.listed_at => Condition::Failing(why),
+            Condition::Synced if progress.is_stale() => Condition::Starting,
+            Condition::Lagging(why) if progress.is_stale() => Condition::Failing(why),
             condition => condition,
         }
     }

@@ -122,9 +122,10 @@ pub async fn start_converting(
     crds: &BTreeSet<String>,
     programs: &[Arc<Program>],
 ) -> Result<(), Refusal> {
-    if !crds.is_empty() {
-        until_registered(webhooks, manifest).await?;
+    if crds.is_empty() {
+        return Ok(());
     }
+    until_registered(webhooks, manifest).await?;
     for watch in programs.iter().flat_map(|program| program.watches()) {
         let Resource { plural, kind, .. } = &watch.query().resource;
         if crds.contains(&qualified(plural, kind.group())) {
