@@ -6,7 +6,7 @@ use std::sync::{Arc, Weak};
 use oarlock_core::Moment;
 use oarlock_core::election::claims::{Claim, ClaimVerdict, Claimant, Claims, Tenures, judge, number_claims};
 use oarlock_core::election::shards::{ShardId, Sharding};
-use oarlock_core::lifecycle::hold::{KindCounts, PruneRecord, PruneVerdict};
+use oarlock_core::lifecycle::hold::{KindCounts, PruneRecord};
 use oarlock_core::object::kind::Kind;
 use oarlock_core::object::names::{Namespace, PluginName, UnitId};
 use oarlock_core::object::store::Change;
@@ -46,6 +46,16 @@ pub(super) struct Holding {
     pub since: Moment,
     /// A new leader would know less of how a rollout's keys have fared.
     pub is_movable: bool,
+}
+
+#[derive(Default)]
+pub struct Holds {
+    /// The deletions that wait for an approval.
+    pub held: KindCounts,
+    /// All children of the units that hold some back.
+    pub children: KindCounts,
+    /// The shards of a split unit have yet to say whether they hold.
+    pub is_recounting: bool,
 }
 
 /// Signals when a Lease changes hands or what it says changes, but not on renewals.
@@ -208,19 +218,16 @@ impl LeaseView {
         self.of_unit(&id.unit, |leases| leases.get(id.index).is_some_and(|seen| seen.lease.approves(review)))
     }
 
-    /// Counts the deletions that these units hold back on any replica, and all children of the units that hold some
-    /// back.
-    pub fn held(&self, units: &[UnitId]) -> (KindCounts, KindCounts) {
-        let of_unit = |leases: &UnitLeases| Lease::held_in(leases.current().flatten().map(|seen| &seen.lease));
-        let counts = units.iter().filter_map(|unit| self.of_unit(unit, of_unit));
-        counts.fold(Default::default(), |(held, all), (own, children)| (held.plus(&own), all.plus(&children)))
-    }
-
-    /// Whether the unit has been split, and one of its shards has yet to say what it would prune.
-    pub fn is_recounting(&self, unit: &UnitId) -> bool {
-        let has_counted = |record: &PruneRecord| record.verdict != PruneVerdict::Begun;
-        self.sharding(unit) != Sharding::default()
-            && !self.pruning(unit).iter().all(|(record, _)| record.as_deref().is_some_and(has_counted))
+    /// What these units hold back, on any replica.
+    pub fn holds(&self, units: &[UnitId]) -> Holds {
+        let (state, mut holds) = (self.state.lock(), Holds::default());
+        for leases in units.iter().filter_map(|unit| state.units.get(unit)) {
+            if let Some((held, children)) = Lease::held_in(leases.current().flatten().map(|seen| &seen.lease)) {
+                (holds.held, holds.children) = (holds.held.plus(&held), holds.children.plus(&children));
+            }
+            holds.is_recounting |= leases.is_recounting();
+        }
+        holds
     }
 
     /// The rollout record of each shard of these units, and the newest request on their Leases for `version`.

@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 
 use oarlock_core::Moment;
 use oarlock_core::election::shards::{MAX_SHARDS, Sharding};
+use oarlock_core::lifecycle::hold::PruneRecord;
 
 use super::lease::Lease;
 
@@ -71,6 +72,12 @@ impl UnitLeases {
         let sharding = self.sharding();
         let indexes = 0..sharding.count.clamp(1, MAX_SHARDS);
         indexes.map(move |index| self.get(index).filter(|seen| seen.lease.sharding == sharding))
+    }
+
+    /// Whether the unit has been split, and one of its shards has yet to say whether it holds its deletions.
+    pub fn is_recounting(&self) -> bool {
+        let mut records = self.current().map(|seen| seen?.lease.status.pruning.as_deref());
+        self.sharding() != Sharding::default() && records.any(|record| record.is_none_or(PruneRecord::awaits_verdict))
     }
 
     /// Since when no leader of another split can have written, if `sharding` is the present one. It may be to come.

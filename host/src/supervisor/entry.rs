@@ -189,11 +189,11 @@ impl Entry {
         };
         let unit =
             |unit: &UnitStatus| UnitLeader { class: unit.class.clone(), shard: unit.shard, leader: leader(unit) };
-        let (held, children) = lease_view.held(&ids);
+        let holds = lease_view.holds(&ids);
         LocalStatus {
             failing: (!failing.is_empty()).then(|| printable(&failing.iter().map(line).collect::<Vec<_>>().join("; "))),
-            held: (held.total() > 0).then(|| advice(&self.name, &held, &children)),
-            is_recounting: first_shards().any(|unit| !has_split(unit) || lease_view.is_recounting(unit.handle.id())),
+            held: (holds.held.total() > 0).then(|| advice(&self.name, &holds.held, &holds.children)),
+            is_recounting: holds.is_recounting || !first_shards().all(has_split),
             generation: revision.generation,
             readiness,
             digest,

@@ -170,7 +170,7 @@ pub struct LocalStatus {
     pub good: Option<LastGood>,
     /// What to tell people, while deletions wait for an approval.
     pub held: Option<String>,
-    /// Some shards have yet to count, as after a change of their number, so `held` may be too low.
+    /// Some shards have yet to reach a verdict, as after a change of their number, so `held` may be too low.
     pub is_recounting: bool,
     /// What to tell people while keys are failing.
     pub failing: Option<String>,

@@ -92,9 +92,11 @@ fn a_unit_waits_for_its_peers_and_holds_if_one_does() {
     });
     let pending = [vec![Peer::Pending { children: tally(10), has_leader: true }]];
     assert_eq!(small.judge(&[], &pending, false, Duration::from_mins(5)).0, []);
+    assert!(stored(&mut small).awaits_verdict());
     large.judge(&[], &[], false, ms(0));
     small.judge(&[], &[vec![Peer::Reviewed(Arc::new(stored(&mut large)))]], false, ms(0));
     assert_eq!(stored(&mut small).verdict, PruneVerdict::Held);
+    assert!(!stored(&mut small).awaits_verdict());
 }
 
 #[test]

@@ -5,6 +5,8 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU32, Ordering};
 
 use oarlock::dev::control_plane::{ControlPlane, Folder, say};
+use oarlock_core::election::shards::Shard;
+use oarlock_core::object::Id;
 use parking_lot::Mutex;
 use serde_json::{Value, json};
 
@@ -97,6 +99,12 @@ impl World {
     /// The hosts' own namespace, which they make.
     pub fn system(&self) -> Api {
         self.within(&format!("{}-system", self.namespace))
+    }
+
+    /// A name that is in another of `count` shards than `name`, in the test's namespace.
+    pub fn name_in_other_shard(&self, name: &str, count: u16) -> String {
+        let shard = |name: &str| Shard::of(&Id::new(&self.namespace, name), count);
+        (0..100).map(|number| format!("far{number}")).find(|other| shard(other) != shard(name)).unwrap()
     }
 
     /// Runs a command line of `oarlock` on this cluster, and returns both of its outputs.

@@ -1,6 +1,7 @@
 //! One unit's keys over several Leases.
 
 use std::collections::BTreeSet;
+use std::time::Duration;
 
 use super::*;
 use crate::shipping::{store, world_with_plugins};
@@ -195,6 +196,15 @@ async fn a_plugins_status_shows_a_hold_throughout_a_change_of_the_number_and_und
     drop(refused);
     until_split(&world, 2).await;
     settles!(world, condition("DeletionsHeld").await["message"].take(), held["message"]);
+
+    // With slow writes, each shard stores its few deletions before it sees the others', so none holds at first.
+    let slow = proxy.rule(Requests::Writes("leases"), Fault::Delay(Duration::from_millis(300)));
+    world.patch(PLUGIN, "puppet", spec(&["a"], 8)).await;
+    until_split(&world, 8).await;
+    let holds = |lease: &Value| text(&lease["metadata"]["annotations"]["oarlock.dev/pruning"]).contains("\"held\"");
+    eventually!(world.unit_leases().await.iter().any(holds));
+    drop(slow);
+    settles!(world, condition("DeletionsHeld").await["message"].take(), held["message"]);
     assert_eq!(condition("DeletionsHeld").await["lastTransitionTime"], held["lastTransitionTime"]);
     let notes = async || -> Vec<Value> {
         let events = world.within("default").list(EVENT).await.into_iter();
@@ -204,7 +214,7 @@ async fn a_plugins_status_shows_a_hold_throughout_a_change_of_the_number_and_und
 
     command(&world, "rollout undo puppet").await;
     becomes!(condition("DeletionsHeld").await["status"].take(), "False");
-    assert_eq!(world.get(PLUGIN, "puppet").await["spec"]["shards"], 2);
+    assert_eq!(world.get(PLUGIN, "puppet").await["spec"]["shards"], 8);
     assert_eq!(world.names(CONFIG_MAP).await.len(), 28);
 }
 
@@ -299,10 +309,7 @@ async fn ready_is_false_while_a_shard_has_no_leader_but_not_because_all_keys_of_
     drop(refused);
     becomes!(status().await["conditions"][0]["reason"].take(), "Running");
 
-    let shard = |name: &str| {
-        oarlock_core::election::shards::Shard::of(&oarlock_core::object::Id::new(&world.namespace, name), 3)
-    };
-    let other = (0..100).map(|number| format!("s{number}")).find(|name| shard(name) != shard("bad")).unwrap();
+    let other = world.name_in_other_shard("bad", 3);
     world.script(&other, json!([])).await;
     world.script("bad", json!([{"do": "fail", "text": "a bug"}])).await;
     eventually!(status().await.to_string().contains("1 of 2 keys are failing"));

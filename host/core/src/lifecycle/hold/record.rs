@@ -132,6 +132,11 @@ impl PruneRecord {
         self.verdict != PruneVerdict::Begun && !self.superseded
     }
 
+    /// Whether it has yet to count, or has deletions that are neither held nor let through.
+    pub fn awaits_verdict(&self) -> bool {
+        self.verdict == PruneVerdict::Begun || (self.verdict == PruneVerdict::Open && self.unwanted.total() > 0)
+    }
+
     pub fn controllers(&self) -> impl Iterator<Item = &ControllerName> {
         self.primary_filters.keys()
     }
