@@ -4,6 +4,18 @@ use rustix::process::Signal;
 
 use super::*;
 
+/// Asks until every replica has answered, which on a busy machine can take longer than the command waits.
+async fn ask_all(world: &World, host: &Host, line: &str) -> String {
+    let mut patience = Patience::new();
+    loop {
+        let answer = ask(world, host, line).await;
+        if !answer.contains("has not answered") {
+            return answer;
+        }
+        patience.wait("all replicas to answer", &answer).await;
+    }
+}
+
 #[tokio::test]
 async fn any_replica_tells_what_the_others_have_done_and_names_one_that_does_not_answer() {
     let world = World::new().await;
@@ -15,14 +27,14 @@ async fn any_replica_tells_what_the_others_have_done_and_names_one_that_does_not
     settles!(world, loads(&hosts).await, [1, 1]);
     let (far, namespace) = (runs([&hosts[1]]).pop_first().unwrap().0, &world.namespace);
 
-    let why = ask(&world, &hosts[0], &format!("why script/{far} -n {namespace}")).await;
+    let why = ask_all(&world, &hosts[0], &format!("why script/{far} -n {namespace}")).await;
     for part in [&format!(", led by {}", hosts[1].identity()), "has stalled", "waits for ConfigMap", "no luck"] {
         assert!(why.contains(part), "{why}");
     }
     for host in &hosts {
-        let readers = ask(&world, host, &format!("why cm/absent -n {namespace} --json")).await;
+        let readers = ask_all(&world, host, &format!("why cm/absent -n {namespace} --json")).await;
         assert_eq!(serde_json::from_str::<Value>(&readers).unwrap()["dependentCount"], 30);
-        let status = ask(&world, host, "status").await;
+        let status = ask_all(&world, host, "status").await;
         assert_eq!(status.matches("leading").count(), 2, "{status}");
         assert_eq!(status.matches("keys are failing").count(), 2, "{status}");
         assert!(hosts.iter().all(|host| status.contains(&host.identity())), "{status}");

@@ -38,6 +38,12 @@ fn pausing_at(spec: Value, percent: u8) -> Value {
     with(spec, "rollout", json!({"steps": [{"percent": percent, "pause": "manual"}]}))
 }
 
+/// Changes the module and the manifest in one step, so that the host can't see one without the other.
+fn ship_with_module(world: &World, spec: Value, spin: u32) {
+    world.write("respun.wasm", respun(module("puppet"), spin));
+    world.configure("puppet", with(spec, "module", json!({"path": "respun.wasm"})));
+}
+
 /// Creates the Scripts `s0` and so on, with the classes in turn.
 async fn create_scripts(api: &Api, count: usize, classes: &[&str]) {
     let create = async |number: usize| {
@@ -78,7 +84,7 @@ async fn rollout(world: &World, command: &str) -> String {
 async fn running(world: &World, count: usize, spec: Value) -> Host {
     create_scripts(world, count, &[]).await;
     world.plugin("puppet", "puppet", spec);
-    let host = world.launch().brisk().leading().await;
+    let host = world.launch().leading().await;
     world.idle().await;
     host
 }

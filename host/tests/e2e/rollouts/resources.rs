@@ -58,6 +58,8 @@ async fn status_follows_a_rollout_and_last_good_is_a_version_that_has_worked() {
 
     ship(&world, pausing_at(good("second"), 25)).await;
     becomes!(ready(&world).await, ["Unknown", "Paused"]);
+    let waited = shell.fail("kubectl wait --for=condition=Ready plugin/puppet --timeout=1s").await;
+    assert!(waited.contains("timed out") || waited.contains("deadline"), "{waited}");
     assert!(shell.run("kubectl get plugins").await.contains(" 5/20 "));
     assert_eq!(good_tags(&world).await[0], "first");
     shell.run("oarlock rollout promote puppet; kubectl wait --for=condition=Ready plugin/puppet --timeout=3m").await;

@@ -118,8 +118,10 @@ async fn undo_in_a_folder_restores_the_files_and_skips_the_pauses() {
     };
     assert!(undo().await.contains("has had no version before this one"));
     let (first, second) = (module("puppet"), respun(module("puppet"), 2));
-    world.write("puppet.wasm", &second);
+    // The manifest goes first: if the host sees it alone, the pause keeps that version from becoming a good one.
     world.configure("puppet", pausing_at(with(good("second"), "limits", json!({"workers": 2})), 50));
+    world.write("puppet.wasm", &second);
+    world.idle().await;
     eventually!(is_paused(&host).await);
     rollout(&world, "promote").await;
     runs("second", &second).await;

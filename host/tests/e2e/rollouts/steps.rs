@@ -1,7 +1,5 @@
 //! `spec.rollout`, the commands, and restarts.
 
-use oarlock_core::election::shards::Shard;
-use oarlock_core::object::Id;
 use rustix::process::Signal;
 
 use super::*;
@@ -13,12 +11,11 @@ async fn a_paused_rollout_keeps_its_keys_through_a_failover_and_a_restart() {
     far.script("canary", json!([])).await;
     let in_both = |spec| with(spec, "namespaces", json!([world.namespace, far.namespace]));
     let mut first = running(&world, 40, in_both(good("old"))).await;
-    let mut second = world.launch().brisk().ready().await;
+    let mut second = world.launch().ready().await;
     assert!(rollout(&world, "promote").await.contains("no rollout of \"puppet\" is under way"));
 
     let steps = json!([{"namespaces": [far.namespace], "pause": "manual"}, {"percent": 25, "pause": "manual"}]);
-    world.write("puppet.wasm", respun(module("puppet"), 2));
-    world.configure("puppet", with(in_both(good("new")), "rollout", json!({"steps": steps})));
+    ship_with_module(&world, with(in_both(good("new")), "rollout", json!({"steps": steps})), 2);
     settles!(world, is_paused(&first).await && is_paused(&second).await, true);
     assert_eq!(ran([&first], "new"), ["canary".to_owned()].into());
     let status = oarlock(world.folder.path(), None, &["status", "--admin-address", &second.admin]).1;
@@ -159,8 +156,7 @@ async fn a_right_that_was_taken_on_purpose_does_not_come_back_with_the_next_vers
 #[tokio::test]
 async fn a_new_leader_of_a_shard_that_has_finished_runs_the_keys_that_only_the_new_version_has() {
     let world = World::new().await;
-    let shard = |name: &str| Shard::of(&Id::new(&world.namespace, name), 2);
-    let widget = (0..100).map(|number| format!("w{number}")).find(|name| shard(name) != shard("s0")).unwrap();
+    let widget = world.name_in_other_shard("s0", 2);
     create_scripts(&world, 1, &[]).await;
     world.create(WIDGET, &widget, json!({})).await;
     let writing = |tag: &str| with(version(tag, &json!([put("child", "$name", tag)])), "shards", json!(2));

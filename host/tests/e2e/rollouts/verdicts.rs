@@ -136,8 +136,7 @@ async fn a_rolled_back_version_stays_out_through_a_restart_until_it_is_promoted(
     let world = World::new().await;
     let mut host = running(&world, 8, good("old")).await;
     let needs_setting = version("new", &json!([step("merge", CONFIG_MAP, "setting", json!({"body": {}}))]));
-    world.write("puppet.wasm", respun(module("puppet"), 1));
-    world.configure("puppet", needs_setting);
+    ship_with_module(&world, needs_setting, 1);
     assert!(rolled_back(&host).await.contains("after it had reached 5 of 8 keys"));
     host.stop().await;
 
