@@ -27,7 +27,7 @@ const MAX_CACHES: usize = 1000;
 pub struct Activity {
     /// Keys that are queued or running.
     pub keys: usize,
-    /// Requests, Events, loads of modules, and tasks that are awake.
+    /// Requests, Events, loads of modules, leaders that catch up, and tasks that are awake.
     pub work: usize,
     /// Whether the plugin folder has changed in a way that the host has not taken up.
     pub folder_changed: bool,
@@ -77,7 +77,7 @@ pub fn router(
         let next_timer = units.iter().filter_map(|unit| unit.handle.next_timer()).min();
         Activity {
             keys: units.iter().map(|unit| unit.queued + unit.running).sum(),
-            work: activity::under_way(),
+            work: activity::under_way() + units.iter().filter(|unit| unit.is_catching_up()).count(),
             folder_changed,
             next_timer_ms: next_timer.and_then(|at| at.saturating_sub(clock::now()).as_millis().try_into().ok()),
             caches,

@@ -81,6 +81,13 @@ pub struct UnitStatus {
 }
 
 impl UnitStatus {
+    const CATCHING_UP: &str = "catching-up";
+
+    /// It leads, but has not queued its keys yet.
+    pub fn is_catching_up(&self) -> bool {
+        self.state == Self::CATCHING_UP
+    }
+
     pub(super) fn of(state: &Arc<UnitState>) -> Self {
         let report = state.report();
         Self {
@@ -90,7 +97,7 @@ impl UnitStatus {
             lease: state.shard_id.lease_name(),
             state: match report.blocker {
                 None if report.leader && report.is_working => "leading",
-                None if report.leader => "catching-up",
+                None if report.leader => Self::CATCHING_UP,
                 None => "standby",
                 Some(Blocker::Syncing) => "syncing",
                 Some(Blocker::Waiting(_)) => "waiting",

@@ -82,10 +82,6 @@ impl World {
         assert!(!addresses.is_empty(), "no host of this world runs, so none can go idle");
         let mut all = Vec::new();
         for address in addresses {
-            // Its keys are not queued yet, so the activity does not show them.
-            if ask(&address, "/status").await.1.contains("\"catching-up\"") {
-                return Err("a new leader that is catching up".into());
-            }
             let host: Activity = serde_json::from_str(&ask(&address, "/activity").await.1).unwrap();
             if host.keys + host.work > 0 || host.folder_changed {
                 return Err(format!("{host:?}"));
