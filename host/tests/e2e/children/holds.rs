@@ -32,16 +32,6 @@ async fn approve(world: &World, plugin: &str) -> String {
     output
 }
 
-/// Waits until the Leases show this many, for which a change of count takes a renewal.
-async fn stored_as_held(world: &World, count: u64) {
-    let stored = |lease: &Value| {
-        let record: Value =
-            serde_json::from_str(text(&lease["metadata"]["annotations"]["oarlock.dev/pruning"])).ok()?;
-        record["unwanted"]["ConfigMap"].as_u64().filter(|_| record["verdict"] == "held")
-    };
-    becomes!(world.system().list(LEASE).await.iter().filter_map(stored).sum::<u64>(), count);
-}
-
 #[tokio::test]
 async fn a_large_pruning_is_held_through_restarts_and_approved_for_one_version_only() {
     let world = World::new().await;
@@ -51,7 +41,7 @@ async fn a_large_pruning_is_held_through_restarts_and_approved_for_one_version_o
     becomes!(children(&world).await, 28);
 
     world.configure("puppet", json!({"config": config(&["a"])}));
-    stored_as_held(&world, 14).await;
+    world.until_held(14).await;
     assert!(host.said("oarlock approve puppet")[0].contains("14 of 28 ConfigMap"));
     host.stop().await;
     let mut host = standby;
@@ -61,7 +51,7 @@ async fn a_large_pruning_is_held_through_restarts_and_approved_for_one_version_o
     world.touch(SCRIPT, "s0").await;
     rescript(&world, &host, "s1", json!([child("s1-c")])).await;
     settles!(world, deletions(&world), ["delete configmaps/s1-a 200"]);
-    stored_as_held(&world, 14).await;
+    world.until_held(14).await;
     host.stop().await;
     world.patch(SCRIPT, "s2", json!({"spec": {"apply": [child("s2-c")]}})).await;
     let host = world.host().await;
@@ -75,7 +65,7 @@ async fn a_large_pruning_is_held_through_restarts_and_approved_for_one_version_o
     world.configure("puppet", json!({"config": config(&["a", "b"])}));
     becomes!(children(&world).await, 26);
     world.configure("puppet", json!({"config": config(&["a"])}));
-    stored_as_held(&world, 12).await;
+    world.until_held(12).await;
     settles!(world, children(&world).await, 26);
 }
 
@@ -89,7 +79,7 @@ async fn an_approval_ends_as_soon_as_another_version_has_keys() {
     let mut host = world.launch().through(&proxy).brisk().leading().await;
     becomes!(children(&world).await, 48);
     ship(&["a"]);
-    stored_as_held(&world, 24).await;
+    world.until_held(24).await;
 
     for crashes in [false, true] {
         approve(&world, "puppet").await;
@@ -148,7 +138,7 @@ async fn after_a_rollback_the_classes_are_judged_together_again() {
     world.configure("puppet", new);
     settles!(world, children(&world).await, 40);
     world.configure("puppet", spec(&["a"]));
-    stored_as_held(&world, 20).await;
+    world.until_held(20).await;
     assert_eq!((held(&host).await, deletions(&world)), (20, vec![]));
 }
 
@@ -228,7 +218,7 @@ async fn the_classes_of_a_plugin_are_judged_together() {
     let host = world.host().await;
     becomes!(children(&world).await, 24);
     world.configure("puppet", spec(&["a"]));
-    stored_as_held(&world, 12).await;
+    world.until_held(12).await;
     assert_eq!((held(&host).await, deletions(&world)), (12, vec![]));
     assert!(approve(&world, "puppet").await.ends_with("approved 12 deletions\n"));
     becomes!(children(&world).await, 12);
@@ -318,6 +308,6 @@ async fn children_that_could_not_be_read_when_a_version_began_are_held_too() {
     host.first("s0").await;
     assert!(text(&host.units().await[0]["problem"]).contains("ConfigMap"));
     drop(down);
-    stored_as_held(&world, 14).await;
+    world.until_held(14).await;
     assert_eq!(deletions(&world), [""; 0]);
 }

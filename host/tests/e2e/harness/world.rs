@@ -268,6 +268,16 @@ impl World {
         leases
     }
 
+    /// Waits until the Leases hold the deletion of this many ConfigMaps, for which a change of count takes a renewal.
+    pub async fn until_held(&self, count: u64) {
+        let stored = |lease: &Value| {
+            let record: Value =
+                serde_json::from_str(text(&lease["metadata"]["annotations"]["oarlock.dev/pruning"])).ok()?;
+            record["unwanted"]["ConfigMap"].as_u64().filter(|_| record["verdict"] == "held")
+        };
+        becomes!(self.unit_leases().await.iter().filter_map(stored).sum::<u64>(), count);
+    }
+
     /// Waits until this many replicas have told the others that they can lead.
     pub async fn until_candidates(&self, count: usize) {
         let can_lead = |lease: &&Value| text(&lease["metadata"]["annotations"]["oarlock.dev/replica"]).contains("[\"");

@@ -201,8 +201,7 @@ async fn a_plugins_status_shows_a_hold_throughout_a_change_of_the_number_and_und
     let slow = proxy.rule(Requests::Writes("leases"), Fault::Delay(Duration::from_millis(300)));
     world.patch(PLUGIN, "puppet", spec(&["a"], 8)).await;
     until_split(&world, 8).await;
-    let holds = |lease: &Value| text(&lease["metadata"]["annotations"]["oarlock.dev/pruning"]).contains("\"held\"");
-    eventually!(world.unit_leases().await.iter().any(holds));
+    world.until_held(14).await;
     drop(slow);
     settles!(world, condition("DeletionsHeld").await["message"].take(), held["message"]);
     assert_eq!(condition("DeletionsHeld").await["lastTransitionTime"], held["lastTransitionTime"]);
